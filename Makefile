@@ -1,0 +1,47 @@
+# `make run` and `make test` set everything up in .venv, with only Python 3.11+ and make, and without root.
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_ARGS ?=
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
+
+.PHONY: run sentences test lint clean
+.NOTPARALLEL:
+
+run: $(VENV)/.installed
+	$(BIN)/anycl run examples/digits/digits.onnx examples/digits/seven.png --labels examples/digits/labels.txt
+
+sentences: $(VENV)/.installed-examples
+	$(BIN)/python examples/rank_sentences.py
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf build dist .venv
+
+$(BIN)/pip:
+	@$(PYTHON) -c "import sys; sys.exit('anycl needs Python 3.11 or later: try make PYTHON=python3.11' if sys.version_info < (3, 11) else 0)"
+	@# Debian and Ubuntu ship Python without ensurepip; the system's pip can fill the environment there.
+	@$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 \
+		|| { $(PYTHON) -m venv --without-pip $(VENV) && $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; } \
+		|| { echo "$(PYTHON) has neither ensurepip nor pip: install python3-venv or python3-pip" >&2; exit 1; }
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing anycl in $(VENV)"
+	@$(INSTALL) --editable .
+	@$(HAS_OPENCL) || { echo "No OpenCL device: installing the cpu extra"; $(INSTALL) --editable ".[cpu]" \
+		|| echo "The cpu extra did not install, so anycl will run on NumPy"; }
+	@touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	@echo "Installing the $* extra"
+	@$(INSTALL) --editable ".[$*]"
+	@touch $@
