@@ -1,0 +1,107 @@
+"""What kernels may assume of a device: a pure function of its facts, with every driver quirk in one place."""
+
+from dataclasses import dataclass
+
+from anycl.errors import DeviceError
+from anycl.runtime.facts import DeviceFacts
+
+MULTIPLY_ADD_FORMS = ("a*b+c", "fma", "mad")
+
+# Elsewhere the plain form is never slower, and on some CPU drivers the others are ten times slower.
+_GPUS_THAT_PREFER_MAD = ("amd", "qualcomm")
+# llvmpipe silently ends a work-item's loops after 65,535 trips in all. Counts are rough, hence the margin.
+_LLVMPIPE_LOOP_LIMIT = 49152
+_SIMD_BYTES = {"avx512": 64, "avx2": 32, "sse": 16, "neon": 16}
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """A device's features and limits. `fp16` and `fp64` are public; sizes are in bytes."""
+
+    fp16: bool  # half arithmetic; every device can store halves
+    fp64: bool
+    cooperative: bool = False  # kernels use work-groups, local memory and barriers
+    compute_units: int = 1
+    max_group_size: int = 1  # a power of two
+    local_memory: int = 0
+    max_allocation: int = 1 << 62
+    global_memory: int = 1 << 62
+    max_argument_bytes: int = 1024
+    vector_bytes: int = 16
+    vector_registers: int = 16
+    unified_memory: bool = True
+    multiply_add: str = "a*b+c"
+    multiply_add_forms: tuple[str, ...] = MULTIPLY_ADD_FORMS  # those that a tuner may choose from
+    loop_limit: int | None = None  # loop trips of one work-item
+    launch_work_limit: int | None = None  # operations in one launch, where a watchdog may end it
+    inline_ptx: int = 0  # NVIDIA's compute capability, on its own driver
+    vendor: str = "other"
+    architecture: str = ""
+
+
+def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> Capabilities:
+    """Work out a device's capabilities. `multiply_add` forces that form."""
+    if facts.refusal:
+        raise DeviceError(f"{facts.name} cannot be used: {facts.refusal}")
+    is_cpu = facts.type == "CPU" and not (facts.is_llvmpipe or facts.driver == "oclgrind")
+    simd = _simd(facts) if is_cpu else ""
+    group_limit = max(1, min(facts.max_work_group_size, facts.max_work_item_sizes[0]))
+    forms = _multiply_add_forms(facts, multiply_add)
+    return Capabilities(
+        fp16=facts.has_extension("cl_khr_fp16"),
+        fp64=facts.has_extension("cl_khr_fp64"),
+        cooperative=not is_cpu,
+        compute_units=max(1, facts.max_compute_units),
+        max_group_size=1 << (group_limit.bit_length() - 1),
+        local_memory=facts.local_mem_size // local_memory_overcount(facts),
+        max_allocation=min(facts.max_mem_alloc_size, facts.global_mem_size),
+        global_memory=facts.global_mem_size,
+        max_argument_bytes=facts.max_parameter_size,
+        vector_bytes=_SIMD_BYTES.get(simd, 16),
+        vector_registers=32 if simd in ("avx512", "neon") else 16,
+        unified_memory=facts.host_unified_memory,
+        multiply_add=forms[0],
+        multiply_add_forms=forms,
+        loop_limit=_LLVMPIPE_LOOP_LIMIT if facts.is_llvmpipe else None,
+        launch_work_limit=_launch_work_limit(facts),
+        inline_ptx=facts.compute_capability if facts.driver == "nvidia" else 0,
+        vendor=facts.maker,
+        architecture=simd or facts.model,
+    )
+
+
+def local_memory_overcount(facts: DeviceFacts) -> int:
+    """How many times over the driver counts a kernel's local memory."""
+    return 2 if facts.is_llvmpipe else 1
+
+
+def _simd(facts: DeviceFacts) -> str:
+    # A driver's vector width may be that of the machine that it was built on, so the host's own comes first.
+    if facts.host_simd:
+        return facts.host_simd
+    if facts.maker in ("arm", "apple", "qualcomm"):
+        return "neon"
+    return {16: "avx512", 8: "avx2"}.get(facts.native_vector_width_float, "sse")
+
+
+def _multiply_add_forms(facts: DeviceFacts, forced: str | None) -> tuple[str, ...]:
+    """The forms that are accurate on this device, the default first."""
+    if forced:
+        form = forced.replace(" ", "").lower()
+        if form not in MULTIPLY_ADD_FORMS:
+            raise DeviceError(f"ANYCL_MULTIPLY_ADD is {forced!r}; it must be a*b+c, fma or mad")
+        return (form,)
+    if facts.is_embedded:
+        return ("a*b+c", "fma")  # the embedded profile lets mad() return any value
+    if facts.kind == "gpu" and facts.maker in _GPUS_THAT_PREFER_MAD:
+        return ("mad", "a*b+c", "fma")
+    return MULTIPLY_ADD_FORMS
+
+
+def _launch_work_limit(facts: DeviceFacts) -> int | None:
+    """What the slowest device of this class does in well under Windows' two seconds."""
+    if facts.kind != "gpu" or not facts.kernel_exec_timeout:
+        return None
+    # Intel's compute units are single execution units, far smaller than other makers'.
+    small_units = facts.host_unified_memory or facts.maker == "intel"
+    return max(1, facts.max_compute_units) * (10**9 if small_units else 8 * 10**9)

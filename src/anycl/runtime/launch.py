@@ -1,0 +1,57 @@
+"""A kernel with its arguments and grid bound, ready to be enqueued again and again."""
+
+from typing import Any
+
+from anycl.errors import DeviceError
+from anycl.runtime.capabilities import Capabilities
+from anycl.runtime.memory import Buffer
+from anycl.runtime.source import KernelSource
+
+# The global size, local size and global offset of one call to the driver.
+Range = tuple[tuple[int, ...], tuple[int, ...] | None, tuple[int, ...] | None]
+
+UNKNOWN_WORK = 1 << 62
+
+
+class Launch:
+    """Owns an OpenCL kernel object. It does not keep its buffers alive. Use it under the device's lock."""
+
+    __slots__ = ("_capabilities", "_set_argument", "kernel", "ranges", "source", "work")
+
+    def __init__(self, source: KernelSource, kernel: Any, capabilities: Capabilities) -> None:
+        self.source = source
+        self.kernel = kernel
+        self.ranges: tuple[Range, ...] = ()
+        self.work = 0
+        self._capabilities = capabilities
+        self._set_argument = kernel.set_arg
+
+    def set_buffer(self, index: int, buffer: Buffer) -> None:
+        self._set_argument(index, buffer.handle)
+
+    def set_value(self, index: int, data: bytes) -> None:
+        self.kernel._set_arg_buf(index, data)
+
+    def resize(self, groups: int, work: int = 0, iterations: int = 0) -> None:
+        """Set the number of groups, the rough count of operations, and the loop trips of one work-item."""
+        capabilities = self._capabilities
+        if groups and capabilities.loop_limit is not None and iterations > capabilities.loop_limit:
+            raise DeviceError(
+                f"This work needs {iterations:,} loop iterations in one work-item, and the device's driver "
+                f"silently cuts loops short; anycl allows it {capabilities.loop_limit:,}. "
+                "Use smaller arrays or another device."
+            )
+        size = self.source.group_size
+        limit = capabilities.launch_work_limit
+        self.work = work or UNKNOWN_WORK
+        if not groups:
+            self.ranges, self.work = (), 0
+        elif limit is None or work <= limit:
+            self.ranges = (((groups * size,), (size,), None),)
+        else:
+            # Fewer groups than compute units would take no less time.
+            step = max(groups * limit // work, capabilities.compute_units)
+            self.ranges = tuple(
+                ((min(step, groups - first) * size,), (size,), (first * size,))
+                for first in range(0, groups, step)
+            )

@@ -1,0 +1,247 @@
+"""An OpenCL device: its memory, kernels and queue behind one object. It opens its context at first use."""
+
+import atexit
+import os
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from anycl.errors import BoundsError, DeviceError, InputError
+from anycl.runtime.capabilities import Capabilities, capabilities_of
+from anycl.runtime.device import Device, DeviceStats
+from anycl.runtime.facts import DeviceFacts
+from anycl.runtime.launch import Launch
+from anycl.runtime.memory import Buffer
+from anycl.runtime.source import KernelSource
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from anycl.runtime.programs import Programs
+    from anycl.runtime.stream import Stream
+    from anycl.runtime.transfers import Transfers
+
+FORK_MESSAGE = (
+    "OpenCL cannot be used in a process that was forked after its parent had used it. Start processes "
+    "with multiprocessing.get_context('spawn'), or use the device 'numpy' here."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Parts:
+    stream: "Stream"
+    transfers: "Transfers"
+    programs: "Programs"
+
+
+_every_device: "weakref.WeakSet[OpenCLDevice]" = weakref.WeakSet()
+_by_queue: "weakref.WeakValueDictionary[int, OpenCLDevice]" = weakref.WeakValueDictionary()
+
+
+class OpenCLDevice(Device):
+    """A device with an in-order queue. `handle` is pyopencl's device; `ordinal` tells equal ones apart."""
+
+    def __init__(
+        self, handle: Any, facts: DeviceFacts, capabilities: Capabilities | None = None, *, ordinal: int = 0
+    ) -> None:
+        capabilities = capabilities or capabilities_of(
+            facts, multiply_add=os.environ.get("ANYCL_MULTIPLY_ADD")
+        )
+        super().__init__(facts.name, facts.kind, capabilities, facts.platform_name)
+        self.handle = handle
+        self.facts = facts
+        self.ordinal = ordinal
+        self._parts: _Parts | None = None
+        self._callers_queue: Any = None
+        self._real: OpenCLDevice | None = None
+        self._simulations: dict[Capabilities, OpenCLDevice] = {}
+        self.forked = False
+        self._fault: Buffer | None = None
+        self._fault_possible = False
+        _every_device.add(self)
+
+    @classmethod
+    def from_queue(cls, queue: Any) -> "OpenCLDevice":
+        """The device that enqueues on the caller's pyopencl queue."""
+        import pyopencl as cl
+
+        from anycl.runtime.queries import read_facts
+
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise InputError("anycl needs an in-order command queue, and this one is out of order")
+        device = _by_queue.get(queue.int_ptr)
+        if device is None:
+            device = _by_queue[queue.int_ptr] = cls(queue.device, read_facts(queue.device))
+            device._callers_queue = queue
+        return device
+
+    def simulating(self, capabilities: Capabilities) -> "OpenCLDevice":
+        """The same hardware under other capabilities, less any feature or room that it lacks."""
+        real = self._real or self
+        own = real.capabilities
+        capabilities = replace(
+            capabilities,
+            fp16=capabilities.fp16 and own.fp16,
+            fp64=capabilities.fp64 and own.fp64,
+            inline_ptx=min(capabilities.inline_ptx, own.inline_ptx),
+            max_group_size=min(capabilities.max_group_size, own.max_group_size),
+            local_memory=min(capabilities.local_memory, own.local_memory),
+            max_allocation=min(capabilities.max_allocation, own.max_allocation),
+            loop_limit=min(filter(None, (capabilities.loop_limit, own.loop_limit)), default=None),
+        )
+        with real.lock:
+            if capabilities not in real._simulations:
+                device = OpenCLDevice(real.handle, real.facts, capabilities)
+                device.name += " (simulating another)"
+                device._real = real
+                real._simulations[capabilities] = device
+            return real._simulations[capabilities]
+
+    def open(self) -> _Parts:
+        """Create the context and the queue, unless that is done."""
+        if self.forked:
+            raise DeviceError(FORK_MESSAGE)
+        import pyopencl as cl
+
+        from anycl.runtime.programs import Programs
+        from anycl.runtime.stream import Stream
+        from anycl.runtime.transfers import Transfers
+
+        with self.lock:
+            if self._parts is None:
+                queue = self._callers_queue
+                try:
+                    if queue is None:
+                        context = self._real.queue.context if self._real else cl.Context([self.handle])
+                        queue = cl.CommandQueue(context, self.handle)
+                except cl.Error as error:
+                    raise DeviceError(f"{self.name} cannot be opened: {error}") from error
+                stream = Stream(queue, self.name, self.capabilities, shared=queue is self._callers_queue)
+                self._parts = _Parts(
+                    stream,
+                    Transfers(stream, staged=not self.capabilities.unified_memory),
+                    Programs(stream.context, self.handle, self.facts, self.capabilities),
+                )
+            return self._parts
+
+    @property
+    def queue(self) -> Any:
+        """The pyopencl queue."""
+        return self.open().stream.queue
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """Uninitialised memory, which returns to the pool when the buffer is collected."""
+        return (self._parts or self.open()).stream.pool.allocate(nbytes)
+
+    def adopt(self, handle: Any) -> Buffer:
+        """Wrap the caller's pyopencl buffer, which stays the caller's."""
+        if handle.context != self.open().stream.context:
+            raise InputError("The buffer belongs to another OpenCL context than the queue does")
+        return Buffer(handle, handle.size)
+
+    def upload(self, buffer: Buffer, array: "np.ndarray", byte_offset: int = 0) -> None:
+        """Copy a contiguous array to the device. The array is free to change on return."""
+        with self.lock:
+            (self._parts or self.open()).transfers.upload(buffer, array, byte_offset)
+
+    def download(self, buffer: Buffer, array: "np.ndarray", byte_offset: int = 0) -> None:
+        """Wait for queued work and fill a contiguous array."""
+        with self.lock:
+            transfers = (self._parts or self.open()).transfers
+            flag = self._request_fault()
+            transfers.download(buffer, array, byte_offset)
+            self._raise_fault(flag)
+
+    def synchronize(self) -> None:
+        with self.lock:
+            parts = self._parts or self.open()
+            flag = self._request_fault()
+            parts.stream.finish()
+            parts.transfers.forget_finished()
+            self._raise_fault(flag)
+
+    def build(self, sources: Iterable[KernelSource]) -> None:
+        """Make these kernels ready, building the ones that no cache holds."""
+        self.open().programs.build(sources)
+
+    def launch(self, source: KernelSource) -> Launch:
+        return Launch(source, (self._parts or self.open()).programs.kernel(source), self.capabilities)
+
+    def enqueue(self, launches: Iterable[Launch]) -> None:
+        """Queue the launches in order, and do not wait for them."""
+        with self.lock:
+            (self._parts or self.open()).stream.enqueue(launches)
+
+    def time(self, launches: Sequence[Launch]) -> list[float]:
+        """Run the launches and give each one's seconds on the device."""
+        with self.lock:
+            return self.open().stream.time(launches)
+
+    def fault_buffer(self) -> Buffer:
+        """An int that a kernel sets to 1 on an index out of range. The next wait then raises BoundsError."""
+        with self.lock:
+            if self._fault is None:
+                self._fault = Buffer(self.open().stream.create_flag(), 4)
+            self._fault_possible = True
+            return self._fault
+
+    def stats(self) -> DeviceStats:
+        if self._parts is None:
+            return super().stats()
+        stream = self._parts.stream
+        return DeviceStats(
+            self._parts.programs.builds, stream.launches, self._host_steps, stream.pool.bytes_in_use
+        )
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._abandon()
+        self._parts = None
+        self.forked = True
+
+    def _abandon(self) -> None:
+        """Never release the driver's objects: after a fork or at exit, that can hang or crash."""
+        if self._parts is not None:
+            import ctypes
+
+            self._parts.stream.pool.free_limit = 1 << 62
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._parts, self._fault)))
+
+    def _request_fault(self) -> "np.ndarray | None":
+        if not self._fault_possible or self._fault is None:
+            return None
+        import numpy as np
+
+        flag = np.zeros(1, np.int32)
+        self.open().transfers.download_later(self._fault, flag)
+        return flag
+
+    def _raise_fault(self, flag: "np.ndarray | None") -> None:
+        self._fault_possible = False
+        if flag is not None and self._fault is not None and flag[0]:
+            flag[0] = 0
+            self.upload(self._fault, flag)
+            raise BoundsError(f"An index was out of range in work that ran on {self.name}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from anycl.runtime.selection import find_device
+
+        if self._real is not None:
+            return OpenCLDevice.simulating, (self._real, self.capabilities)
+        return find_device, (self.name, self.platform, self.ordinal)
+
+
+def _after_fork() -> None:
+    for device in list(_every_device):
+        device.after_fork()
+
+
+@atexit.register
+def _at_exit() -> None:
+    for device in list(_every_device):
+        device._abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,27 @@
+"""The header in front of every program: a device's capabilities, in OpenCL C 1.2."""
+
+from anycl.runtime.capabilities import Capabilities
+
+BUILD_OPTIONS = "-cl-std=CL1.2"
+
+_MULTIPLY_ADD = {"a*b+c": "((a) * (b) + (c))", "fma": "fma((a), (b), (c))", "mad": "mad((a), (b), (c))"}
+
+
+def prelude(capabilities: Capabilities) -> str:
+    """The text that precedes kernels on a device with these capabilities."""
+    extensions = {"cl_khr_fp16": capabilities.fp16, "cl_khr_fp64": capabilities.fp64}
+    group_index = "get_group_id(0)"
+    if capabilities.launch_work_limit is not None:
+        # Only the later parts of a split launch pay for the division.
+        group_index += " + (get_global_offset(0) ? get_global_offset(0) / get_local_size(0) : 0)"
+    definitions = {
+        "HAS_FP16": int(capabilities.fp16),
+        "HAS_FP64": int(capabilities.fp64),
+        "MULTIPLY_ADD(a, b, c)": _MULTIPLY_ADD[capabilities.multiply_add],
+        "INLINE": "static inline __attribute__((always_inline))",
+        "UNROLL": '_Pragma("unroll")',
+        "GROUP_INDEX": f"({group_index})",
+    }
+    lines = [f"#pragma OPENCL EXTENSION {name} : enable" for name, present in extensions.items() if present]
+    lines += [f"#define {name} {value}" for name, value in definitions.items()]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,165 @@
+"""Builds kernels, and finds them again in memory or on disk.
+
+On disk a program's binary is one entry, and each of its kernels has a small entry that names it. A kernel
+is therefore found whatever it was first built with.
+"""
+
+import logging
+import platform
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+from pyopencl._cl import _Program
+
+from anycl.errors import DeviceError
+from anycl.runtime import disk_cache
+from anycl.runtime.capabilities import Capabilities, local_memory_overcount
+from anycl.runtime.facts import DeviceFacts
+from anycl.runtime.prelude import BUILD_OPTIONS, prelude
+from anycl.runtime.source import BuildError, KernelLimitError, KernelSource, report_progress
+
+_log = logging.getLogger(__name__)
+
+
+def compile_program(context: Any, device: Any, text: str, options: str = BUILD_OPTIONS) -> Any:
+    """Build from source, past pyopencl's own cache, whose lock file can stall a process for a minute."""
+    program = _Program(context, text)
+    try:
+        program._build(options=options.encode(), devices=[device])
+    except cl.Error as error:
+        log = str(program.get_build_info(device, cl.program_build_info.LOG)).strip()
+        raise BuildError(f"{device.name.strip()} cannot build a kernel: {log or error}", log) from None
+    return program
+
+
+@dataclass(frozen=True)
+class _Built:
+    program: Any
+    group_limit: int
+    local_memory: int
+
+
+class Programs:
+    """The kernels of one context under one prelude."""
+
+    def __init__(self, context: Any, device: Any, facts: DeviceFacts, capabilities: Capabilities) -> None:
+        self.builds = 0
+        self._context = context
+        self._device = device
+        self._facts = facts
+        self._capabilities = capabilities
+        self._prelude = prelude(capabilities)
+        # A stale binary may load and then misbehave, so everything that could change it is in the key.
+        self._toolchain = (
+            (facts.name, facts.version, facts.driver_version, facts.platform_version, facts.host_simd),
+            (platform.system(), platform.machine(), platform.mac_ver()[0]),
+            (BUILD_OPTIONS, self._prelude),
+        )
+        self._kernels: dict[str, _Built] = {}
+        self._loaded: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+    def build(self, sources: Iterable[KernelSource]) -> None:
+        sources = list(sources)
+        with self._lock:
+            unseen = {source.name: source for source in sources if source.name not in self._kernels}
+            missing = [source for source in unseen.values() if not self._load(source)]
+            small = [source for source in missing if not source.standalone]
+            batches = [[source] for source in missing if source.standalone] + ([small] if small else [])
+            done = 0
+            for batch in batches:
+                report_progress(done, len(missing))
+                self._compile(batch)
+                done += len(batch)
+            if missing:
+                report_progress(done, len(missing))
+        for source in sources:
+            self._check_limits(source)
+
+    def kernel(self, source: KernelSource) -> Any:
+        """A new kernel object."""
+        self.build([source])
+        return cl.Kernel(self._kernels[source.name].program, source.name)
+
+    def group_limit(self, source: KernelSource) -> int:
+        """The largest group that a built kernel can run in."""
+        return self._kernels[source.name].group_limit
+
+    def _entry(self, source: KernelSource) -> str:
+        return disk_cache.entry_name("kernel", self._toolchain, source.name, source.text)
+
+    def _load(self, source: KernelSource) -> bool:
+        reference = disk_cache.read(self._entry(source))
+        if reference is None:
+            return False
+        entry = reference.decode()
+        try:
+            if entry not in self._loaded:
+                binary = disk_cache.read(entry)
+                if binary is None:
+                    return False
+                program = _Program(self._context, [self._device], [binary])
+                program._build(options=BUILD_OPTIONS.encode(), devices=[self._device])
+                self._loaded[entry] = program
+            self._register(self._loaded[entry], source)
+        except cl.Error as error:
+            _log.info("The driver rejected the cached binary of %s: %s", source.name, error)
+            return False
+        return True
+
+    def _compile(self, batch: list[KernelSource]) -> None:
+        text = self._prelude + "".join(f'#line 1 "{source.name}"\n{source.text}\n' for source in batch)
+        _log.debug("Building %s", ", ".join(source.name for source in batch))
+        try:
+            program = compile_program(self._context, self._device, text)
+            for source in batch:
+                self._register(program, source)
+        except cl.Error as error:
+            raise DeviceError(f"{self._facts.name} cannot build {batch[0].name}: {error}") from error
+        self.builds += len(batch)
+        self._store(program, text, batch)
+
+    def _store(self, program: Any, text: str, batch: list[KernelSource]) -> None:
+        try:
+            binary = program.get_info(cl.program_info.BINARIES)[self._index_in(program)]
+        except cl.Error as error:
+            _log.info("The driver gave no binary to cache: %s", error)
+            return
+        entry = disk_cache.entry_name("program", self._toolchain, text)
+        if binary and disk_cache.write(entry, bytes(binary)):
+            for source in batch:
+                disk_cache.write(self._entry(source), entry.encode())
+
+    def _index_in(self, program: Any) -> int:
+        return program.get_info(cl.program_info.DEVICES).index(self._device)
+
+    def _register(self, program: Any, source: KernelSource) -> None:
+        kernel, info = cl.Kernel(program, source.name), cl.kernel_work_group_info
+        group_limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device)
+        local_memory = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device)
+        self._kernels[source.name] = _Built(
+            program,
+            min(group_limit, self._capabilities.max_group_size),
+            local_memory // local_memory_overcount(self._facts),
+        )
+
+    def _check_limits(self, source: KernelSource) -> None:
+        built = self._kernels[source.name]
+        if source.group_size > built.group_limit:
+            raise KernelLimitError(
+                f"{self._facts.name} runs the kernel {source.name} in groups of at most {built.group_limit} "
+                f"work-items, not {source.group_size}",
+                source,
+                built.group_limit,
+            )
+        # NVIDIA's driver counts bytes of its own, allows more than it reports, and refuses the rest cleanly.
+        if built.local_memory > self._capabilities.local_memory and not self._capabilities.inline_ptx:
+            raise KernelLimitError(
+                f"The kernel {source.name} needs {built.local_memory:,} bytes of local memory, and "
+                f"{self._facts.name} has {self._capabilities.local_memory:,}",
+                source,
+                max(1, source.group_size // 2),
+            )

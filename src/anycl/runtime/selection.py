@@ -1,0 +1,122 @@
+"""Lists devices and chooses one."""
+
+import logging
+import os
+import re
+
+from anycl.errors import DeviceError
+from anycl.runtime.device import NUMPY_DEVICE, Device
+from anycl.runtime.opencl_device import OpenCLDevice
+
+_log = logging.getLogger(__name__)
+_best: Device | None = None
+
+
+def devices() -> list[Device]:
+    """Every usable device, best first. The NumPy device is always there, last."""
+    from anycl.runtime.discovery import discover
+
+    return [*discover().devices, NUMPY_DEVICE]
+
+
+def get_device(spec: "str | Device | None" = None) -> Device:
+    """The device that `spec` names; for None, the one that ANYCL_DEVICE names, else the best.
+
+    `spec` is a kind ("gpu", "accelerator", "cpu", "numpy"), a kind and a number ("gpu:1"), or part of a
+    device's or platform's name. A device that was named is never replaced by another.
+    """
+    if isinstance(spec, Device):
+        return spec
+    origin = ""
+    if spec is None:
+        spec, origin = os.environ.get("ANYCL_DEVICE", ""), " (from ANYCL_DEVICE)"
+        if not spec.strip():
+            return _best or _choose_best()
+    if not isinstance(spec, str):
+        raise DeviceError(f"A device is chosen by a Device or by text such as 'gpu:1', not by {spec!r}")
+    wanted = spec.strip().lower()
+    if wanted == "numpy":
+        return NUMPY_DEVICE
+    matches = _matches(wanted)
+    if len(matches) > 1:
+        raise DeviceError(f"{spec!r}{origin} matches more than one device:\n{_listing(matches)}")
+    if not matches:
+        raise DeviceError(f"No device matches {spec!r}{origin}. {_what_exists()}")
+    return matches[0]
+
+
+def selector(device: Device) -> str:
+    """The short text that chooses a listed device, such as "gpu:1"."""
+    if device.kind == "numpy":
+        return "numpy"
+    return f"{device.kind}:{[other for other in devices() if other.kind == device.kind].index(device)}"
+
+
+def find_device(name: str, platform: str, ordinal: int) -> Device:
+    """The device that a pickle names. Drivers list devices in no stable order, so numbers would not do."""
+    for device in devices():
+        if (device.name, device.platform, getattr(device, "ordinal", 0)) == (name, platform, ordinal):
+            return device
+    raise DeviceError(f"This process has no device {name} under {platform}. {_what_exists()}")
+
+
+def _matches(wanted: str) -> list[Device]:
+    listed = devices()
+    if by_kind := re.fullmatch(r"(gpu|accelerator|cpu|numpy)(?:\s*:\s*([0-9]{1,9}))?", wanted):
+        number = int(by_kind[2] or 0)
+        return [device for device in listed if device.kind == by_kind[1]][number : number + 1]
+    exact = [device for device in listed if device.name.lower() == wanted]
+    return exact or [device for device in listed if wanted and wanted in _names(device)]
+
+
+def _names(device: Device) -> str:
+    names = [device.name, device.platform]
+    if isinstance(device, OpenCLDevice) and device.facts.driver == "pocl":
+        names.append("pocl")  # what everybody calls "Portable Computing Language"
+    return "\n".join(names).lower()
+
+
+def _listing(listed: list[Device]) -> str:
+    return "\n".join(f"  {selector(device)}: {device.name} ({device.platform})" for device in listed)
+
+
+def _left_out() -> list[str]:
+    from anycl.runtime.discovery import discover
+
+    return [f"{subject}: {reason}" for subject, reason in discover().left_out]
+
+
+def _what_exists() -> str:
+    left_out = "".join(f"\n  {line}" for line in _left_out())
+    return f"The devices are:\n{_listing(devices())}" + (f"\nLeft out:{left_out}" if left_out else "")
+
+
+def _choose_best() -> Device:
+    global _best
+    listed = devices()
+    with NUMPY_DEVICE.lock:  # so that threads that start together warn once
+        if _best is None:
+            _best = _first_that_opens(listed)
+        return _best
+
+
+def _first_that_opens(listed: list[Device]) -> Device:
+    failures: list[str] = []
+    for device in listed:
+        if not isinstance(device, OpenCLDevice):
+            break
+        try:
+            device.open()
+        except DeviceError as error:
+            if device.forked:
+                raise
+            failures.append(str(error))
+            continue
+        if failures:
+            _log.warning("%s. Running on %s instead.", "; ".join(failures), device.name)
+        return device
+    _log.warning(
+        "No usable OpenCL device, so anycl is running on NumPy (%s). `anycl doctor` says what to install.",
+        "; ".join(failures + _left_out()) or "no OpenCL driver is installed",
+    )
+    return NUMPY_DEVICE

@@ -1,0 +1,151 @@
+"""Copies between NumPy arrays and device buffers. Callers hold the device's lock."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl._cl import _enqueue_read_buffer, _enqueue_write_buffer
+
+from anycl.runtime.memory import Buffer
+from anycl.runtime.stream import Stream, is_complete
+
+_SMALL_BYTES = 64 << 10
+_HELD_BYTES = 128 << 20
+_STAGE_BYTES = 4 << 20
+_STAGES = 16
+
+
+def _bytes_of(array: np.ndarray, buffer: Buffer, byte_offset: int) -> np.ndarray:
+    """A view that any dtype allows; bfloat16 has no buffer format of its own."""
+    if not array.flags.c_contiguous:
+        raise ValueError("a transfer needs a contiguous array")
+    if not 0 <= byte_offset <= buffer.nbytes - array.nbytes:
+        raise ValueError(f"{array.nbytes} bytes at {byte_offset} lie outside a buffer of {buffer.nbytes}")
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+@dataclass
+class _Stage:
+    """Page-locked host memory, which a discrete GPU reaches ten times as fast as ordinary memory."""
+
+    memory: np.ndarray
+    event: Any = None  # the last transfer that used it
+
+
+class Transfers:
+    """Uploads that do not wait for earlier work, and downloads that do."""
+
+    def __init__(self, stream: Stream, *, staged: bool) -> None:
+        self._stream = stream
+        self._staged = staged
+        self._stages: deque[_Stage] = deque()  # least recently used first
+        # Dropping a transfer's event blocks until it ends, so events are held until then.
+        self._held: deque[tuple[Any, int]] = deque()
+        self._held_bytes = 0
+
+    def upload(self, buffer: Buffer, array: np.ndarray, byte_offset: int) -> None:
+        if not array.size:
+            return
+        data = _bytes_of(array, buffer, byte_offset)
+        stream = self._stream
+        try:
+            if data.size > _SMALL_BYTES and self._staged:
+                self._upload_staged(buffer, data, byte_offset)
+            elif data.size > _SMALL_BYTES and (data.size > _HELD_BYTES or stream.is_idle):
+                stream.wait_until_brief()
+                _enqueue_write_buffer(stream.queue, buffer.handle, data, byte_offset, None, True)
+            else:
+                event = _enqueue_write_buffer(
+                    stream.queue, buffer.handle, data.copy(), byte_offset, None, False
+                )
+                self._hold(event, data.size)
+        except cl.Error as error:
+            raise stream.fail(error) from error
+
+    def download(self, buffer: Buffer, array: np.ndarray, byte_offset: int) -> None:
+        stream = self._stream
+        if not array.size:
+            stream.finish()
+            return
+        data = _bytes_of(array, buffer, byte_offset)
+        try:
+            stream.wait_until_brief()
+            if data.size > _SMALL_BYTES and self._staged:
+                self._download_staged(buffer, data, byte_offset)
+            else:
+                _enqueue_read_buffer(stream.queue, buffer.handle, data, byte_offset, None, True)
+        except cl.Error as error:
+            raise stream.fail(error) from error
+        stream.mark_idle()
+        self.forget_finished()
+
+    def download_later(self, buffer: Buffer, array: np.ndarray) -> None:
+        """Have `array` filled by the end of the next wait."""
+        stream = self._stream
+        try:
+            self._hold(_enqueue_read_buffer(stream.queue, buffer.handle, array, 0, None, False), array.nbytes)
+        except cl.Error as error:
+            raise stream.fail(error) from error
+
+    def forget_finished(self) -> None:
+        """Drop the copies kept for transfers, once the queue is known to be empty."""
+        self._held.clear()
+        self._held_bytes = 0
+
+    def _hold(self, event: Any, nbytes: int) -> None:
+        held = self._held
+        cost = max(nbytes, _SMALL_BYTES)  # so that tiny transfers are bounded in number
+        held.append((event, cost))
+        self._held_bytes += cost
+        while len(held) > 8 and is_complete(held[0][0]) or self._held_bytes > _HELD_BYTES:  # noqa: RUF021
+            self._stream.wait_for(held[0][0])
+            self._held_bytes -= held.popleft()[1]
+
+    def _next_stage(self) -> _Stage:
+        stages, stream = self._stages, self._stream
+        busy = bool(stages) and stages[0].event is not None and not is_complete(stages[0].event)
+        if len(stages) < 2 or (busy and len(stages) < _STAGES):
+            pinned = cl.Buffer(stream.context, cl.mem_flags.ALLOC_HOST_PTR, _STAGE_BYTES)
+            access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+            # On a queue of its own, since mapping on the main one would wait for all its work.
+            queue = cl.CommandQueue(stream.context, stream.queue.device)
+            stages.append(
+                _Stage(
+                    cl.enqueue_map_buffer(queue, pinned, access, 0, (_STAGE_BYTES,), np.dtype(np.uint8))[0]
+                )
+            )
+        else:
+            if stages[0].event is not None:
+                stream.wait_for(stages[0].event)
+            stages.rotate(-1)
+        return stages[-1]
+
+    def _upload_staged(self, buffer: Buffer, data: np.ndarray, byte_offset: int) -> None:
+        queue = self._stream.queue
+        for start in range(0, data.size, _STAGE_BYTES):
+            part = data[start : start + _STAGE_BYTES]
+            stage = self._next_stage()
+            memory = stage.memory[: part.size]
+            memory[:] = part
+            stage.event = _enqueue_write_buffer(
+                queue, buffer.handle, memory, byte_offset + start, None, False
+            )
+            queue.flush()
+
+    def _download_staged(self, buffer: Buffer, data: np.ndarray, byte_offset: int) -> None:
+        queue = self._stream.queue
+        arriving: deque[tuple[_Stage, np.ndarray]] = deque()
+        for start in range(0, data.size, _STAGE_BYTES):
+            part = data[start : start + _STAGE_BYTES]
+            stage = self._next_stage()
+            memory = stage.memory[: part.size]
+            stage.event = _enqueue_read_buffer(queue, buffer.handle, memory, byte_offset + start, None, False)
+            queue.flush()
+            arriving.append((stage, part))
+            # One part crosses the bus while the one before it is copied out.
+            while len(arriving) > (start + _STAGE_BYTES < data.size):
+                stage, part = arriving.popleft()
+                stage.event.wait()
+                part[:] = stage.memory[: part.size]

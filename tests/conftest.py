@@ -1,0 +1,68 @@
+"""The devices that tests run on. ANYCL_DEVICE picks the OpenCL device under test."""
+
+import dataclasses
+import os
+
+import platformdirs
+import pytest
+
+import anycl
+from anycl.runtime import OpenCLDevice
+
+# Kept between runs, since building kernels is most of a test's time.
+os.environ.setdefault("ANYCL_CACHE_DIR", platformdirs.user_cache_dir("anycl-tests", appauthor=False))
+
+
+def real_opencl_device():
+    device = anycl.get_device()
+    if isinstance(device, OpenCLDevice):
+        return device
+    if os.environ.get("CI") == "true" and not os.environ.get("ANYCL_TEST_WITHOUT_OPENCL"):
+        pytest.fail("CI must have an OpenCL device; `anycl doctor` says why there is none")
+    pytest.skip("no OpenCL device")
+
+
+def device_named(name):
+    if name == "numpy":
+        return anycl.get_device("numpy")
+    real = real_opencl_device()
+    if name == "opencl":
+        return real
+    if real.capabilities.cooperative:
+        pytest.skip("the device under test runs the GPU forms itself")
+    gpu_form = dataclasses.replace(
+        real.capabilities,
+        cooperative=True,
+        max_group_size=256,
+        local_memory=48 << 10,
+        vector_bytes=16,
+        vector_registers=16,
+        launch_work_limit=10**9,
+        vendor="other",
+        architecture="",
+    )
+    return real.simulating(gpu_form)
+
+
+@pytest.fixture(params=["numpy", "opencl", "opencl-gpu-form"])
+def device(request):
+    """NumPy, the OpenCL device, and that device running the kernels written for GPUs."""
+    return device_named(request.param)
+
+
+@pytest.fixture(params=["opencl", "opencl-gpu-form"])
+def opencl_device(request):
+    """The OpenCL device, and that device running the kernels written for GPUs."""
+    return device_named(request.param)
+
+
+@pytest.fixture
+def real_device():
+    """The OpenCL device alone."""
+    return real_opencl_device()
+
+
+@pytest.fixture
+def any_device():
+    """The best device, which is NumPy where there is no OpenCL."""
+    return anycl.get_device()
