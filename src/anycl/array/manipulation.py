@@ -1,0 +1,112 @@
+"""Rearranging arrays without changing their elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anycl.array.core import Array, as_node, common_device, common_dtype
+from anycl.array.promotion import as_shape, as_size, broadcast_shapes, checked_axes, checked_axis
+from anycl.errors import InputError
+from anycl.graph import primitives
+from anycl.graph.node import Node
+from anycl.graph.sizes import product
+
+Axes = int | Sequence[int]
+
+
+def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
+    sizes = [as_size(size) for size in (shape if isinstance(shape, Sequence) else (shape,))]
+    if -1 in sizes:
+        axis = sizes.index(-1)
+        rest = product(sizes[:axis] + sizes[axis + 1 :])
+        if -1 in sizes[axis + 1 :] or rest <= 0 or x.size % rest != 0:
+            raise InputError(f"cannot reshape an array of shape {x.shape} to {tuple(sizes)}")
+        sizes[axis] = x.size // rest
+    wanted = as_shape(sizes)
+    if copy:
+        return x.like(primitives.reshape(x.node, wanted))
+    return x.viewed(
+        lambda base: primitives.reshape(base, wanted), lambda base, new: primitives.reshape(new, base.shape)
+    )
+
+
+def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
+    order = checked_axes(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise InputError(f"axes {tuple(axes)} do not match an array of shape {x.shape}")
+    return x.viewed(
+        lambda base: primitives.transpose(base, order),
+        lambda base, new: primitives.transpose(new, primitives.inverse(order)),
+    )
+
+
+def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
+    sources, destinations = checked_axes(source, x.ndim), checked_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise InputError(f"cannot move axes {source} to {destination}")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(place, axis)
+    return permute_dims(x, order)
+
+
+def matrix_transpose(x: Array, /) -> Array:
+    return moveaxis(x, -1, -2)
+
+
+def expand_dims(x: Array, /, axis: Axes = 0) -> Array:
+    rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    axes, sizes = checked_axes(axis, rank), iter(x.shape)
+    return reshape(x, [1 if place in axes else next(sizes) for place in range(rank)])
+
+
+def squeeze(x: Array, /, axis: Axes) -> Array:
+    axes = checked_axes(axis, x.ndim)
+    if any(x.shape[place] != 1 for place in axes):
+        raise InputError(f"cannot squeeze axis {axis} of an array of shape {x.shape}")
+    return reshape(x, [size for place, size in enumerate(x.shape) if place not in axes])
+
+
+def broadcast_to(x: Array, /, shape: Any) -> Array:
+    wanted = as_shape(shape)
+
+    def refuse(base: Node, new: Node) -> Node:
+        raise InputError("a broadcast array cannot be written to")
+
+    return x.viewed(lambda base: primitives.broadcast(base, wanted), refuse)
+
+
+def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+    shape = broadcast_shapes(*[array.shape for array in arrays])
+    return tuple(broadcast_to(array, shape) for array in arrays)
+
+
+def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
+    if not arrays:
+        raise InputError("there are no arrays to join")
+    if axis is None:
+        arrays, axis = [reshape(array, (array.size,)) for array in arrays], 0
+    first, axis = arrays[0], checked_axis(axis, arrays[0].ndim)
+    for array in arrays:
+        if array.ndim != first.ndim or primitives.replaced(array.shape, axis, 0) != primitives.replaced(
+            first.shape, axis, 0
+        ):
+            raise InputError(f"shapes {first.shape} and {array.shape} cannot be joined along axis {axis}")
+    device, dtype = common_device(arrays), common_dtype(arrays)
+    return Array(primitives.concat([as_node(array, dtype, device) for array in arrays], axis), device)
+
+
+def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
+    return concat([expand_dims(array, axis) for array in arrays], axis=axis)
+
+
+def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
+    axes = checked_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if place in axes else 1) for place in range(x.ndim))]
+
+
+def tile(x: Array, repetitions: Sequence[Any], /) -> Array:
+    rank = max(x.ndim, len(repetitions))
+    sizes, counts = ((1,) * (rank - len(given)) + tuple(given) for given in (x.shape, repetitions))
+    spaced = reshape(x, [part for size in sizes for part in (1, size)])
+    repeated = broadcast_to(spaced, [part for pair in zip(counts, sizes, strict=True) for part in pair])
+    return reshape(repeated, [count * size for count, size in zip(counts, sizes, strict=True)], copy=True)

@@ -1,0 +1,77 @@
+"""Which dtype and shape a mix of operands has."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from anycl.errors import BoundsError, DtypeError, InputError
+from anycl.graph.dtypes import BOOL, FLOAT32, INT64, is_float
+from anycl.graph.sizes import Shape, Size, Symbolic
+
+
+@cache
+def promote(left: np.dtype, right: np.dtype) -> np.dtype:
+    """As in NumPy, but an integer takes a float's type, since many devices have no float64."""
+    if left == right:
+        return left
+    if is_float(left) != is_float(right):
+        return left if is_float(left) else right
+    if is_float(left):
+        return (
+            FLOAT32 if left.itemsize == right.itemsize else max(left, right, key=lambda dtype: dtype.itemsize)
+        )
+    common = np.promote_types(left, right)
+    if is_float(common):
+        raise DtypeError(f"no integer type holds both {left} and {right}; cast one of them")
+    return common
+
+
+def with_number(dtype: np.dtype | None, number: Any) -> np.dtype:
+    """A Python number takes the dtype of the arrays beside it, if that is of its own kind or a wider one."""
+    if isinstance(number, bool):
+        return BOOL if dtype is None else dtype
+    if isinstance(number, int | Symbolic):
+        return INT64 if dtype is None or dtype == BOOL else dtype
+    return dtype if dtype is not None and is_float(dtype) else FLOAT32
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    result: list[Size] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                raise InputError(f"shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
+    return tuple(result)
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise BoundsError(f"axis {axis} is out of range for an array with {rank} axes")
+    return int(axis) % rank
+
+
+def checked_axes(axes: int | Iterable[int] | None, rank: int) -> tuple[int, ...]:
+    """Distinct axes that are not negative. None stands for all."""
+    if axes is None:
+        return tuple(range(rank))
+    given: Sequence[int] = tuple(axes) if isinstance(axes, Iterable) else (axes,)
+    checked = tuple(checked_axis(axis, rank) for axis in given)
+    if len(set(checked)) != len(checked):
+        raise InputError(f"axes {given} name an axis twice")
+    return checked
+
+
+def as_size(size: Any) -> Size:
+    return size if isinstance(size, Symbolic) else size.__index__()
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = tuple(map(as_size, shape)) if isinstance(shape, Iterable) else (as_size(shape),)
+    if any(size < 0 for size in sizes):
+        raise InputError(f"a shape cannot have a negative size, got {sizes}")
+    return sizes

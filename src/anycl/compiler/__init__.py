@@ -1,0 +1,1 @@
+"""Turns a graph into a plan: simplify, recognise patterns, fuse, choose layouts, place memory."""

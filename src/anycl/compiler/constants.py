@@ -1,0 +1,35 @@
+"""Constant folding. A folded value exists once on each device, for as long as some plan holds it."""
+
+from threading import Lock
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from anycl import reference
+from anycl.compiler.static import fingerprint, is_constant
+from anycl.compiler.stored import Stored
+from anycl.graph.node import Node
+from anycl.graph.primitives import VIEWS
+from anycl.runtime import Device
+
+_folded: WeakValueDictionary[tuple[int, bytes], Stored] = WeakValueDictionary()
+_lock = Lock()
+
+
+def should_fold(node: Node) -> bool:
+    """Whether to compute `node` ahead of time. Repeats and counting cost a kernel less than reading them."""
+    if not is_constant(node):
+        return False
+    source = node
+    while source.op in VIEWS and source.op != "broadcast":
+        source = source.inputs[0]
+    return source.op not in ("broadcast", "fill", "iota")
+
+
+def folded(node: Node, device: Device) -> Stored:
+    key = (id(device), fingerprint(node))
+    with _lock:
+        stored = _folded.get(key)
+        if stored is None:
+            stored = _folded[key] = Stored.of(np.asarray(reference.evaluate([node])[0], order="C"), device)
+    return stored

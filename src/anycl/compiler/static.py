@@ -1,0 +1,134 @@
+"""What the host can know of a node without running anything: constants, and arithmetic on sizes."""
+
+from collections.abc import Callable
+from hashlib import blake2b
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from anycl import reference
+from anycl.graph.dtypes import is_float
+from anycl.graph.node import Node, in_order
+from anycl.graph.primitives import VIEWS
+from anycl.graph.sizes import Size, Symbolic, current, derive, expressions_in, text_of
+from anycl.reference.bodies import BODIES
+
+SMALL = 64  # the most elements that are followed one by one as sizes
+
+_serials = count()
+# These work on arrays of Python objects, and so on symbolic sizes.
+_SIZE_FUNCTIONS = frozenset({
+    "add", "subtract", "multiply", "floor_divide", "truncate_divide", "remainder", "negative", "abs",
+    "maximum", "minimum", "equal", "not_equal", "less", "less_equal", "where",
+})  # fmt: skip
+
+
+def _noted(node: Node, name: str, work_out: Callable[[Node], Any]) -> Any:
+    """Work out a fact about `node` from the same fact about its inputs, once."""
+    if name not in node.notes:
+        for member in in_order([node], lambda other: name in other.notes):
+            if name not in member.notes:
+                member.notes[name] = work_out(member)
+    return node.notes[name]
+
+
+def is_constant(node: Node) -> bool:
+    """Whether `node` has the same value in every run."""
+
+    def work_out(member: Node) -> bool:
+        plain = next(expressions_in((member.shape, member.attributes)), None) is None
+        return plain and all(source.notes["constant"] for source in member.inputs)
+
+    return node.static and _noted(node, "constant", work_out)
+
+
+def fingerprint(node: Node) -> bytes:
+    """Names a constant's value, so that the plans of a model share one copy of what they derive from it."""
+
+    def work_out(member: Node) -> bytes:
+        digest = blake2b(
+            repr((member.op, member.shape, member.dtype, member.attributes)).encode(), digest_size=16
+        )
+        if member.op == "constant":
+            # Hashing weights would take as long as loading them, and they keep their node anyway.
+            by_content = member.payload.size <= SMALL or member.notes.get("made in a trace")
+            digest.update(member.payload.tobytes() if by_content else b"serial %d" % next(_serials))
+        for source in member.inputs:
+            digest.update(source.notes["fingerprint"])
+        return digest.digest()
+
+    return _noted(node, "fingerprint", work_out)
+
+
+def _follow_sizes(node: Node) -> np.ndarray | None:
+    """A small integer node's elements as expressions, or None where that takes more than size arithmetic."""
+    if is_float(node.dtype) or any(isinstance(size, Symbolic) for size in node.shape) or node.size > SMALL:
+        return None
+    if is_constant(node):
+        return reference.evaluate([node])[0].astype(object)
+    if node.op == "fill":
+        return np.full(node.shape, node["value"], object)  # type: ignore[arg-type]
+    operands: list[Any] = [source.notes["sizes"] for source in node.inputs]
+    if (
+        any(operand is None for operand in operands)
+        or next(expressions_in(node.attributes), None) is not None
+    ):
+        return None
+    function = node.attributes.get("function")
+    if node.op == "cast" and node.dtype.itemsize >= 4:
+        return operands[0] + np.zeros((), object)
+    if node.op == "reduce" and node["reduction"] in ("sum", "prod"):
+        return getattr(np, node["reduction"])(operands[0], node["axes"], keepdims=True)
+    if node.op == "gather":
+        operands[1] = operands[1].astype(np.int64)
+    elif function in _SIZE_FUNCTIONS:
+        if ("divide" in function or function == "remainder") and (operands[1] == 0).any():
+            return None
+        operands = [operand.reshape(-1) for operand in operands]
+        flat = BODIES["map"](operands[0].shape, np.dtype(object), *operands, function=function)
+        return flat.reshape(node.shape)
+    elif node.op not in (*VIEWS, "concat", "update"):
+        return None
+    return BODIES[node.op](node.shape, np.dtype(object), *operands, **node.attributes)
+
+
+def followed_sizes(node: Node) -> np.ndarray | None:
+    """The elements of a static node as an object array of sizes, if they are plain size arithmetic."""
+
+    def work_out(member: Node) -> np.ndarray | None:
+        values = _follow_sizes(member)
+        return None if values is None else np.asarray(values, object)
+
+    for member in in_order([node], lambda other: "sizes" in other.notes or is_constant(other)):
+        if "sizes" not in member.notes:
+            member.notes["sizes"] = work_out(member)
+    return node.notes["sizes"]
+
+
+def static_values(node: Node) -> np.ndarray:
+    """The value of a static node. It is an array of objects where elements are symbolic."""
+    if is_constant(node):
+        return reference.evaluate([node])[0]
+    if (sizes := followed_sizes(node)) is not None:
+        return sizes
+    if is_float(node.dtype) or any(isinstance(size, Symbolic) for size in node.shape) or node.size > SMALL:
+        return reference.evaluate([node], resolve=int)[0]
+    # Sizes that went through floats, as in floor(height * scale), are worked out again for each shape.
+    members = in_order([node], is_constant)
+    used = {
+        text_of(size): size
+        for member in members
+        for size in expressions_in((member.shape, member.attributes))
+    }
+
+    def element(position: Size, *values: int) -> int:
+        known = dict(zip(used, values, strict=True))
+        result = reference.evaluate([node], resolve=lambda size: known[text_of(size)])[0]
+        return int(result.flat[current(position)])
+
+    sizes = np.empty(current(node.size), object)
+    for position in range(sizes.size):
+        sizes[position] = derive(element, position, *used.values())
+    node.notes["sizes"] = sizes.reshape(node.shape)  # type: ignore[arg-type]
+    return node.notes["sizes"]

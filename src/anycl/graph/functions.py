@@ -1,0 +1,186 @@
+"""The scalar functions: one row each, with its types, its NumPy form and its OpenCL C form.
+
+In the C forms {0} and {1} are the operands, {T} is their type, and {U} the unsigned type that integer
+arithmetic wraps in. Forms for floats and bools must be valid for vectors too. A name that ends in _{T} is a
+function of kernels/functions.cl. All operands of a function have one dtype, except the condition of `where`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anycl.errors import BoundsError
+from anycl.graph.dtypes import Kind, is_float
+
+
+@dataclass(frozen=True)
+class Function:
+    numpy: Callable[..., Any]
+    forms: dict[Kind, str]
+    predicate: bool  # the result is bool
+    cheap: bool  # worth computing again rather than storing
+
+
+def _row(
+    numpy: Callable[..., Any],
+    real: str | None = None,
+    integer: str | None = None,
+    boolean: str | None = None,
+    *,
+    unsigned: str | None = None,
+    predicate: bool = False,
+    cheap: bool = True,
+) -> Function:
+    forms: dict[Kind, str | None] = {
+        "float": real,
+        "signed": integer,
+        "unsigned": unsigned or integer,
+        "bool": boolean,
+    }
+    return Function(numpy, {kind: form for kind, form in forms.items() if form}, predicate, cheap)
+
+
+def _wrapping(numpy: Callable[..., Any], sign: str, boolean: str | None = None) -> Function:
+    return _row(numpy, f"{{0}} {sign} {{1}}", f"({{U}}){{0}} {sign} ({{U}}){{1}}", boolean)
+
+
+def _comparison(numpy: Callable[..., Any], sign: str) -> Function:
+    form = f"{{0}} {sign} {{1}}"
+    # A true lane of a vector is -1, so bools compare by their lowest bit.
+    return _row(numpy, form, form, f"({{0}} & 1) {sign} ({{1}} & 1)", predicate=True)
+
+
+def _bitwise(numpy: Callable[..., Any], sign: str) -> Function:
+    return _row(numpy, None, f"{{0}} {sign} {{1}}", f"{{0}} {sign} {{1}}")
+
+
+def _builtin(numpy: Callable[..., Any], name: str, operands: str = "{0}") -> Function:
+    return _row(numpy, f"{name}({operands})", cheap=False)
+
+
+def _erf(x: np.ndarray) -> np.ndarray:
+    if x.dtype == np.float64:
+        return np.vectorize(math.erf, otypes=[np.float64])(x)
+    # NumPy has no erf. These are the polynomials of kernels/functions.cl, good to 2 ulp.
+    magnitude = np.minimum(np.abs(x), np.float32(4))
+    near = _polynomial(x * x, ERF_NEAR) * x + x
+    far = np.copysign(1 - np.exp(_polynomial(magnitude, ERF_FAR)), x)
+    return np.where(magnitude < 1, near, far)
+
+
+def _polynomial(x: np.ndarray, coefficients: tuple[float, ...]) -> np.ndarray:
+    total = x * coefficients[0]
+    for coefficient in coefficients[1:-1]:
+        total += coefficient
+        total *= x
+    total += coefficients[-1]
+    return total
+
+
+def _truncate_divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    quotient = x // y
+    return np.where((quotient < 0) & (quotient * y != x), quotient + 1, quotient)
+
+
+def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if is_float(x.dtype):
+        return np.power(x, y)
+    return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+
+
+def checked_index(index: np.ndarray, extent: Any) -> np.ndarray:
+    outside = (index < -extent) | (index >= extent)
+    if outside.any():
+        culprit, limit = (np.broadcast_to(value, outside.shape)[outside][0] for value in (index, extent))
+        raise BoundsError(f"index {culprit} is out of range for an axis of {limit} elements")
+    return np.where(index < 0, index + extent, index)
+
+
+# Least-squares fits at Chebyshev points, highest power first: erf(x) / x - 1 in x * x below 1, and
+# log(erfc(x)) from 1 to 4.
+ERF_NEAR = (7.8824974e-05, -0.0008018855, 0.005189312, -0.026854329, 0.11283597, -0.37612626, 0.12837917)
+ERF_FAR = (
+    -1.7622933e-05,
+    0.0003882919,
+    -0.0039169355,
+    0.024367915,
+    -0.10698823,
+    -0.63464034,
+    -1.1288152,
+    1.6542826e-05,
+)
+
+FUNCTIONS: dict[str, Function] = {
+    "add": _wrapping(np.add, "+", "{0} | {1}"),
+    "subtract": _wrapping(np.subtract, "-"),
+    "multiply": _wrapping(np.multiply, "*", "{0} & {1}"),
+    "divide": _row(np.divide, "{0} / {1}"),
+    "floor_divide": _row(
+        np.floor_divide, "floor_quotient_{T}({0}, {1})", "floor_divide_{T}({0}, {1})", cheap=False
+    ),
+    "truncate_divide": _row(_truncate_divide, None, "truncate_divide_{T}({0}, {1})", cheap=False),
+    "remainder": _row(
+        np.remainder, "floor_modulus_{T}({0}, {1})", "floor_remainder_{T}({0}, {1})", cheap=False
+    ),
+    "fmod": _row(np.fmod, "fmod({0}, {1})", "truncate_remainder_{T}({0}, {1})", cheap=False),
+    "pow": _row(_power, "pow({0}, {1})", "whole_power_{T}({0}, {1})", cheap=False),
+    "negative": _row(np.negative, "-{0}", "-({U}){0}"),
+    "abs": _row(np.abs, "fabs({0})", "abs({0})", "{0}"),
+    "sign": _row(np.sign, "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})(-1) : fabs({0})", "({0} > 0) - ({0} < 0)"),
+    # Written out because fmax and fmin drop a NaN.
+    "maximum": _row(np.maximum, "({0} > {1}) | ({0} != {0}) ? {0} : {1}", "max({0}, {1})", "{0} | {1}"),
+    "minimum": _row(np.minimum, "({0} < {1}) | ({0} != {0}) ? {0} : {1}", "min({0}, {1})", "{0} & {1}"),
+    "floor": _row(np.floor, "floor({0})"),
+    "ceil": _row(np.ceil, "ceil({0})"),
+    "trunc": _row(np.trunc, "trunc({0})"),
+    "round": _row(np.rint, "rint({0})"),
+    "copysign": _row(np.copysign, "copysign({0}, {1})"),
+    "nextafter": _builtin(np.nextafter, "nextafter", "{0}, {1}"),
+    "hypot": _builtin(np.hypot, "hypot", "{0}, {1}"),
+    "atan2": _builtin(np.arctan2, "atan2", "{0}, {1}"),
+    "sqrt": _builtin(np.sqrt, "sqrt"),
+    "exp": _builtin(np.exp, "exp_{T}"),
+    "expm1": _builtin(np.expm1, "expm1"),
+    "log": _builtin(np.log, "log_{T}"),
+    "log1p": _builtin(np.log1p, "log1p"),
+    "log2": _builtin(np.log2, "log2"),
+    "log10": _builtin(np.log10, "log10"),
+    "sin": _builtin(np.sin, "sin"),
+    "cos": _builtin(np.cos, "cos"),
+    "tan": _builtin(np.tan, "tan"),
+    "asin": _builtin(np.arcsin, "asin"),
+    "acos": _builtin(np.arccos, "acos"),
+    "atan": _builtin(np.arctan, "atan"),
+    "sinh": _builtin(np.sinh, "sinh"),
+    "cosh": _builtin(np.cosh, "cosh"),
+    "tanh": _builtin(np.tanh, "tanh_{T}"),
+    "asinh": _builtin(np.arcsinh, "asinh"),
+    "acosh": _builtin(np.arccosh, "acosh"),
+    "atanh": _builtin(np.arctanh, "atanh"),
+    "erf": _builtin(_erf, "erf_{T}"),
+    "equal": _comparison(np.equal, "=="),
+    "not_equal": _comparison(np.not_equal, "!="),
+    "less": _comparison(np.less, "<"),
+    "less_equal": _comparison(np.less_equal, "<="),
+    "isnan": _row(np.isnan, "{0} != {0}", predicate=True),
+    "isinf": _row(np.isinf, "fabs({0}) == ({T})INFINITY", predicate=True),
+    "signbit": _row(np.signbit, "signbit({0})", predicate=True),
+    "and": _bitwise(np.bitwise_and, "&"),
+    "or": _bitwise(np.bitwise_or, "|"),
+    "xor": _bitwise(np.bitwise_xor, "^"),
+    "not": _row(np.invert, None, "~{0}", "!{0}"),
+    # C takes a count modulo the width, where NumPy shifts everything out.
+    "left_shift": _row(np.left_shift, None, "({U}){1} < 8 * sizeof({T}) ? ({U}){0} << {1} : 0"),
+    "right_shift": _row(
+        np.right_shift,
+        None,
+        "{0} >> min(({U}){1}, ({U})(8 * sizeof({T}) - 1))",
+        unsigned="{1} < 8 * sizeof({T}) ? {0} >> {1} : 0",
+    ),
+    "where": _row(np.where, "{0} ? {1} : {2}", "{0} ? {1} : {2}", "{0} ? {1} : {2}"),
+    # (index, extent): counts a negative index from the end, and reports one that is out of range.
+    "checked_index": _row(checked_index, None, "checked_index_{T}({0}, {1}, fault)"),
+}

@@ -1,0 +1,105 @@
+"""A node of a computation graph, and walks over graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anycl.graph.sizes import Shape, Size, product
+
+
+class Node:
+    """One value: a primitive, named by `op`, applied to other nodes. `graph.primitives` makes them.
+
+    A node is `static` if it depends on no array's data, only on constants and sizes. Leaves keep what they
+    stand for in `payload`: a constant's ndarray, or the storage of a "data" node.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "attributes",
+        "depth",
+        "dtype",
+        "inputs",
+        "notes",
+        "op",
+        "payload",
+        "shape",
+        "static",
+    )
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Sequence[Node],
+        shape: Shape,
+        dtype: np.dtype,
+        attributes: dict[str, Any] | None = None,
+        payload: Any = None,
+    ) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.shape = shape
+        self.dtype = dtype
+        self.attributes = attributes or {}
+        self.payload = payload
+        self.notes: dict[str, Any] = {}  # what later stages have worked out about this node
+        static, depth = op not in ("data", "placeholder", "parameter", "keep"), 0
+        for source in self.inputs:
+            static = static and source.static
+            depth = max(depth, source.depth + 1)
+        self.static = static
+        self.depth = depth
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.attributes[name]
+
+    def with_inputs(self, inputs: Sequence[Node]) -> Node:
+        if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
+            return self
+        return Node(self.op, inputs, self.shape, self.dtype, self.attributes)
+
+    def become_data(self, payload: Any) -> None:
+        """Hold the computed value, and let go of the graph that led to it."""
+        self.op, self.inputs, self.attributes, self.payload = "data", (), {}, payload
+        self.static, self.depth = False, 0
+
+    def __repr__(self) -> str:
+        return f"<{self.attributes.get('function', self.op)} {self.dtype}{list(self.shape)}>"
+
+
+def in_order(outputs: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Every node that `outputs` need, each after its inputs. The inputs of `stop` nodes are left out."""
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    # A stack of our own, as graphs are deeper than Python's recursion limit.
+    stack = [(node, False) for node in reversed(list(outputs))]
+    while stack:
+        node, inputs_done = stack.pop()
+        if inputs_done:
+            ordered.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if stop is None or not stop(node):
+                stack += [(source, False) for source in reversed(node.inputs)]
+    return ordered
+
+
+def consumers_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    consumers: dict[Node, list[Node]] = {}
+    for node in nodes:
+        consumers.setdefault(node, [])
+        for source in dict.fromkeys(node.inputs):
+            consumers.setdefault(source, []).append(node)
+    return consumers

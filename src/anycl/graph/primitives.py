@@ -1,0 +1,252 @@
+"""The primitives, each with its shape rule.
+
+They are strict: operands are broadcast and cast before they come here, and axes are not negative. The
+array layer checks users' arguments; `reference` says what each primitive computes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anycl.errors import DtypeError, InputError
+from anycl.graph.dtypes import BOOL, INT64, is_float, kind_of
+from anycl.graph.functions import FUNCTIONS
+from anycl.graph.node import Node
+from anycl.graph.sizes import Shape, Size, Symbolic, product, same
+
+VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
+
+
+def constant(value: np.ndarray) -> Node:
+    """A value that every run shares, such as a weight. It must not change afterwards."""
+    kind_of(value.dtype)
+    return Node("constant", (), value.shape, value.dtype, payload=value)
+
+
+def placeholder(shape: Shape, dtype: np.dtype) -> Node:
+    return Node("placeholder", (), shape, dtype)
+
+
+def fill(value: Any, shape: Shape, dtype: np.dtype) -> Node:
+    """One number, or one size, in every place."""
+    if not isinstance(value, Symbolic):
+        with np.errstate(over="ignore"):
+            value = dtype.type(value)
+    return Node("fill", (), shape, dtype, {"value": value})
+
+
+def iota(count: Size) -> Node:
+    return Node("iota", (), (count,), INT64)
+
+
+def keep(x: Node) -> Node:
+    """`x`, with nothing that is computed from it folded ahead of time: quantised weights stay small."""
+    return Node("keep", (x,), x.shape, x.dtype)
+
+
+def apply(function: str, *operands: Node) -> Node:
+    """A scalar function of `graph.functions`, on each element."""
+    row, last = FUNCTIONS[function], operands[-1]
+    if kind_of(last.dtype) not in row.forms:
+        raise DtypeError(f"{function} does not take {last.dtype} arrays")
+    if function == "pow" and last.op == "fill" and not isinstance(last["value"], Symbolic):
+        base = operands[0]
+        if last["value"] in (1, 2, 3):
+            return (
+                base if last["value"] == 1 else apply("multiply", base, power(base, int(last["value"]) - 1))
+            )
+    return Node(
+        "map", operands, operands[0].shape, BOOL if row.predicate else last.dtype, {"function": function}
+    )
+
+
+def power(x: Node, exponent: float) -> Node:
+    return apply("pow", x, fill(exponent, x.shape, x.dtype))
+
+
+def cast(x: Node, dtype: np.dtype) -> Node:
+    kind_of(dtype)
+    return x if x.dtype == dtype else Node("cast", (x,), x.shape, dtype)
+
+
+def bitcast(x: Node, dtype: np.dtype) -> Node:
+    if dtype.itemsize != x.dtype.itemsize or BOOL in (dtype, x.dtype):
+        raise DtypeError(f"the bits of {x.dtype} cannot be read as {dtype}")
+    return x if x.dtype == dtype else Node("bitcast", (x,), x.shape, dtype)
+
+
+def _same_shape(left: Shape, right: Shape) -> bool:
+    return len(left) == len(right) and all(map(same, left, right))
+
+
+def _view(op: str, x: Node, shape: Shape, **attributes: Any) -> Node:
+    if x.op == "fill":
+        return Node("fill", (), shape, x.dtype, x.attributes)
+    return Node(op, (x,), shape, x.dtype, attributes)
+
+
+def reshape(x: Node, shape: Sequence[Size]) -> Node:
+    shape = tuple(shape)
+    if x.op == "reshape":
+        x = x.inputs[0]
+    if _same_shape(shape, x.shape):
+        return x
+    if product(shape) != x.size:
+        raise InputError(f"cannot reshape an array of shape {x.shape} to {shape}")
+    return _view("reshape", x, shape)
+
+
+def transpose(x: Node, axes: Sequence[int]) -> Node:
+    axes = tuple(axes)
+    if x.op == "transpose":
+        x, axes = x.inputs[0], tuple(x["axes"][axis] for axis in axes)
+    if axes == tuple(range(x.ndim)):
+        return x
+    return _view("transpose", x, tuple(x.shape[axis] for axis in axes), axes=axes)
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that undoes `axes`."""
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def broadcast(x: Node, shape: Sequence[Size]) -> Node:
+    """Repeat the axes of size 1, after adding such axes in front."""
+    shape = tuple(shape)
+    if x.shape == shape:
+        return x
+    extra = len(shape) - x.ndim
+    if extra < 0 or any(old != 1 and old != new for old, new in zip(x.shape, shape[extra:], strict=True)):
+        raise InputError(f"cannot broadcast an array of shape {x.shape} to {shape}")
+    x = x.inputs[0] if x.op == "broadcast" else x
+    x = reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
+    return x if x.shape == shape else _view("broadcast", x, shape)
+
+
+def slice_(x: Node, starts: Sequence[Size], steps: Sequence[int], shape: Sequence[Size]) -> Node:
+    """`shape[axis]` elements of each axis, from `starts[axis]` in `steps[axis]`, all within `x`."""
+    shape = tuple(shape)
+    if _same_shape(shape, x.shape) and all(step == 1 for step in steps):
+        return x
+    return _view("slice", x, shape, starts=tuple(starts), steps=tuple(steps))
+
+
+def narrow(x: Node, axis: int, start: Size, count: Size) -> Node:
+    return slice_(x, replaced((0,) * x.ndim, axis, start), (1,) * x.ndim, replaced(x.shape, axis, count))
+
+
+def replaced(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def update(base: Node, value: Node, starts: Sequence[Size], steps: Sequence[int]) -> Node:
+    """`base` with the slice that has the shape of `value` replaced by it."""
+    if value.shape == base.shape and all(step == 1 for step in steps):
+        return value
+    return Node(
+        "update", (base, value), base.shape, base.dtype, {"starts": tuple(starts), "steps": tuple(steps)}
+    )
+
+
+def pad(x: Node, before: Sequence[Size], after: Sequence[Size], value: Any = 0) -> Node:
+    shape = tuple(low + size + high for low, size, high in zip(before, x.shape, after, strict=True))
+    return update(fill(value, shape, x.dtype), x, before, (1,) * x.ndim)
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    return Node("concat", parts, shape, parts[0].dtype, {"axis": axis})
+
+
+def gather(x: Node, index: Node, axis: int) -> Node:
+    """NumPy's take_along_axis. The int64 `index` has the shape of `x` on every other axis.
+
+    Negative indices count from the end. One that is out of range is reported, and reads no other memory.
+    """
+    return Node("gather", (x, index), index.shape, x.dtype, {"axis": axis})
+
+
+def scatter(base: Node, index: Node, rows: Node, combine: str | None = None) -> Node:
+    """`base[index[i], :] = rows[i, :]`, where the last write wins, or a "sum", "prod", "max" or "min".
+
+    `base` and `rows` are matrices. `index` is an int64 vector, checked as in `gather`.
+    """
+    return Node("scatter", (base, index, rows), base.shape, base.dtype, {"combine": combine})
+
+
+def reduce(x: Node, reduction: str, axes: Sequence[int]) -> Node:
+    """The "sum", "prod", "max" or "min" over `axes`, which stay with size 1. NaN spreads."""
+    axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
+    if not axes:
+        return x
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return Node("reduce", (x,), shape, x.dtype, {"reduction": reduction, "axes": axes})
+
+
+def scan(x: Node, reduction: str) -> Node:
+    """The running "sum", "prod", "max" or "min" along the last axis, each element included."""
+    return Node("scan", (x,), x.shape, x.dtype, {"reduction": reduction})
+
+
+def argsort(x: Node) -> Node:
+    """The int64 positions that sort the last axis: rising, stable, with NaN last."""
+    return Node("argsort", (x,), x.shape, INT64)
+
+
+def matmul(a: Node, b: Node, dtype: np.dtype | None = None) -> Node:
+    """[..., rows, depth] times [..., depth, columns], with equal leading axes.
+
+    Operands may be stored in narrower types than the result `dtype`, in which the sums are computed.
+    """
+    return Node("matmul", (a, b), (*a.shape[:-1], b.shape[-1]), a.dtype if dtype is None else dtype)
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window moves over the height and width of a [batch, height, width, channels] array."""
+
+    size: tuple[int, int]
+    strides: tuple[int, int] = (1, 1)
+    dilations: tuple[int, int] = (1, 1)
+
+
+def conv(
+    x: Node, weights: Node, window: Window, before: Shape, extents: Shape, dtype: np.dtype | None = None
+) -> Node:
+    """Correlate a channels-last `x` with [height, width, channels of a group, filters] `weights`.
+
+    The first window starts `before` rows and columns outside `x`, the result has `extents` rows and columns,
+    and all that lies outside `x` is zero. Types are as in `matmul`.
+    """
+    shape = (x.shape[0], *extents, weights.shape[3])
+    return Node(
+        "conv", (x, weights), shape, x.dtype if dtype is None else dtype, {"window": window, "before": before}
+    )
+
+
+def pool(x: Node, reduction: str, window: Window, before: Shape, extents: Shape) -> Node:
+    """Reduce each window of a channels-last `x`, placed as in `conv`. Places outside `x` are skipped."""
+    attributes = {"reduction": reduction, "window": window, "before": before}
+    return Node("pool", (x,), (x.shape[0], *extents, x.shape[3]), x.dtype, attributes)
+
+
+def _require_float(name: str, x: Node) -> None:
+    if not is_float(x.dtype):
+        raise DtypeError(f"{name} does not take {x.dtype} arrays")
+
+
+def softmax(x: Node) -> Node:
+    """Along the last axis."""
+    _require_float("softmax", x)
+    return Node("softmax", (x,), x.shape, x.dtype)
+
+
+def normalize(x: Node, epsilon: float, *, center: bool) -> Node:
+    """Divide the last axis by sqrt(mean square + epsilon), after taking off its mean if `center`."""
+    _require_float("normalization", x)
+    return Node("normalize", (x,), x.shape, x.dtype, {"epsilon": float(epsilon), "center": center})

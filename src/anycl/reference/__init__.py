@@ -1,0 +1,5 @@
+"""The primitives on NumPy: the device of last resort, the constant folder, and the oracle for kernels."""
+
+from anycl.reference.interpreter import compute, evaluate
+
+__all__ = ["compute", "evaluate"]

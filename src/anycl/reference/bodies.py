@@ -1,0 +1,233 @@
+"""What each primitive computes, from the shape and dtype of its result, its operands and its attributes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from anycl.graph.dtypes import BOOL, computed_as, identity
+from anycl.graph.functions import FUNCTIONS, checked_index
+from anycl.graph.primitives import Window
+
+Extents = tuple[int, ...]
+Array = np.ndarray
+
+BODIES: dict[str, Callable[..., Any]] = {}
+_COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_BLOCK = 1 << 15  # elements whose temporaries stay in a core's cache
+
+
+def _body(function: Callable[..., Any]) -> Callable[..., Any]:
+    BODIES[function.__name__.lstrip("_")] = function
+    return function
+
+
+def _unrepeated(x: Array) -> Array:
+    """`x` with its broadcast axes back at size 1, so that no work or memory is spent on repeats."""
+    if 0 not in x.strides:
+        return x
+    return x[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in x.strides)]
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(computed_as(x.dtype), copy=False) if x.itemsize == 2 else x
+
+
+def _slices(starts: Extents, steps: Extents, shape: Extents) -> tuple[Any, ...]:
+    stops = [start + step * count for start, step, count in zip(starts, steps, shape, strict=True)]
+    parts = zip(starts, stops, steps, shape, strict=True)
+    return (
+        *(slice(a, b if b >= 0 else None, step) if count else slice(0) for a, b, step, count in parts),
+        ...,
+    )
+
+
+@_body
+def _fill(shape: Extents, dtype: np.dtype, *, value: Any) -> Array:
+    return np.broadcast_to(np.asarray(value).astype(dtype), shape)
+
+
+@_body
+def _iota(shape: Extents, dtype: np.dtype) -> Array:
+    return np.arange(shape[0], dtype=dtype)
+
+
+@_body
+def _keep(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    return x
+
+
+@_body
+def _map(shape: Extents, dtype: np.dtype, *operands: Array, function: str) -> Array:
+    body = FUNCTIONS[function].numpy
+    values = [_widened(_unrepeated(operand)) for operand in operands]
+    if len(values) == 1 and not isinstance(body, np.ufunc) and values[0].size > _BLOCK:
+        blocks = np.array_split(values[0].reshape(-1), values[0].size // _BLOCK)
+        result = np.concatenate([body(block) for block in blocks]).reshape(values[0].shape)
+    else:
+        result = np.asarray(body(*values))
+    return np.broadcast_to(result.astype(dtype, copy=False), shape)
+
+
+@_body
+def _cast(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    return np.broadcast_to(_widened(_unrepeated(x)).astype(dtype), shape)
+
+
+@_body
+def _bitcast(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    return x.view(dtype)
+
+
+@_body
+def _reshape(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    return x.reshape(shape)
+
+
+@_body
+def _transpose(shape: Extents, dtype: np.dtype, x: Array, *, axes: Extents) -> Array:
+    return x.transpose(axes)
+
+
+@_body
+def _broadcast(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    return np.broadcast_to(x, shape)
+
+
+@_body
+def _slice(shape: Extents, dtype: np.dtype, x: Array, *, starts: Extents, steps: Extents) -> Array:
+    return x[_slices(starts, steps, shape)]
+
+
+@_body
+def _update(
+    shape: Extents, dtype: np.dtype, base: Array, value: Array, *, starts: Extents, steps: Extents
+) -> Array:
+    result = base.copy()
+    result[_slices(starts, steps, value.shape)] = value
+    return result
+
+
+@_body
+def _concat(shape: Extents, dtype: np.dtype, *parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+@_body
+def _gather(shape: Extents, dtype: np.dtype, x: Array, index: Array, *, axis: int) -> Array:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    index = checked_index(_unrepeated(index), x.shape[axis])
+    if index.size == index.shape[axis]:
+        return np.broadcast_to(np.take(x, index.reshape(-1), axis), shape)
+    return np.take_along_axis(x, index, axis)
+
+
+@_body
+def _scatter(
+    shape: Extents, dtype: np.dtype, base: Array, index: Array, rows: Array, *, combine: str | None
+) -> Array:
+    result, index = _widened(base).copy(), checked_index(index, shape[0])
+    if combine is None:
+        result[index] = rows
+    else:
+        _COMBINE[combine].at(result, index, _widened(rows))
+    return result
+
+
+@_body
+def _reduce(shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, axes: Extents) -> Array:
+    x = _widened(x)
+    return _COMBINE[reduction].reduce(x, axes, x.dtype, keepdims=True, initial=identity(reduction, dtype))
+
+
+@_body
+def _scan(shape: Extents, dtype: np.dtype, x: Array, *, reduction: str) -> Array:
+    return _COMBINE[reduction].accumulate(_widened(x), -1, computed_as(dtype))
+
+
+@_body
+def _argsort(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    return np.argsort(_widened(x), kind="stable")
+
+
+@_body
+def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array) -> Array:
+    sums = computed_as(dtype)
+    # BLAS has no integers, but float64 holds sums of 8-bit products exactly.
+    exact = dtype.kind in "iu" and a.itemsize == b.itemsize == 1 and dtype != BOOL
+    a, b = (operand.astype(np.float64 if exact else sums, copy=False) for operand in (a, b))
+    return (a @ b).astype(np.int64) if exact else a @ b
+
+
+def _taps(x: Array, shape: Extents, window: Window, before: Extents, outside: Any) -> Iterator[Array]:
+    """For each place in the window, in row-major order, what lies there for every output."""
+    spans = [(shape[1 + axis] - 1) * window.strides[axis] + 1 for axis in (0, 1)]
+    after = [
+        max(
+            0,
+            spans[axis] + (window.size[axis] - 1) * window.dilations[axis] - before[axis] - x.shape[1 + axis],
+        )
+        for axis in (0, 1)
+    ]
+    if any((*before, *after)):
+        x = np.pad(
+            x, [(0, 0), *zip(before, after, strict=True), (0, 0)], constant_values=x.dtype.type(outside)
+        )
+    for row, column in np.ndindex(*window.size):
+        top, left = row * window.dilations[0], column * window.dilations[1]
+        yield x[:, top : top + spans[0] : window.strides[0], left : left + spans[1] : window.strides[1]]
+
+
+@_body
+def _conv(
+    shape: Extents, dtype: np.dtype, x: Array, weights: Array, *, window: Window, before: Extents
+) -> Array:
+    sums = computed_as(dtype)
+    if 0 in shape or 0 in weights.shape:
+        return np.zeros(shape, dtype)
+    x, weights = x.astype(sums, copy=False), weights.astype(sums, copy=False)
+    channels, filters = weights.shape[2:]
+    groups = x.shape[3] // channels
+    taps = list(_taps(x, shape, window, before, 0))
+    if groups == filters and channels == 1:
+        result = np.zeros(shape, sums)
+        for tap, weight in zip(taps, weights.reshape(-1, filters), strict=True):
+            result += tap * weight
+        return result
+    split = [tap.reshape(*shape[:3], groups, channels) for tap in taps]
+    patches = split[0] if len(taps) == 1 else np.concatenate(split, axis=-1)
+    patches = patches.reshape(-1, groups, len(taps) * channels).swapaxes(0, 1)
+    return (
+        (patches @ weights.reshape(-1, groups, filters // groups).swapaxes(0, 1))
+        .swapaxes(0, 1)
+        .reshape(shape)
+    )
+
+
+@_body
+def _pool(
+    shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, window: Window, before: Extents
+) -> Array:
+    result = np.full(shape, identity(reduction, dtype), computed_as(dtype))
+    if result.size:
+        for tap in _taps(_widened(x), shape, window, before, identity(reduction, dtype)):
+            _COMBINE[reduction](result, tap, out=result)
+    return result
+
+
+@_body
+def _softmax(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    x = _widened(x)
+    result = x - x.max(-1, keepdims=True, initial=-np.inf)
+    np.exp(result, out=result)
+    result /= result.sum(-1, keepdims=True)
+    return result
+
+
+@_body
+def _normalize(shape: Extents, dtype: np.dtype, x: Array, *, epsilon: float, center: bool) -> Array:
+    x = _widened(x)
+    if center:
+        x = x - x.sum(-1, keepdims=True) / shape[-1]
+    return x / np.sqrt((x * x).sum(-1, keepdims=True) / shape[-1] + epsilon)
