@@ -1,0 +1,1 @@
+"""The operators, by family. The registry imports every module of this folder."""
