@@ -138,7 +138,8 @@ def test_devices_pickle_by_identity(device):
 def test_work_on_the_callers_queue_and_buffer(real_device):
     import pyopencl as cl
 
-    queue = cl.CommandQueue(cl.Context([real_device.handle]))
+    context = cl.Context([real_device.handle])
+    queue = cl.CommandQueue(context)
     device = OpenCLDevice.from_queue(queue)
     assert OpenCLDevice.from_queue(queue) is device
     theirs = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 24)

@@ -47,10 +47,11 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
     simd = _simd(facts) if is_cpu else ""
     group_limit = max(1, min(facts.max_work_group_size, facts.max_work_item_sizes[0]))
     forms = _multiply_add_forms(facts, multiply_add)
+    failed = facts.failed_probes
     return Capabilities(
-        fp16=facts.has_extension("cl_khr_fp16"),
-        fp64=facts.has_extension("cl_khr_fp64"),
-        cooperative=not is_cpu,
+        fp16=facts.has_extension("cl_khr_fp16") and "fp16" not in failed,
+        fp64=facts.has_extension("cl_khr_fp64") and "fp64" not in failed,
+        cooperative=not is_cpu and "barriers" not in failed,
         compute_units=max(1, facts.max_compute_units),
         max_group_size=1 << (group_limit.bit_length() - 1),
         local_memory=facts.local_mem_size // local_memory_overcount(facts),
@@ -62,9 +63,9 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         unified_memory=facts.host_unified_memory,
         multiply_add=forms[0],
         multiply_add_forms=forms,
-        loop_limit=_LLVMPIPE_LOOP_LIMIT if facts.is_llvmpipe else None,
-        launch_work_limit=_launch_work_limit(facts),
-        inline_ptx=facts.compute_capability if facts.driver == "nvidia" else 0,
+        loop_limit=_LLVMPIPE_LOOP_LIMIT if facts.is_llvmpipe or "long_loops" in failed else None,
+        launch_work_limit=None if "global_offset" in failed else _launch_work_limit(facts),
+        inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,
         vendor=facts.maker,
         architecture=simd or facts.model,
     )

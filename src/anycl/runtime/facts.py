@@ -58,6 +58,7 @@ class DeviceFacts:
     compute_capability: int = 0  # NVIDIA's, as 90 for 9.0
     kernel_exec_timeout: bool = True  # only NVIDIA's driver says when there is no watchdog
     host_simd: str = ""  # of a CPU device: "avx512", "avx2", "sse" or "neon"
+    failed_probes: tuple[str, ...] = ()  # features that it claims and got wrong (see trial.py)
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "DeviceFacts":
@@ -65,13 +66,17 @@ class DeviceFacts:
         known = {
             field.name: record[field.name] for field in fields(cls) if record.get(field.name) is not None
         }
-        if "max_work_item_sizes" in known:
-            known["max_work_item_sizes"] = tuple(known["max_work_item_sizes"])
+        known.update({key: tuple(value) for key, value in known.items() if isinstance(value, list)})
         known.update({key: value.strip() for key, value in known.items() if isinstance(value, str)})
         return cls(**known)
 
     def has_extension(self, name: str) -> bool:
         return name in self.extensions.split()
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The same for one model under one version of one driver."""
+        return self.name, self.platform_name, self.platform_version, self.version, self.driver_version
 
     @property
     def maker(self) -> str:

@@ -74,6 +74,7 @@ class OpenCLDevice(Device):
         if device is None:
             device = _by_queue[queue.int_ptr] = cls(queue.device, read_facts(queue.device))
             device._callers_queue = queue
+            device.open()  # which takes hold of the queue's context
         return device
 
     def simulating(self, capabilities: Capabilities) -> "OpenCLDevice":

@@ -54,7 +54,7 @@ class Programs:
         self._prelude = prelude(capabilities)
         # A stale binary may load and then misbehave, so everything that could change it is in the key.
         self._toolchain = (
-            (facts.name, facts.version, facts.driver_version, facts.platform_version, facts.host_simd),
+            (facts.identity, facts.host_simd),
             (platform.system(), platform.machine(), platform.mac_ver()[0]),
             (BUILD_OPTIONS, self._prelude),
         )

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -13,27 +14,44 @@ from anycl.runtime.facts import DeviceFacts
 _log = logging.getLogger(__name__)
 
 
-def list_devices() -> list[Any]:
-    """Every device of every type on every platform that answers."""
-    # PoCL otherwise compiles a kernel once for its binary, and again for each kind of grid that it meets.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFacts]]:
+    """Every device of every type on every platform that answers, with its facts.
+
+    The loader looks for drivers once, at its first call; `settings` are environment variables for that call.
+    """
+    before = {name: os.environ.get(name) for name in settings}
+    _set_variables(settings)
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
         _log.info("The OpenCL loader lists no platform: %s", error)
         return []
-    found = []
+    finally:
+        _set_variables(before)
+    by_platform = {}
     for platform in platforms:
+        handles = {}
         for device_type in (cl.device_type.ALL, cl.device_type.CUSTOM):  # ALL leaves out custom devices
             with contextlib.suppress(cl.Error):
-                found += platform.get_devices(device_type)
-    return list({device.int_ptr: device for device in found}.values())
+                handles.update({handle.int_ptr: handle for handle in platform.get_devices(device_type)})
+        listed = [(handle, read_facts(handle)) for handle in handles.values()]
+        # A driver that is registered twice gives the same platform twice.
+        by_platform[tuple(facts.identity for _, facts in listed)] = listed
+    return [device for listed in by_platform.values() for device in listed]
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _ask(subject: Any, name: str) -> Any:
     try:
         return getattr(subject, name, None)
-    except cl.Error:  # drivers refuse optional queries with all sorts of codes
+    except (cl.Error, UnicodeDecodeError):  # drivers refuse optional queries with all sorts of codes
         return None
 
 
@@ -46,6 +64,7 @@ def _host_simd() -> str:
 
 def read_facts(device: Any) -> DeviceFacts:
     record = {field.name: _ask(device, field.name) for field in fields(DeviceFacts)}
+    record["name"] = record["name"] or "unnamed device"
     kinds = (name for name in ("GPU", "ACCELERATOR", "CPU") if device.type & getattr(cl.device_type, name))
     record["type"] = next(kinds, "CUSTOM")
     record["platform_name"] = _ask(device.platform, "name")

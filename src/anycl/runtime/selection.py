@@ -80,10 +80,10 @@ def _listing(listed: list[Device]) -> str:
     return "\n".join(f"  {selector(device)}: {device.name} ({device.platform})" for device in listed)
 
 
-def _left_out() -> list[str]:
+def _left_out(*, only_broken: bool = False) -> list[str]:
     from anycl.runtime.discovery import discover
 
-    return [f"{subject}: {reason}" for subject, reason in discover().left_out]
+    return [str(item) for item in discover().left_out if item.broken or not only_broken]
 
 
 def _what_exists() -> str:
@@ -112,11 +112,13 @@ def _first_that_opens(listed: list[Device]) -> Device:
                 raise
             failures.append(str(error))
             continue
-        if failures:
-            _log.warning("%s. Running on %s instead.", "; ".join(failures), device.name)
+        if failures := failures + _left_out(only_broken=True):
+            _log.warning(
+                "Running on %s. Left out: %s. `anycl doctor` says more.", device.name, "; ".join(failures)
+            )
         return device
     _log.warning(
         "No usable OpenCL device, so anycl is running on NumPy (%s). `anycl doctor` says what to install.",
-        "; ".join(failures + _left_out()) or "no OpenCL driver is installed",
+        "; ".join(failures + _left_out()),
     )
     return NUMPY_DEVICE

@@ -1,0 +1,214 @@
+"""Tries drivers in a child process with a time limit, and remembers the verdicts.
+
+A pass stands until the driver or its surroundings change. A crash or a wrong answer is cheap to see again,
+so it is never stored. A hang is dear, so it is believed for some minutes.
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import queue
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from anycl.runtime import disk_cache, pocl
+from anycl.runtime.drivers import Driver, System, loader_settings
+from anycl.runtime.facts import DeviceFacts
+
+# Seconds allowed for the step that the child has announced.
+TIME_LIMITS = {"start": 120.0, "list": 20.0, "try": 45.0, "tried": 20.0}
+MARK = "anycl-probe:"  # starts the child's messages, since drivers print to the same pipe
+
+_VERSION = 1  # of the stored report, and of the checks behind it
+_HANG_SECONDS = 600
+_EMPTY_SECONDS = 24 * 3600
+_CHILD = (
+    "import json, sys; request = json.loads(sys.stdin.readline()); sys.path[:] = request['path']; "
+    "from anycl.runtime.trial import main; main(request)"
+)
+_DRIVER_VARIABLES = re.compile(
+    r"(POCL|RUSTICL|OCLGRIND|CLVK|CUDA|NVIDIA|HSA|ROCR?|HIP|GPU|AMD|MESA|LP|ZE|NEO|OCL|CL_CONFIG|LD|DYLD)_"
+)
+
+
+@dataclass
+class Verdict:
+    """One device's facts, and why it cannot be used if it cannot."""
+
+    facts: DeviceFacts
+    fault: str | None = None
+
+
+@dataclass
+class Report:
+    """What a probe saw. `fault` says why the drivers themselves cannot be loaded."""
+
+    verdicts: list[Verdict] = field(default_factory=list)
+    fault: str | None = None
+    hung: bool = False
+
+    @property
+    def usable(self) -> list[DeviceFacts]:
+        good = [verdict.facts for verdict in self.verdicts if not (verdict.fault or verdict.facts.refusal)]
+        return [] if self.fault else good
+
+
+def can_probe() -> bool:
+    """A frozen or embedded Python has no interpreter to start."""
+    return bool(sys.executable) and not getattr(sys, "frozen", False)
+
+
+def probe(drivers: Sequence[Driver], system: System, *, refresh: bool = False) -> Report:
+    """The report on these drivers, loaded together."""
+    entry = disk_cache.entry_name("probe", _VERSION, _fingerprint(drivers, system))
+    if not refresh and (stored := disk_cache.read(entry)):
+        record = json.loads(stored)
+        if record["lifetime"] is None or 0 <= time.time() - record["time"] < record["lifetime"]:
+            verdicts = [
+                Verdict(DeviceFacts.from_record(item["facts"]), item["fault"]) for item in record["verdicts"]
+            ]
+            return Report(verdicts, record["fault"], record["hung"])
+    report = Report()
+    while _run_child(drivers, report):
+        pass
+    lifetime: float | None = None if report.verdicts else _EMPTY_SECONDS
+    if report.fault or any(verdict.fault for verdict in report.verdicts):
+        lifetime = _HANG_SECONDS if report.hung else 0
+    record = {**dataclasses.asdict(report), "time": time.time(), "lifetime": lifetime}
+    disk_cache.write(entry, json.dumps(record).encode())
+    return report
+
+
+def _fingerprint(drivers: Sequence[Driver], system: System) -> object:
+    """Everything cheap to read whose change could change a verdict."""
+    files = [file for driver in drivers for file in driver.files]
+    # Some drivers link with the system's linker, and any may depend on a library that an update replaced.
+    files += [
+        shutil.which("ld") or "",
+        str(system.root / "etc/ld.so.cache"),
+        f"{system.pyopencl}/__init__.py",
+    ]
+    nodes = [
+        node
+        for pattern in ("dri/*", "nvidia*", "kfd", "dxg", "mali*")
+        for node in system.root.glob(f"dev/{pattern}")
+    ]
+    variables = {
+        name: value
+        for name, value in system.environment.items()
+        if _DRIVER_VARIABLES.match(name) and name not in pocl.MANAGED_VARIABLES
+    }
+    return (
+        [(driver.name, driver.library) for driver in drivers],
+        [_stamp(file) for file in files],
+        sorted((str(node), os.access(node, os.R_OK | os.W_OK)) for node in nodes),
+        sorted(variables.items()),
+        system.release,
+    )
+
+
+def _stamp(file: str) -> object:
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _run_child(drivers: Sequence[Driver], report: Report) -> bool:
+    """Add to the report. True if a device ended the child, so that those after it are still to try."""
+    step = "start"
+    with loader_settings(drivers) as settings:
+        request = {
+            "path": [str(entry) for entry in sys.path],
+            "settings": settings,
+            "libraries": [driver.library for driver in drivers if driver.library],
+            "first": len(report.verdicts),
+            "lifetime": 300,
+        }
+        with _Child(request) as child:
+            while message := child.next_message(TIME_LIMITS[step]):
+                step = message["step"]
+                if step == "try":
+                    report.verdicts.append(Verdict(DeviceFacts.from_record(message["facts"])))
+                elif step == "tried":
+                    facts = dataclasses.replace(
+                        report.verdicts[-1].facts, failed_probes=tuple(message["lacks"])
+                    )
+                    report.verdicts[-1] = Verdict(facts, message["reason"])
+                elif step != "list":
+                    report.fault = message.get("reason")
+                    return False
+            report.hung |= child.hung
+            ending = f"it hung for {TIME_LIMITS[step]:g} seconds" if child.hung else child.describe_crash()
+    if step == "try":
+        report.verdicts[-1].fault = ending
+    else:
+        report.fault = ending
+    return step == "try"
+
+
+class _Child:
+    """A running trial.py."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.hung = False
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._output: deque[str] = deque(maxlen=3)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+        threading.Thread(target=self._converse, args=(request,), daemon=True).start()
+
+    def __enter__(self) -> "_Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck inside the kernel's driver
+            self._process.wait(2)
+
+    def _converse(self, request: dict[str, Any]) -> None:
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(OSError), self._process.stdin as pipe:
+            pipe.write(json.dumps(request) + "\n")
+        with self._process.stdout as pipe:
+            for line in pipe:
+                if line.startswith(MARK):
+                    self._lines.put(line.removeprefix(MARK))
+                elif line.strip():
+                    self._output.append(line.strip()[:200])
+        self._lines.put(None)
+
+    def next_message(self, seconds: float) -> dict[str, Any] | None:
+        """None once the child has ended or run out of time."""
+        try:
+            line = self._lines.get(timeout=seconds)
+        except queue.Empty:
+            self.hung = True
+            return None
+        return json.loads(line) if line else None
+
+    def describe_crash(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        code = self._process.returncode or 0
+        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        return f"it crashed ({cause})" + (f": {' '.join(self._output)}" if self._output else "")

@@ -1,0 +1,43 @@
+// What a device must get right before it is used, and the features that it may turn out to lack.
+// The host fills `out` with zeros and launches two groups of GROUP items, the second at a global offset.
+// Each check that passes stores 1 in its own slot. Operands come from memory, so nothing is folded.
+
+kernel void trial(global int *out, global const float *numbers, global half *halves, const long big) {
+    const int item = get_local_id(0);
+    const float three = numbers[0], seven = numbers[1];
+#ifdef TRY_BARRIERS
+    local int shared[GROUP];
+    shared[item] = item + (int)three;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item == 0) out[SLOT_BARRIERS] = shared[GROUP - 1] == GROUP + 2;
+#endif
+    if (item != 0) return;
+#ifdef TRY_GLOBAL_OFFSET
+    if (get_global_offset(0) == GROUP && get_global_id(0) == GROUP && get_group_id(0) == 0)
+        out[SLOT_GLOBAL_OFFSET] = 1;
+#endif
+
+    const float4 products = MULTIPLY_ADD(vload4(0, numbers), (float4)(seven), (float4)(three));
+    out[SLOT_FLOATS] = products.x == 24.0f && products.y == 52.0f && products.w == 6.5f
+        && fabs(exp(three) - 20.085537f) < 1e-3f;
+    out[SLOT_INTEGERS] = big / (long)seven == 176366841446L && (int)(big >> 32) == 287;
+    vstore_half(vload_half(0, halves) * three, 1, halves);
+    out[SLOT_HALF_STORAGE] = vload_half(1, halves) == 4.5f;
+
+#ifdef TRY_FP64
+    out[SLOT_FP64] = ((double)big + three) / 4 == 308641972531.5;
+#endif
+#ifdef TRY_FP16
+    out[SLOT_FP16] = (float)((half)three * (half)seven) == 21.0f;
+#endif
+#ifdef TRY_INLINE_PTX
+    int sum;
+    asm("add.s32 %0, %1, %2;" : "=r"(sum) : "r"((int)three), "r"((int)seven));
+    out[SLOT_INLINE_PTX] = sum == 10;
+#endif
+#ifdef TRY_LONG_LOOPS
+    float total = 0;
+    for (int step = 0; step < (int)numbers[2]; step++) total += numbers[3];
+    out[SLOT_LONG_LOOPS] = total == 35000.0f;
+#endif
+}
