@@ -7,7 +7,9 @@ import numpy as np
 
 from anycl.array.context import chosen_device
 from anycl.array.core import Array, as_node, common_dtype, from_numpy
-from anycl.array.promotion import as_shape
+from anycl.array.elementwise import where
+from anycl.array.manipulation import broadcast_to, reshape
+from anycl.array.promotion import as_dtype, as_shape, category, real_dtype
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT32, FLOAT64, INT64, computed_as, is_float
@@ -68,6 +70,14 @@ def ones_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = N
     return full_like(x, 1, dtype=dtype, device=device)
 
 
+def empty(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    return zeros(shape, dtype=dtype, device=device)
+
+
+def empty_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    return zeros_like(x, dtype=dtype, device=device)
+
+
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Device | str | None = None
 ) -> Array:
@@ -82,3 +92,74 @@ def arange(
         result = astype(result, computed_as(dtype) if is_float(dtype) else FLOAT32)
     result = result if step == 1 else result * step
     return astype(result if isinstance(start, int) and start == 0 else result + start, dtype)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int,
+    *,
+    dtype: Any = None,
+    device: Device | str | None = None,
+    endpoint: bool = True,
+) -> Array:
+    (count,) = as_shape(num)
+    dtype = common_dtype([0.0, start, stop]) if dtype is None else as_dtype(dtype)
+    if category(dtype) not in ("float", "complex"):
+        raise DtypeError(f"linspace does not make {dtype} arrays")
+    places = arange(count, device=device)
+    steps = max(count - 1, 1) if endpoint else max(count, 1)
+    # Each half counts from its own end, so both ends are exact and a wide range does not overflow.
+    step = stop / int(steps) - start / int(steps)
+    working = computed_as(real_dtype(dtype))
+    early = places * 2 <= steps
+    distances = astype(where(early, places, places - steps), working)
+    offsets = distances * step if steps > 1 else zeros_like(distances)
+    return astype(where(early, offsets + start, offsets + stop), dtype)
+
+
+def _diagonal_numbers(rows: Any, columns: Any, device: Device | str | None) -> Array:
+    """For each element of a matrix, how far above the main diagonal it lies."""
+    return arange(columns, device=device) - reshape(arange(rows, device=device), (rows, 1))
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: Any = None,
+    device: Device | str | None = None,
+) -> Array:
+    rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    return astype(_diagonal_numbers(rows, columns, device) == k, FLOAT32 if dtype is None else dtype)
+
+
+def _diagonals_of(x: Array) -> Array:
+    if x.ndim < 2:
+        raise InputError(f"a triangle needs matrices, got shape {x.shape}")
+    return _diagonal_numbers(x.shape[-2], x.shape[-1], x.device)
+
+
+def tril(x: Array, /, *, k: int = 0) -> Array:
+    return where(_diagonals_of(x) <= k, x, False)
+
+
+def triu(x: Array, /, *, k: int = 0) -> Array:
+    return where(_diagonals_of(x) >= k, x, False)
+
+
+def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise InputError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = [arrays[axis].size for axis in axes]
+    lines = [
+        reshape(array, primitives.replaced((1,) * len(arrays), axis, array.size))
+        for array, axis in zip(arrays, axes, strict=True)
+    ]
+    return tuple(+broadcast_to(line, shape) for line in lines)

@@ -2,14 +2,20 @@
 
 from typing import Any
 
+import numpy as np
+
 from anycl.array.core import Array, as_node, common_device
-from anycl.array.manipulation import reshape
-from anycl.array.promotion import as_size, broadcast_shapes, checked_axis
-from anycl.errors import BoundsError, DtypeError, InputError
+from anycl.array.creation import asarray
+from anycl.array.elementwise import where
+from anycl.array.gathering import flat_index, flat_nonzero, scatter, take
+from anycl.array.manipulation import broadcast_to, moveaxis, reshape
+from anycl.array.promotion import as_size, broadcast_shapes
+from anycl.errors import BoundsError, InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import INT64, is_integer
-from anycl.graph.node import Node
-from anycl.graph.sizes import Size, divide_up
+from anycl.graph.dtypes import BOOL, INT64
+from anycl.graph.sizes import Size, Symbolic, divide_up, product
+
+_BASIC = frozenset({int, slice, type(None), type(Ellipsis), Symbolic})
 
 
 def _slice_bounds(part: slice, extent: Size) -> tuple[Size, int, Size]:
@@ -34,9 +40,14 @@ def _slice_bounds(part: slice, extent: Size) -> tuple[Size, int, Size]:
     return (start, step, count) if step == 1 or count > 1 else (max(start, 0), 1, count)
 
 
-def get_item(x: Array, key: Any) -> Array:
-    """Basic indexing, which gives a view."""
-    parts = key if isinstance(key, tuple) else (key,)
+def _checked_position(position: Size, extent: Size) -> Size:
+    if not -extent <= position < extent:
+        raise BoundsError(f"index {position} is out of range for an axis of {extent} elements")
+    return position + extent if position < 0 else position
+
+
+def _view(x: Array, parts: tuple[Any, ...]) -> Array:
+    """Basic indexing."""
     consumed = sum(part is not None and part is not Ellipsis for part in parts)
     ellipses = [place for place, part in enumerate(parts) if part is Ellipsis]
     if consumed > x.ndim or len(ellipses) > 1:
@@ -54,10 +65,7 @@ def get_item(x: Array, key: Any) -> Array:
             bounds.append(_slice_bounds(part, extent))
             shape.append(bounds[-1][2])
             continue
-        position = as_size(part)
-        if not -extent <= position < extent:
-            raise BoundsError(f"index {position} is out of range for an axis of {extent} elements")
-        bounds.append((position + extent if position < 0 else position, 1, 1))
+        bounds.append((_checked_position(part, extent), 1, 1))
     starts, steps, counts = zip(*bounds, strict=True) if bounds else ((), (), ())
     return x.viewed(
         lambda base: primitives.reshape(primitives.slice_(base, starts, steps, counts), shape),
@@ -65,39 +73,139 @@ def get_item(x: Array, key: Any) -> Array:
     )
 
 
+def _parts(key: Any) -> tuple[Any, ...]:
+    """Each part of a key as a basic index, an Array or a NumPy array."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple([part if type(part) in _BASIC else _index_array(part) for part in parts])
+
+
+def _index_array(part: Any) -> Any:
+    if isinstance(part, list | tuple | range):
+        part = np.asarray(part) if len(part) else np.zeros(0, INT64)
+    elif isinstance(part, bool | np.bool_):
+        part = np.asarray(part)
+    if isinstance(part, Array | np.ndarray):
+        if part.dtype.kind not in "biu":
+            raise BoundsError(f"an array of indices must hold integers or bools, got {part.dtype}")
+        return part
+    if not hasattr(part, "__index__"):
+        raise BoundsError(f"an index must be an integer, a slice, None, ... or an array, got {part!r}")
+    return part.__index__()
+
+
+def _is_basic(parts: tuple[Any, ...]) -> bool:
+    return all(type(part) in _BASIC for part in parts)
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    return part.ndim if type(part) not in _BASIC and part.dtype == BOOL else 1
+
+
+class _Selection:
+    """A key with arrays in it: a view by its basic parts, and the axes of that view that each array takes."""
+
+    def __init__(self, x: Array, parts: tuple[Any, ...]) -> None:
+        spare = x.ndim - sum(map(_axes_taken, parts))
+        basic: list[Any] = []
+        self.arrays: list[tuple[Any, range]] = []
+        places, axis = [], 0
+        for place, part in enumerate(parts):
+            if part is None or part is Ellipsis or isinstance(part, slice):
+                basic.append(part)
+                axis += spare if part is Ellipsis else 1
+                continue
+            # A bool with no axes selects from a new axis.
+            added = [slice(None)] * _axes_taken(part) or [None]
+            basic += added
+            self.arrays.append((part, range(axis, axis + len(added))))
+            axis += len(added)
+            places.append(place)
+        self.view = _view(x, tuple(basic))
+        self.axes = [axis for _, axes in self.arrays for axis in axes]
+        # As in NumPy, the indices' axes go first unless the arrays stand together.
+        self.first_axis = self.axes[0] if places[-1] - places[0] == len(places) - 1 else 0
+        self.extents = [product(self.view.shape[axis] for axis in axes) for _, axes in self.arrays]
+        for part, axes in self.arrays:
+            shape = self.view.shape[axes.start : axes.stop]
+            if _is_mask(part) and part.ndim and part.shape != shape and part.size:
+                raise BoundsError(f"a mask of shape {part.shape} does not match axes of shape {shape}")
+
+    def moved(self, axis: int) -> Array:
+        """The view with the indexed axes together from `axis` on."""
+        return moveaxis(self.view, self.axes, range(axis, axis + len(self.axes)))
+
+    def index(self) -> Array:
+        """Positions in the indexed axes, taken as one."""
+        indices = [
+            self._positions(part, extent) for (part, _), extent in zip(self.arrays, self.extents, strict=True)
+        ]
+        try:
+            broadcast_shapes(*[index.shape for index in indices])
+        except InputError as error:
+            raise BoundsError(f"indices of {error}") from None
+        return flat_index(self.view, indices, self.extents)
+
+    def _positions(self, part: Any, extent: Size) -> Array:
+        if _is_mask(part):
+            if isinstance(part, Array):
+                return flat_nonzero(part)
+            part = np.flatnonzero(part)
+        elif isinstance(part, int | np.ndarray) and np.size(part):
+            for extreme in (int(np.min(part)), int(np.max(part))):
+                _checked_position(extreme, extent)
+        return part if isinstance(part, Array) else asarray(part, dtype=INT64, device=self.view.device)
+
+
+def _is_mask(part: Any) -> bool:
+    return type(part) not in _BASIC and part.dtype == BOOL
+
+
+def get_item(x: Array, key: Any) -> Array:
+    """A view for a basic key, and a copy for one with arrays."""
+    parts = _parts(key)
+    if _is_basic(parts):
+        return _view(x, parts)
+    selection = _Selection(x, parts)
+    axis = selection.first_axis
+    source = selection.moved(axis)
+    shape = (*source.shape[:axis], product(selection.extents), *source.shape[axis + len(selection.axes) :])
+    return take(reshape(source, shape), selection.index(), axis=axis)
+
+
+def _as_value(x: Array, value: Any) -> Array:
+    if isinstance(value, list | tuple):
+        return asarray(value, dtype=x.dtype, device=x.device)
+    return x.like(as_node(value, x.dtype, common_device((x, value))))
+
+
+def _fitted(value: Array, shape: tuple[Size, ...]) -> Array:
+    extra = value.ndim - len(shape)
+    if extra > 0 and all(size == 1 for size in value.shape[:extra]):
+        value = reshape(value, value.shape[extra:])
+    return broadcast_to(value, shape)
+
+
 def set_item(x: Array, key: Any, value: Any) -> None:
-    target = get_item(x, key)
-    target.assign(primitives.broadcast(as_node(value, x.dtype, common_device((x, value))), target.shape))
-
-
-def index_node(x: Array, indices: Array) -> Node:
-    if not is_integer(indices.dtype):
-        raise DtypeError(f"indices must be integers, got {indices.dtype}")
-    return as_node(indices, INT64, common_device((x, indices)))
-
-
-def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
-    axis = checked_axis(axis, x.ndim)
-    if indices.ndim != x.ndim:
-        raise InputError(f"indices of shape {indices.shape} do not match an array of shape {x.shape}")
-    others = broadcast_shapes(
-        primitives.replaced(x.shape, axis, 1), primitives.replaced(indices.shape, axis, 1)
-    )
-    source = primitives.broadcast(x.node, primitives.replaced(others, axis, x.shape[axis]))
-    index = primitives.broadcast(
-        index_node(x, indices), primitives.replaced(others, axis, indices.shape[axis])
-    )
-    if x.shape[axis] == 0 and index.size != 0:
-        raise BoundsError("cannot take elements from an empty axis")
-    return x.like(primitives.gather(source, index, axis))
-
-
-def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
-    """As in NumPy, `indices` may have any number of axes, which take the place of `axis`."""
-    if axis is None:
-        x, axis = reshape(x, (x.size,)), 0
-    axis = checked_axis(axis, x.ndim)
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    source = reshape(x, (*before, x.shape[axis], *[1] * (indices.ndim - 1), *after))
-    index = reshape(indices, (*[1] * len(before), *(indices.shape or (1,)), *[1] * len(after)))
-    return reshape(take_along_axis(source, index, axis=axis), (*before, *indices.shape, *after), copy=True)
+    parts, value = _parts(key), _as_value(x, value)
+    if _is_basic(parts):
+        target = _view(x, parts)
+        target.assign(_fitted(value, target.shape).node)
+        return
+    selection = _Selection(x, parts)
+    target, axis = selection.moved(0), selection.first_axis
+    rest = target.shape[len(selection.axes) :]
+    (mask, _), *others = selection.arrays
+    if not others and _is_mask(mask) and mask.size and value.ndim <= len(rest) - axis:
+        # Every selected place gets the same value, so the host need not learn how many there are.
+        mask = mask if isinstance(mask, Array) else asarray(mask, device=x.device)
+        target.assign(
+            where(reshape(mask, (*mask.shape, *[1] * len(rest))), _fitted(value, rest), target).node
+        )
+        return
+    index = selection.index()
+    value = _fitted(value, (*rest[:axis], *index.shape, *rest[axis:]))
+    rows = moveaxis(value, range(axis, axis + index.ndim), range(index.ndim))
+    result = scatter(reshape(target, (product(selection.extents), *rest)), [index], rows)
+    target.assign(reshape(result, target.shape).node)

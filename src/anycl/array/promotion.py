@@ -7,8 +7,35 @@ from typing import Any
 import numpy as np
 
 from anycl.errors import BoundsError, DtypeError, InputError
-from anycl.graph.dtypes import BOOL, FLOAT32, INT64, is_float
+from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, kind_of
 from anycl.graph.sizes import Shape, Size, Symbolic
+
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
+_PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+_PYTHON_TYPES = {float: FLOAT32, complex: COMPLEX64}
+
+
+def category(dtype: np.dtype) -> str:
+    """One of the graph's kinds, or "complex"."""
+    return "complex" if dtype in _PARTS else kind_of(dtype)
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    return _PARTS.get(dtype, dtype)
+
+
+def complex_dtype(dtype: np.dtype) -> np.dtype:
+    return COMPLEX128 if real_dtype(dtype) == FLOAT64 else COMPLEX64
+
+
+def as_dtype(given: Any) -> np.dtype:
+    """Python's `float` and `complex` stand for the default types."""
+    try:
+        dtype = _PYTHON_TYPES[given] if given is float or given is complex else np.dtype(given)
+    except TypeError as error:
+        raise DtypeError(f"{given!r} is not a dtype") from error
+    category(dtype)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 @cache
@@ -16,6 +43,8 @@ def promote(left: np.dtype, right: np.dtype) -> np.dtype:
     """As in NumPy, but an integer takes a float's type, since many devices have no float64."""
     if left == right:
         return left
+    if left in _PARTS or right in _PARTS:
+        return complex_dtype(promote(real_dtype(left), real_dtype(right)))
     if is_float(left) != is_float(right):
         return left if is_float(left) else right
     if is_float(left):
@@ -34,7 +63,9 @@ def with_number(dtype: np.dtype | None, number: Any) -> np.dtype:
         return BOOL if dtype is None else dtype
     if isinstance(number, int | Symbolic):
         return INT64 if dtype is None or dtype == BOOL else dtype
-    return dtype if dtype is not None and is_float(dtype) else FLOAT32
+    if isinstance(number, complex):
+        return COMPLEX64 if dtype is None else complex_dtype(dtype)
+    return dtype if dtype is not None and category(dtype) in ("float", "complex") else FLOAT32
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

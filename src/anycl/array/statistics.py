@@ -7,7 +7,7 @@ import numpy as np
 
 from anycl.array.core import Array
 from anycl.array.creation import arange, astype
-from anycl.array.elementwise import isnan, where
+from anycl.array.elementwise import isnan, sqrt, where
 from anycl.array.manipulation import concat, moveaxis, reshape
 from anycl.array.promotion import checked_axes, checked_axis
 from anycl.errors import InputError
@@ -70,6 +70,30 @@ def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     dtype = x.dtype if is_float(x.dtype) else FLOAT32
     # A 16-bit sum could overflow where the mean does not.
     return astype(sum(x, axis=axis, dtype=computed_as(dtype), keepdims=keepdims) / _count(x, axis), dtype)
+
+
+def var(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
+    return astype(_variance(x, axis, correction, keepdims), _float_of(x))
+
+
+def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
+    return astype(sqrt(_variance(x, axis, correction, keepdims)), _float_of(x))
+
+
+def _float_of(x: Array) -> np.dtype:
+    return x.dtype if is_float(x.dtype) else FLOAT32
+
+
+def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
+    x = astype(x, computed_as(_float_of(x)))
+    deviations = x - mean(x, axis=axis, keepdims=True)
+    squares = sum(deviations * deviations, axis=axis, keepdims=keepdims)
+    freedom = _count(x, axis) - (int(correction) if correction == int(correction) else correction)
+    return squares / freedom if freedom > 0 else squares * np.nan
+
+
+def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    return sum(astype(x, BOOL), axis=axis, keepdims=keepdims)
 
 
 def _position(x: Array, reduction: str, axis: int | None, keepdims: bool) -> Array:

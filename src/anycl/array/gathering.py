@@ -1,0 +1,123 @@
+"""Reading and writing the elements that arrays of indices name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anycl.array.core import Array, apply, as_node, common_device
+from anycl.array.creation import arange, astype, zeros
+from anycl.array.elementwise import where
+from anycl.array.manipulation import reshape
+from anycl.array.promotion import broadcast_shapes, checked_axis
+from anycl.errors import BoundsError, DtypeError, InputError
+from anycl.graph import primitives
+from anycl.graph.dtypes import BOOL, INT64, is_integer
+from anycl.graph.node import Node
+from anycl.graph.sizes import Size, product
+
+
+def index_node(x: Array, indices: Array) -> Node:
+    if not is_integer(indices.dtype):
+        raise DtypeError(f"indices must be integers, got {indices.dtype}")
+    return as_node(indices, INT64, common_device((x, indices)))
+
+
+def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise InputError(f"indices of shape {indices.shape} do not match an array of shape {x.shape}")
+    others = broadcast_shapes(
+        primitives.replaced(x.shape, axis, 1), primitives.replaced(indices.shape, axis, 1)
+    )
+    source = primitives.broadcast(x.node, primitives.replaced(others, axis, x.shape[axis]))
+    index = primitives.broadcast(
+        index_node(x, indices), primitives.replaced(others, axis, indices.shape[axis])
+    )
+    if x.shape[axis] == 0 and index.size != 0:
+        raise BoundsError("cannot take elements from an empty axis")
+    return x.like(primitives.gather(source, index, axis))
+
+
+def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
+    """As in NumPy, `indices` may have any number of axes, which take the place of `axis`."""
+    if axis is None:
+        x, axis = reshape(x, (x.size,)), 0
+    axis = checked_axis(axis, x.ndim)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    source = reshape(x, (*before, x.shape[axis], *[1] * (indices.ndim - 1), *after))
+    index = reshape(indices, (*[1] * len(before), *(indices.shape or (1,)), *[1] * len(after)))
+    return reshape(take_along_axis(source, index, axis=axis), (*before, *indices.shape, *after), copy=True)
+
+
+def flat_index(x: Array, indices: Sequence[Array], extents: Sequence[Size]) -> Array:
+    """Positions in axes of `extents` taken as one. They are out of range wherever one of `indices` is."""
+    wide = [x.like(index_node(x, index)) for index in indices]
+    if len(wide) == 1:
+        return wide[0]
+    position: Any = None
+    inside: Any = None
+    for index, extent in zip(wide, extents, strict=True):
+        checked, within = apply("checked_index", index, extent), (index >= -extent) & (index < extent)
+        position = checked if position is None else position * extent + checked
+        inside = within if inside is None else inside & within
+    return where(inside, position, product(extents))
+
+
+def scatter(x: Array, indices: Sequence[Array], values: Any, *, combine: str | None = None) -> Array:
+    """A copy of `x` after `x[*indices] = values`, with one integer array for each leading axis.
+
+    Where an index repeats, the last value wins, or all are combined with the old one by "sum", "prod",
+    "max" or "min".
+    """
+    leading, rest = x.shape[: len(indices)], x.shape[len(indices) :]
+    index = flat_index(x, indices, leading)
+    rows = primitives.broadcast(as_node(values, x.dtype, common_device((x, values))), (*index.shape, *rest))
+    if index.size == 0:
+        return +x
+    if product(leading) == 0:
+        raise BoundsError("cannot write elements to an empty axis")
+    result = primitives.scatter(
+        primitives.reshape(x.node, (product(leading), product(rest))),
+        primitives.reshape(index.node, (index.size,)),
+        primitives.reshape(rows, (index.size, product(rest))),
+        combine,
+    )
+    return x.like(primitives.reshape(result, x.shape))
+
+
+def scatter_along_axis(
+    x: Array, indices: Array, values: Any, *, axis: int, combine: str | None = None
+) -> Array:
+    """`scatter` to the places that `take_along_axis` reads. `indices` may be shorter than `x` on any axis."""
+    axis = checked_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise InputError(f"indices of shape {indices.shape} do not match an array of shape {x.shape}")
+    places = [
+        reshape(arange(count, device=x.device), primitives.replaced((1,) * x.ndim, place, count))
+        for place, count in enumerate(indices.shape)
+    ]
+    places[axis] = indices
+    return scatter(x, places, values, combine=combine)
+
+
+def partition(mask: Array) -> tuple[Array, Array]:
+    """The flat positions of the true elements followed by those of the false, and the count of true ones.
+
+    Neither shape depends on the data, so this can be traced.
+    """
+    flags = astype(reshape(mask, (mask.size,)), BOOL)
+    places = arange(mask.size, device=mask.device)
+    if mask.size == 0:
+        return places, zeros((), dtype=INT64, device=mask.device)
+    counting = np.int32 if mask.size < 2**31 else INT64
+    ranks = astype(mask.like(primitives.scan(astype(flags, counting).node, "sum")), INT64)
+    count = +ranks[-1]
+    targets = where(flags, ranks - 1, count + places - ranks)
+    return scatter(zeros(mask.size, dtype=INT64, device=mask.device), [targets], places), count
+
+
+def flat_nonzero(mask: Array) -> Array:
+    """The flat positions of the true elements. Waits for the device, to learn how many there are."""
+    positions, count = partition(mask)
+    return +positions[: int(count)]

@@ -1,0 +1,121 @@
+"""Sorting, searching and sets. NaN sorts last."""
+
+from typing import Any, NamedTuple
+
+from anycl.array.core import Array, as_node, common_device, common_dtype
+from anycl.array.creation import full, zeros_like
+from anycl.array.elementwise import isnan, logical_not, minimum, where
+from anycl.array.gathering import flat_nonzero, scatter, take, take_along_axis
+from anycl.array.manipulation import concat, flip, moveaxis, reshape
+from anycl.array.statistics import cumulative_sum
+from anycl.errors import InputError
+from anycl.graph import primitives
+from anycl.graph.dtypes import BOOL, INT64, is_float
+
+
+def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    """Always stable."""
+    rows = moveaxis(x, axis, -1)
+    if descending:
+        # Sorting the reversed row, and reversing that, keeps equal elements in their order.
+        order = rows.shape[-1] - 1 - flip(x.like(primitives.argsort(flip(rows, axis=-1).node)), axis=-1)
+    else:
+        order = x.like(primitives.argsort(rows.node))
+    return +moveaxis(order, -1, axis)
+
+
+def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+    return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
+
+
+def nonzero(x: Array, /) -> tuple[Array, ...]:
+    if not x.ndim:
+        raise InputError("nonzero needs an array with at least one axis")
+    positions, indices = flat_nonzero(x), []
+    for extent in reversed(x.shape[1:]):
+        indices.append(positions % extent)
+        positions = positions // extent
+    return (positions, *reversed(indices))
+
+
+def _sorts_before(left: Array, right: Array) -> Array:
+    return (left < right) | (isnan(right) & ~isnan(left)) if is_float(left.dtype) else left < right
+
+
+def _promoted(*operands: Any) -> list[Array]:
+    device, dtype = common_device(operands), common_dtype(operands)
+    return [Array(as_node(operand, dtype, device), device) for operand in operands]
+
+
+def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | None = None) -> Array:
+    if side not in ("left", "right"):
+        raise InputError(f"side must be 'left' or 'right', got {side!r}")
+    if x1.ndim != 1:
+        raise InputError(f"searchsorted searches a vector, got shape {x1.shape}")
+    if sorter is not None and sorter.shape != x1.shape:
+        raise InputError(f"a sorter of shape {sorter.shape} does not match an array of shape {x1.shape}")
+    table, wanted = _promoted(x1 if sorter is None else take(x1, sorter), x2)
+    count, step = table.shape[0], 1
+    while step * 2 <= count:
+        step *= 2
+    position = zeros_like(wanted, dtype=INT64)
+    while step and count > 0:
+        candidate = minimum(position + step, count)
+        probe = take(table, candidate - 1)
+        beyond = _sorts_before(probe, wanted) if side == "left" else ~_sorts_before(wanted, probe)
+        position, step = where(beyond, candidate, position), step // 2
+    return position
+
+
+def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
+    wanted, members = _promoted(x1, x2)
+    if members.size == 0:
+        return full(wanted.shape, invert, dtype=BOOL, device=wanted.device)
+    table = sort(reshape(members, (members.size,)))
+    found = take(table, minimum(searchsorted(table, wanted), table.size - 1)) == wanted
+    return logical_not(found) if invert else found
+
+
+class UniqueAll(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCounts(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverse(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def unique_all(x: Array, /) -> UniqueAll:
+    """The values rise. Each NaN is distinct."""
+    flat = reshape(x, (x.size,))
+    order = argsort(flat)
+    ordered = take(flat, order)
+    first = full(min(x.size, 1), True, device=x.device)
+    begins = concat([first, ordered[1:] != ordered[:-1]])
+    starts = flat_nonzero(begins)
+    indices = take(order, starts)
+    inverse = scatter(zeros_like(order), [order], cumulative_sum(begins) - 1)
+    ends = concat([starts[1:], full(first.size, x.size, dtype=INT64, device=x.device)])
+    return UniqueAll(take(flat, indices), indices, reshape(inverse, x.shape), ends - starts)
+
+
+def unique_counts(x: Array, /) -> UniqueCounts:
+    result = unique_all(x)
+    return UniqueCounts(result.values, result.counts)
+
+
+def unique_inverse(x: Array, /) -> UniqueInverse:
+    result = unique_all(x)
+    return UniqueInverse(result.values, result.inverse_indices)
+
+
+def unique_values(x: Array, /) -> Array:
+    return unique_all(x).values
