@@ -1,6 +1,33 @@
 """Neural networks, BLAS and array code on any OpenCL device, or on NumPy where there is none."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from anycl.errors import DeviceError, Error, InputError, ModelError
 from anycl.runtime import Device, devices, get_device
 
-__all__ = ["Device", "DeviceError", "Error", "InputError", "ModelError", "devices", "get_device"]
+if TYPE_CHECKING:
+    from anycl.array.user_kernel import kernel
+
+__all__ = [
+    "Device",
+    "DeviceError",
+    "Error",
+    "InputError",
+    "ModelError",
+    "devices",
+    "get_device",
+    "kernel",
+]
+
+# Imported at first use, so that `import anycl` stays quick.
+_LAZY = {
+    "kernel": "anycl.array.user_kernel",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'anycl' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_LAZY[name]), name)
+    return value

@@ -35,6 +35,7 @@ class Capabilities:
     loop_limit: int | None = None  # loop trips of one work-item
     launch_work_limit: int | None = None  # operations in one launch, where a watchdog may end it
     inline_ptx: int = 0  # NVIDIA's compute capability, on its own driver
+    checks_bounds: bool = False  # the driver reports stray accesses, which spare room would hide
     vendor: str = "other"
     architecture: str = ""
 
@@ -66,6 +67,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         loop_limit=_LLVMPIPE_LOOP_LIMIT if facts.is_llvmpipe or "long_loops" in failed else None,
         launch_work_limit=None if "global_offset" in failed else _launch_work_limit(facts),
         inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,
+        checks_bounds=facts.driver == "oclgrind",
         vendor=facts.maker,
         architecture=simd or facts.model,
     )

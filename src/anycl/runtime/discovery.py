@@ -142,7 +142,7 @@ def _left_out_of(driver: Driver, report: Report) -> list[LeftOut]:
 
 
 def _compatible(found: Discovery, reports: dict[Driver, Report], refresh: bool) -> list[Driver]:
-    """The working drivers that also work in one process, where two copies of LLVM may not. The better stay."""
+    """The best set of working drivers that also work in one process, where two copies of LLVM may not."""
     working = [driver for driver, report in reports.items() if report.usable]
     working.sort(key=lambda driver: min(facts.rank for facts in reports[driver].usable))
 
@@ -160,7 +160,7 @@ def _compatible(found: Discovery, reports: dict[Driver, Report], refresh: bool) 
             kept.append(driver)
         else:
             others = " and ".join(other.name for other in kept)
-            reason = f"it fails in one process with {others}; to use it alone, set OCL_ICD_VENDORS={driver.library}"
+            reason = f"it fails beside {others}; to use it alone, set OCL_ICD_VENDORS={driver.library}"
             found.left_out.append(LeftOut(driver.name, reason, broken=True))
     return kept
 

@@ -1,5 +1,6 @@
 """A kernel with its arguments and grid bound, ready to be enqueued again and again."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from anycl.errors import DeviceError
@@ -30,7 +31,16 @@ class Launch:
         self._set_argument(index, buffer.handle)
 
     def set_value(self, index: int, data: bytes) -> None:
-        self.kernel._set_arg_buf(index, data)
+        try:
+            self.kernel._set_arg_buf(index, data)
+        except Exception as error:  # pyopencl's, which this module must not import
+            raise DeviceError(
+                f"Argument {index} of {self.source.name} cannot be these {len(data)} bytes: {error}"
+            ) from error
+
+    def set_ranges(self, ranges: Iterable[Range]) -> None:
+        """Give the driver's calls outright, for work of unknown length."""
+        self.ranges, self.work = tuple(ranges), UNKNOWN_WORK
 
     def resize(self, groups: int, work: int = 0, iterations: int = 0) -> None:
         """Set the number of groups, the rough count of operations, and the loop trips of one work-item."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anycl.errors import DeviceError
+from anycl.runtime.capabilities import Capabilities
 
 _SMALLEST_BLOCK = 64
 _SMALLEST_POOL = 64 << 20
@@ -61,20 +62,21 @@ class Buffer:
 class Pool:
     """Hands out buffers in size classes an eighth apart, last in first out."""
 
-    def __init__(
-        self, create: Callable[[int], Any], device_name: str, max_allocation: int, global_memory: int
-    ) -> None:
+    def __init__(self, create: Callable[[int], Any], device_name: str, capabilities: Capabilities) -> None:
         self._create = create  # gives None when memory has run out
+        self._exact = capabilities.checks_bounds
         self._device_name = device_name
-        self._max_allocation = max_allocation
-        self._global_memory = global_memory
+        self._max_allocation = capabilities.max_allocation
+        self._global_memory = capabilities.global_memory
         self.free: defaultdict[int, list[tuple[int, Any]]] = defaultdict(list)
-        self.free_limit = min(_SMALLEST_POOL, global_memory // 4)
+        self.free_limit = min(_SMALLEST_POOL, self._global_memory // 4)
         self.bytes_in_use = 0
         self.bytes_free = 0
 
     def allocate(self, nbytes: int) -> Buffer:
-        if nbytes <= _SMALLEST_BLOCK:
+        if self._exact:
+            capacity = max(nbytes, 1)
+        elif nbytes <= _SMALLEST_BLOCK:
             capacity = _SMALLEST_BLOCK
         else:
             capacity = ((nbytes - 1) | ((1 << (nbytes.bit_length() - 4)) - 1)) + 1

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from anycl.errors import BoundsError, DeviceError, InputError
-from anycl.runtime.capabilities import Capabilities, capabilities_of
+from anycl.runtime import multiply_add
+from anycl.runtime.capabilities import Capabilities
 from anycl.runtime.device import Device, DeviceStats
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.launch import Launch
 from anycl.runtime.memory import Buffer
-from anycl.runtime.source import KernelSource
+from anycl.runtime.source import KernelDescription, KernelSource
 
 if TYPE_CHECKING:
     import numpy as np
@@ -45,9 +46,7 @@ class OpenCLDevice(Device):
     def __init__(
         self, handle: Any, facts: DeviceFacts, capabilities: Capabilities | None = None, *, ordinal: int = 0
     ) -> None:
-        capabilities = capabilities or capabilities_of(
-            facts, multiply_add=os.environ.get("ANYCL_MULTIPLY_ADD")
-        )
+        capabilities = capabilities or multiply_add.chosen_capabilities(facts)
         super().__init__(facts.name, facts.kind, capabilities, facts.platform_name)
         self.handle = handle
         self.facts = facts
@@ -154,6 +153,13 @@ class OpenCLDevice(Device):
             transfers.download(buffer, array, byte_offset)
             self._raise_fault(flag)
 
+    def duplicate(self, buffer: Buffer) -> Buffer:
+        """A new buffer that will hold what this one holds once queued work has run."""
+        copy = self.allocate(buffer.nbytes)
+        with self.lock:
+            self.open().transfers.copy(copy, buffer)
+        return copy
+
     def synchronize(self) -> None:
         with self.lock:
             parts = self._parts or self.open()
@@ -165,6 +171,9 @@ class OpenCLDevice(Device):
     def build(self, sources: Iterable[KernelSource]) -> None:
         """Make these kernels ready, building the ones that no cache holds."""
         self.open().programs.build(sources)
+
+    def describe(self, source: KernelSource) -> KernelDescription:
+        return self.open().programs.describe(source)
 
     def launch(self, source: KernelSource) -> Launch:
         return Launch(source, (self._parts or self.open()).programs.kernel(source), self.capabilities)

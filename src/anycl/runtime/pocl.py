@@ -19,8 +19,12 @@ def prepare_environment() -> None:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if os.name == "posix" and not _is_usable(Path(os.environ.get("POCL_CACHE_DIR") or Path(home, "pocl"))):
         folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="anycl-pocl-")
-        owner = os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+        atexit.register(_remove, folder, os.getpid())
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # not a forked child
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_usable(folder: Path) -> bool:

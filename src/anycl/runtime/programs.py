@@ -4,11 +4,13 @@ On disk a program's binary is one entry, and each of its kernels has a small ent
 is therefore found whatever it was first built with.
 """
 
+import functools
+import json
 import logging
 import platform
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple
 from typing import Any
 
 import pyopencl as cl
@@ -19,7 +21,14 @@ from anycl.runtime import disk_cache
 from anycl.runtime.capabilities import Capabilities, local_memory_overcount
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.prelude import BUILD_OPTIONS, prelude
-from anycl.runtime.source import BuildError, KernelLimitError, KernelSource, report_progress
+from anycl.runtime.source import (
+    BuildError,
+    KernelDescription,
+    KernelLimitError,
+    KernelSource,
+    Parameter,
+    report_progress,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -35,11 +44,25 @@ def compile_program(context: Any, device: Any, text: str, options: str = BUILD_O
     return program
 
 
-@dataclass(frozen=True)
-class _Built:
-    program: Any
-    group_limit: int
-    local_memory: int
+def _options(source: KernelSource) -> str:
+    return BUILD_OPTIONS + (" -cl-kernel-arg-info" if source.user_function else "")
+
+
+def _parameters(program: Any, function: str) -> list[Parameter]:
+    """Drivers know these only for a program that was built from source."""
+    functions = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+    if function not in functions:
+        defined = ", ".join(filter(None, functions)) or "none"
+        raise BuildError(f"The source has no kernel named {function!r}. Its kernels: {defined}")
+    kernel, info, spaces = cl.Kernel(program, function), cl.kernel_arg_info, cl.kernel_arg_address_qualifier
+    space_names = {spaces.GLOBAL: "global", spaces.CONSTANT: "constant", spaces.LOCAL: "local"}
+    parameters = []
+    for index in range(kernel.num_args):
+        ask: Any = functools.partial(kernel.get_arg_info, index)
+        space = space_names.get(ask(info.ADDRESS_QUALIFIER), "private")
+        read_only = space != "global" or bool(ask(info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST)
+        parameters.append(Parameter(ask(info.NAME), ask(info.TYPE_NAME).strip("* "), space, read_only))
+    return parameters
 
 
 class Programs:
@@ -58,7 +81,7 @@ class Programs:
             (platform.system(), platform.machine(), platform.mac_ver()[0]),
             (BUILD_OPTIONS, self._prelude),
         )
-        self._kernels: dict[str, _Built] = {}
+        self._kernels: dict[str, tuple[Any, KernelDescription]] = {}  # with its program
         self._loaded: dict[str, Any] = {}
         self._lock = threading.RLock()
 
@@ -82,29 +105,31 @@ class Programs:
     def kernel(self, source: KernelSource) -> Any:
         """A new kernel object."""
         self.build([source])
-        return cl.Kernel(self._kernels[source.name].program, source.name)
+        return cl.Kernel(self._kernels[source.name][0], source.user_function or source.name)
 
-    def group_limit(self, source: KernelSource) -> int:
-        """The largest group that a built kernel can run in."""
-        return self._kernels[source.name].group_limit
+    def describe(self, source: KernelSource) -> KernelDescription:
+        self.build([source])
+        return self._kernels[source.name][1]
 
     def _entry(self, source: KernelSource) -> str:
-        return disk_cache.entry_name("kernel", self._toolchain, source.name, source.text)
+        return disk_cache.entry_name(
+            "kernel", self._toolchain, source.name, source.user_function, source.text
+        )
 
     def _load(self, source: KernelSource) -> bool:
         reference = disk_cache.read(self._entry(source))
         if reference is None:
             return False
-        entry = reference.decode()
+        entry, parameters = json.loads(reference)
         try:
             if entry not in self._loaded:
                 binary = disk_cache.read(entry)
                 if binary is None:
                     return False
                 program = _Program(self._context, [self._device], [binary])
-                program._build(options=BUILD_OPTIONS.encode(), devices=[self._device])
+                program._build(options=_options(source).encode(), devices=[self._device])
                 self._loaded[entry] = program
-            self._register(self._loaded[entry], source)
+            self._register(self._loaded[entry], source, [Parameter(*fields) for fields in parameters])
         except cl.Error as error:
             _log.info("The driver rejected the cached binary of %s: %s", source.name, error)
             return False
@@ -114,9 +139,10 @@ class Programs:
         text = self._prelude + "".join(f'#line 1 "{source.name}"\n{source.text}\n' for source in batch)
         _log.debug("Building %s", ", ".join(source.name for source in batch))
         try:
-            program = compile_program(self._context, self._device, text)
+            program = compile_program(self._context, self._device, text, _options(batch[0]))
             for source in batch:
-                self._register(program, source)
+                parameters = _parameters(program, source.user_function) if source.user_function else []
+                self._register(program, source, parameters)
         except cl.Error as error:
             raise DeviceError(f"{self._facts.name} cannot build {batch[0].name}: {error}") from error
         self.builds += len(batch)
@@ -124,30 +150,33 @@ class Programs:
 
     def _store(self, program: Any, text: str, batch: list[KernelSource]) -> None:
         try:
-            binary = program.get_info(cl.program_info.BINARIES)[self._index_in(program)]
+            index = program.get_info(cl.program_info.DEVICES).index(self._device)
+            binary = program.get_info(cl.program_info.BINARIES)[index]
         except cl.Error as error:
             _log.info("The driver gave no binary to cache: %s", error)
             return
         entry = disk_cache.entry_name("program", self._toolchain, text)
         if binary and disk_cache.write(entry, bytes(binary)):
             for source in batch:
-                disk_cache.write(self._entry(source), entry.encode())
+                parameters = [astuple(parameter) for parameter in self._kernels[source.name][1].parameters]
+                disk_cache.write(self._entry(source), json.dumps([entry, parameters]).encode())
 
-    def _index_in(self, program: Any) -> int:
-        return program.get_info(cl.program_info.DEVICES).index(self._device)
-
-    def _register(self, program: Any, source: KernelSource) -> None:
-        kernel, info = cl.Kernel(program, source.name), cl.kernel_work_group_info
-        group_limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device)
-        local_memory = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device)
-        self._kernels[source.name] = _Built(
-            program,
-            min(group_limit, self._capabilities.max_group_size),
-            local_memory // local_memory_overcount(self._facts),
+    def _register(self, program: Any, source: KernelSource, parameters: list[Parameter]) -> None:
+        kernel, info = cl.Kernel(program, source.user_function or source.name), cl.kernel_work_group_info
+        description = KernelDescription(
+            min(
+                kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device),
+                self._capabilities.max_group_size,
+            ),
+            kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device)
+            // local_memory_overcount(self._facts),
+            tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device)),
+            tuple(parameters),
         )
+        self._kernels[source.name] = program, description
 
     def _check_limits(self, source: KernelSource) -> None:
-        built = self._kernels[source.name]
+        built = self._kernels[source.name][1]
         if source.group_size > built.group_limit:
             raise KernelLimitError(
                 f"{self._facts.name} runs the kernel {source.name} in groups of at most {built.group_limit} "

@@ -16,6 +16,27 @@ class KernelSource:
     text: str
     group_size: int
     standalone: bool = False  # big enough to be a program of its own
+    user_function: str = ""  # the function's name in a user's text; its parameters are then looked up
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter of a user's kernel."""
+
+    name: str
+    type_name: str  # without qualifiers or the star
+    space: str  # "global", "constant", "local", or "private" for a value
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class KernelDescription:
+    """What the driver says of a kernel that it has built."""
+
+    group_limit: int
+    local_memory: int
+    required_group: tuple[int, ...]  # zeros if it requires none
+    parameters: tuple[Parameter, ...]  # of a user's kernel only
 
 
 class BuildError(DeviceError):

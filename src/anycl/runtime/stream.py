@@ -51,7 +51,7 @@ class Stream:
     def __init__(self, queue: Any, name: str, capabilities: Capabilities, *, shared: bool) -> None:
         self.queue = queue
         self.context = queue.context
-        self.pool = Pool(self._create_buffer, name, capabilities.max_allocation, capabilities.global_memory)
+        self.pool = Pool(self._create_buffer, name, capabilities)
         self.launches = 0
         self.failure: str | None = None
         self._name = name

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from pyopencl._cl import _enqueue_read_buffer, _enqueue_write_buffer
+from pyopencl._cl import _enqueue_copy_buffer, _enqueue_read_buffer, _enqueue_write_buffer
 
 from anycl.runtime.memory import Buffer
 from anycl.runtime.stream import Stream, is_complete
@@ -80,6 +80,13 @@ class Transfers:
             raise stream.fail(error) from error
         stream.mark_idle()
         self.forget_finished()
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        try:
+            if source.nbytes:
+                _enqueue_copy_buffer(self._stream.queue, source.handle, target.handle, source.nbytes)
+        except cl.Error as error:
+            raise self._stream.fail(error) from error
 
     def download_later(self, buffer: Buffer, array: np.ndarray) -> None:
         """Have `array` filled by the end of the next wait."""

@@ -68,7 +68,7 @@ def failed_features(handle: Any, facts: DeviceFacts) -> list[str]:
     capabilities = capabilities_of(facts)
     claims = {
         "barriers": capabilities.cooperative,
-        "global_offset": capabilities.launch_work_limit is not None,
+        "global_offset": True,
         "fp64": capabilities.fp64,
         "fp16": capabilities.fp16,
         "inline_ptx": capabilities.inline_ptx > 0,
@@ -114,10 +114,15 @@ def _wrong_answers(queue: Any, facts: DeviceFacts, features: list[str]) -> list[
     kernel = cl.Kernel(compile_program(queue.context, queue.device, "\n".join(lines)), name)
 
     passed = np.zeros(len(checks), np.int32)
-    arrays = [passed, np.array([3, 7, 70_000, 0.5], np.float32), np.array([1.5, 0], np.float16)]
+    arrays: list[np.ndarray] = [
+        passed,
+        np.array([3, 7, 70_000, 0.5], np.float32),
+        np.array([1.5, 0], np.float16),
+    ]
     buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in arrays]
-    for index, argument in enumerate([*buffers, np.int64(1_234_567_890_123)]):
-        kernel.set_arg(index, argument)
+    for index, buffer in enumerate(buffers):
+        kernel.set_arg(index, buffer)
+    kernel.set_arg(len(buffers), np.int64(1_234_567_890_123))
     cl.enqueue_nd_range_kernel(queue, kernel, (group,), (group,))
     if "global_offset" in features:
         cl.enqueue_nd_range_kernel(queue, kernel, (group,), (group,), (group,))
