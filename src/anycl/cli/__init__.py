@@ -18,6 +18,9 @@ __all__: list[str] = []
 
 COMMANDS: dict[str, str] = {
     # name: the summary that `anycl --help` shows
+    "devices": "List the devices, best first.",
+    "doctor": "Check the drivers and devices, and say what to install.",
+    "cache": "Show or clear the cache of built kernels.",
 }
 
 

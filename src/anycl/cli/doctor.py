@@ -1,0 +1,99 @@
+"""`anycl doctor`: what OpenCL there is, whether it works, and what to install."""
+
+import json
+import platform
+import sys
+from dataclasses import asdict
+from importlib import metadata
+from typing import Annotated, Any
+
+import typer
+
+from anycl.cli import cache
+from anycl.cli.devices import describe, print_device
+from anycl.cli.options import JsonOption
+from anycl.cli.self_test import self_test
+from anycl.errors import DeviceError
+from anycl.runtime import Device, devices, get_device
+from anycl.runtime.advice import advice
+from anycl.runtime.discovery import discover
+from anycl.runtime.drivers import loader_in_use
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _examine() -> dict[str, Any]:
+    found = discover(refresh=True)
+    return {
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        "versions": {package: _version(package) for package in ("anycl", "numpy", "pyopencl")},
+        "loader": loader_in_use(),
+        "cache": cache.describe(),
+        "drivers": [
+            {"library": driver.library or driver.name, "origin": driver.origin} for driver in found.drivers
+        ],
+        "devices": [describe(device) for device in devices()],
+        "left_out": [asdict(item) for item in found.left_out],
+        "advice": advice(found),
+    }
+
+
+def _print_section(title: str, lines: list[str]) -> None:
+    if lines:
+        print(f"\n{title}", *(line.replace("\n", "\n    ") for line in lines), sep="\n  ")
+
+
+def _print(report: dict[str, Any]) -> None:
+    print(f"System: {report['system']}")
+    print(
+        "Packages:",
+        ", ".join(f"{name} {version or 'not installed'}" for name, version in report["versions"].items()),
+    )
+    print("Loader:", report["loader"] or ("none loaded" if sys.platform == "linux" else "pyopencl's"))
+    print("Cache:", cache.summary(report["cache"]))
+    _print_section("Drivers", [f"{driver['library']} ({driver['origin']})" for driver in report["drivers"]])
+    print("\nDevices")
+    for device in devices():
+        print_device(device)
+    _print_section("Left out", [f"{item['subject']}: {item['reason']}" for item in report["left_out"]])
+    _print_section("Advice", report["advice"])
+
+
+def _test(device: Device, *, show: bool) -> list[dict[str, Any]]:
+    if show:
+        # Flushed as it goes, so that a crash shows where it happened.
+        print(f"\nSelf-test of {device.name}", flush=True)
+    results = []
+    for outcome in self_test(device):
+        results.append({"device": device.name, **asdict(outcome)})
+        if show:
+            print(
+                f"  {outcome.family:<17} {'ok' if outcome.passed else 'FAILED':<7} {outcome.detail}",
+                flush=True,
+            )
+    return results
+
+
+def command(
+    device: Annotated[
+        str | None, typer.Option("--device", "-d", metavar="DEVICE", help="Self-test this device alone.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Try every driver afresh, self-test each device, and say what to install. Fails if a self-test does."""
+    report = _examine()
+    if not as_json:
+        _print(report)
+    tested = [get_device(device)] if device else discover().devices
+    report["self_test"] = [result for each in tested for result in _test(each, show=not as_json)]
+    if as_json:
+        print(json.dumps(report, indent=2))
+    if failed := [result for result in report["self_test"] if not result["passed"]]:
+        raise DeviceError(
+            "the self-test failed: " + "; ".join(f"{item['family']} on {item['device']}" for item in failed)
+        )

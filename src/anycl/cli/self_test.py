@@ -1,0 +1,89 @@
+"""A numeric check of each kernel family on one device, against the NumPy device."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import anycl.array as xp
+from anycl.array import Array, nn
+from anycl.errors import Error
+from anycl.runtime import Device, get_device
+
+# Of the largest expected value. OpenCL allows some functions 16 units in the last place.
+_TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
+_WINDOW: dict[str, Any] = {"strides": (1, 2), "dilations": (1, 1), "pads": ((1, 1), (1, 1))}
+
+
+@dataclass(frozen=True)
+class Check:
+    """A function of arrays of these shapes. Odd sizes reach the edges of tiles and groups."""
+
+    function: Callable[..., Array]
+    shapes: tuple[tuple[int, ...], ...]
+    dtype: str = "float32"
+
+    def run(self, device: Device) -> np.ndarray:
+        random = np.random.default_rng(0)
+        arrays = [
+            xp.asarray(random.normal(size=shape).astype(self.dtype), device=device) for shape in self.shapes
+        ]
+        return np.asarray(self.function(*arrays))
+
+
+def _integers(x: Array) -> Array:
+    whole = xp.astype(x * 1024, np.int64)
+    return whole * 10_000_019 // 7 + whole % 5
+
+
+def _rows(x: Array) -> Array:
+    return xp.take(x, xp.asarray([4, 0, -1, 4], device=x.device), axis=0)
+
+
+CHECKS = {
+    "element-wise": Check(lambda x, y: nn.gelu(x) * xp.tanh(40 * y) + xp.exp(y), ((5, 131), (131,))),
+    "integers": Check(_integers, ((263,),)),
+    "float16": Check(lambda x, y: x * y, ((263,), (263,)), "float16"),
+    "float64": Check(lambda x, y: xp.sum(xp.exp(x) * y), ((263,), (263,)), "float64"),
+    "transpose": Check(lambda x: xp.concat([x.T, x.T[::-1]]), ((37, 19),)),
+    "row reduction": Check(lambda x: xp.sum(x, axis=1), ((3, 1031),)),
+    "column reduction": Check(lambda x: xp.max(x, axis=0), ((67, 21),)),
+    "scan": Check(lambda x: xp.cumulative_sum(x, axis=1), ((3, 301),)),
+    "softmax": Check(nn.softmax, ((5, 77),)),
+    "layer norm": Check(lambda x: nn.normalize(x, 1, 1e-5), ((5, 77),)),
+    "gather": Check(_rows, ((9, 13),)),
+    "matmul": Check(lambda a, b, bias: a @ b + bias, ((37, 29), (29, 43), (43,))),
+    "matrix-vector": Check(xp.matmul, ((37, 131), (131,))),
+    "convolution": Check(functools.partial(nn.conv, **_WINDOW), ((1, 5, 9, 11), (7, 5, 3, 3))),
+    "depthwise": Check(functools.partial(nn.conv, groups=6, **_WINDOW), ((1, 6, 9, 11), (6, 1, 3, 3))),
+    "pooling": Check(lambda x: nn.pool(x, "max", window=(3, 3), **_WINDOW), ((1, 5, 9, 11),)),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    family: str
+    passed: bool
+    detail: str
+
+
+def self_test(device: Device) -> Iterator[Outcome]:
+    """Run every check that the device should be able to."""
+    for family, check in CHECKS.items():
+        if check.dtype == "float64" and not device.capabilities.fp64:
+            continue
+        expected = check.run(get_device("numpy"))
+        try:
+            result = check.run(device)
+        except Error as error:
+            yield Outcome(family, False, str(error))
+            continue
+        wide = np.float64 if expected.dtype.kind == "f" else np.int64
+        difference = (
+            np.abs(result.astype(wide) - expected.astype(wide)).max() / np.abs(expected.astype(wide)).max()
+        )
+        yield Outcome(
+            family, bool(difference <= _TOLERANCES.get(expected.dtype.name, 0)), f"error {difference:.1e}"
+        )
