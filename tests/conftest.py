@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 
 import platformdirs
 import pytest
@@ -11,6 +12,30 @@ from anycl.runtime import OpenCLDevice
 
 # Kept between runs, since building kernels is most of a test's time.
 os.environ.setdefault("ANYCL_CACHE_DIR", platformdirs.user_cache_dir("anycl-tests", appauthor=False))
+
+# Oclgrind reports a stray access or a race on stderr alone, and carries on.
+OCLGRIND_REPORT = re.compile(
+    r"^\tKernel: |^Oclgrind - OpenCL runtime error|OCLGRIND FATAL ERROR", re.MULTILINE
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call" and OCLGRIND_REPORT.search(report.capstderr):
+        report.outcome, report.longrepr = "failed", f"Oclgrind found a fault:\n{report.capstderr[:4000]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except anycl.DeviceError as error:
+        # Refusing is the right answer on llvmpipe, which would otherwise give a wrong one.
+        if "cuts loops short" in str(error) and anycl.get_device().capabilities.loop_limit:
+            pytest.skip(str(error))
+        raise
 
 
 def real_opencl_device():

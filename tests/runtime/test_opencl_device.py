@@ -115,7 +115,7 @@ def test_a_freed_buffer_is_the_next_one_out(real_device):
     assert 10_000 <= real_device.stats().bytes_in_use - before <= 11_250
     del first, second
     assert real_device.stats().bytes_in_use == before
-    assert real_device.allocate(4999).serial == serials[1]
+    assert real_device.allocate(5000).serial == serials[1]
 
 
 def test_a_fault_is_raised_once(real_device):

@@ -1,0 +1,138 @@
+"""Broken and missing drivers, each in a fresh process. The good driver beside them must stay usable."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+# The last line printed is the best device's name and kind, all the kinds, and what was left out.
+REPORT = """
+import json, anycl
+from anycl.runtime.discovery import discover
+from tests.runtime import small_kernels
+device = anycl.get_device()
+assert anycl.get_device() is device
+if device.kind != "numpy":
+    small_kernels.run(1)
+print(json.dumps([device.name, [d.kind for d in anycl.devices()], " ".join(map(str, discover().left_out))]))
+"""
+NO_PROBE = "import anycl.runtime.probe; anycl.runtime.probe._Child = None\n"
+
+
+def report(machine, first="", **variables):
+    output, errors = machine.run(first + REPORT, **variables)
+    return *json.loads(output[-1]), errors
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("CRASHES", "libcrashes.so: it crashed (Segmentation fault)"),
+        ("CRASHES_IN_KERNELS", "Odd device: it crashed (Aborted)"),
+        ("ANSWERS_WRONGLY", "Odd device: it answers wrongly"),
+        ("GPU_WITHOUT_CONTEXT", "Odd device: it gives no context"),
+    ],
+)
+def test_a_broken_driver_is_left_out(machine, pocl, faulty_driver, fault, reason):
+    machine.register(faulty_driver(fault), pocl)
+    _, kinds, left_out, errors = report(machine)
+    assert kinds == ["cpu", "numpy"]
+    assert reason in left_out
+    assert errors.count(reason) == 1
+
+
+def test_a_driver_that_hangs_is_left_out_and_waited_for_once(machine, pocl, faulty_driver):
+    report(machine)  # so that the short limit cannot catch the good driver on a busy machine
+    machine.register(faulty_driver("HANGS"), pocl)
+    impatient = "import anycl.runtime.probe; anycl.runtime.probe.TIME_LIMITS['list'] = 1\n"
+    for first in (impatient, NO_PROBE):
+        _, kinds, left_out, _ = report(machine, first)
+        assert (kinds, left_out) == (["cpu", "numpy"], "libhangs.so: it hung for 1 seconds")
+    later = "import time; now = time.time; time.time = lambda: now() + 3600\n"
+    assert "hung for 0.5 seconds" in report(machine, later + impatient.replace("= 1", "= 0.5"))[2]
+
+
+def test_a_pass_stands_until_the_driver_changes(machine, system_pocl, faulty_driver):
+    library = faulty_driver("CUSTOM_TYPE")
+    machine.register(library)
+    assert report(machine)[:2] == report(machine, NO_PROBE)[:2] == ("Odd device", ["accelerator", "numpy"])
+    shutil.copy(faulty_driver("CRASHES"), library)
+    assert report(machine)[1] == ["numpy"]
+    assert report(machine, FAULT_IS_GONE="1")[1] == ["gpu", "numpy"]
+
+
+def test_a_feature_that_is_claimed_but_missing_is_dropped(machine, system_pocl, faulty_driver, real_device):
+    if real_device.capabilities.fp16:
+        pytest.skip("this PoCL really has fp16")
+    machine.register(faulty_driver("FALSE_FP16"))
+    script = (
+        "import anycl; has = anycl.get_device('gpu').capabilities; print(has.fp16, has.fp64, has.cooperative)"
+    )
+    assert machine.run(script)[0] == ["False True True"]
+
+
+def test_drivers_that_fail_only_together(machine, system_pocl, faulty_driver):
+    machine.register(system_pocl, faulty_driver("JEALOUS"))
+    name, kinds, left_out, _ = report(machine)
+    assert (name, kinds) == ("Odd device", ["gpu", "numpy"])
+    assert "it fails beside libjealous.so" in left_out
+
+
+def test_a_driver_registered_thrice_is_listed_once(machine, pocl, tmp_path):
+    os.symlink(pocl, tmp_path / "alias.so")
+    machine.register(pocl, tmp_path / "alias.so", tmp_path / "libgone.so")
+    _, kinds, left_out, errors = report(machine, OCL_ICD_FILENAMES=pocl)
+    assert (kinds, errors) == (["cpu", "numpy"], "")
+    assert "libgone.so: it does not load" in left_out
+
+
+def test_pocl_with_no_linker(machine):
+    assert report(machine)[1] == ["cpu", "numpy"]
+    _, kinds, _, errors = report(machine, PATH="/nonexistent")
+    assert kinds == ["numpy"] and '"ld"' in errors
+    output, _ = machine.run("from anycl.cli import main; main(['doctor'])", PATH="/nonexistent")
+    assert any("Install binutils" in line for line in output)
+    assert report(machine, NO_PROBE)[1] == ["cpu", "numpy"]
+
+
+def test_pocl_with_an_unusable_cache_of_its_own(machine):
+    assert report(machine, POCL_CACHE_DIR="/dev/null/pocl")[1] == ["cpu", "numpy"]
+
+
+def test_the_loaders_variables_are_put_back(machine):
+    output, _ = machine.run("import anycl, os; anycl.devices(); print(os.environ['OCL_ICD_VENDORS'])")
+    assert output == [str(machine.vendors)]
+
+
+def test_a_loader_that_the_program_started_first(machine):
+    assert report(machine, "import pyopencl; pyopencl.get_platforms()")[1:3] == (["cpu", "numpy"], "")
+
+
+def test_a_frozen_program_uses_drivers_untried(machine):
+    assert report(machine, NO_PROBE + "import sys; sys.frozen = True")[1] == ["cpu", "numpy"]
+
+
+@pytest.mark.parametrize("missing", ["driver", "pyopencl", "loader"])
+def test_without_opencl_there_is_one_warning_and_numpy(machine, system_pocl, tmp_path, missing):
+    first, reason = "", "no driver lists a device"
+    if missing == "driver":
+        machine.register()
+    elif missing == "pyopencl":
+        first, reason = "import sys; sys.modules['pyopencl'] = None\n", "pyopencl: it is not installed"
+    else:
+        (tmp_path / "pyopencl").mkdir()
+        (tmp_path / "pyopencl/__init__.py").write_text("raise ImportError('libOpenCL.so.1: no such file')")
+        first, reason = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n", "libOpenCL.so.1: no such file"
+    work = "import anycl.array as xp; assert float(xp.sum(xp.ones(3) + xp.ones(3))) == 6\n"
+    name, kinds, _, errors = report(machine, first + work)
+    assert (name, kinds) == ("NumPy", ["numpy"])
+    assert len(errors.splitlines()) == 1 and reason in errors
+    _, errors = machine.run(first + "import anycl; anycl.get_device()", status=1, ANYCL_DEVICE="cpu")
+    assert "DeviceError: No device matches 'cpu' (from ANYCL_DEVICE)" in errors and reason in errors
+
+
+def test_importing_anycl_and_using_numpy_leave_opencl_alone(machine):
+    script = "import anycl, sys; anycl.get_device('numpy').synchronize(); print('pyopencl' in sys.modules)"
+    assert machine.run(script) == (["False"], "")
+    assert not machine.cache.exists()
