@@ -8,20 +8,25 @@ from anycl.runtime import Device, devices, get_device
 
 if TYPE_CHECKING:
     from anycl.array.user_kernel import kernel
+    from anycl.model import Model, load
 
 __all__ = [
     "Device",
     "DeviceError",
     "Error",
     "InputError",
+    "Model",
     "ModelError",
     "devices",
     "get_device",
     "kernel",
+    "load",
 ]
 
 # Imported at first use, so that `import anycl` stays quick.
 _LAZY = {
+    "Model": "anycl.model",
+    "load": "anycl.model",
     "kernel": "anycl.array.user_kernel",
 }
 

@@ -14,6 +14,10 @@ _tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 class NeedsValueError(Error):
     """A traced function asked for a value that depends on its arguments' data."""
 
+    def __init__(self, message: str = "", node: object = None) -> None:
+        super().__init__(message)
+        self.node = node  # the value that was asked for, if it was one
+
 
 def is_tracing() -> bool:
     return _tracing.get()

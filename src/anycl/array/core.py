@@ -141,7 +141,7 @@ class Array:
         if node.op in ("constant", "fill") or (node.static and is_tracing()):
             value = static_values(node).astype(node.dtype, order="C")
         elif is_tracing() and any(member.op == "placeholder" for member in in_order([node])):
-            raise NeedsValueError("a traced function cannot read values that depend on its arguments")
+            raise NeedsValueError("a traced function cannot read values that depend on its arguments", node)
         else:
             value = realize([node], self.device)[0].read()
         return value if dtype is None else value.astype(dtype, copy=False)

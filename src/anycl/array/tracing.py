@@ -50,7 +50,8 @@ class Traced:
 
     A size is symbolic from the start if `labels[argument][axis]` names it, and otherwise once it has been
     seen to vary; 0 and 1 never are. Static arguments stay known to the function: small integer ones element
-    by element, like sizes, and others as constants for as long as they do not vary.
+    by element, like sizes (so their labels name elements), and others as constants for as long as they do
+    not vary.
     """
 
     def __init__(
@@ -115,7 +116,7 @@ class Traced:
                 and not self._varies((number, "shape"), node.shape)
             ):
                 elements = enumerate(static_values(node).reshape(-1).tolist())
-                sizes = [self._size((number, "element", place), value, symbols) for place, value in elements]
+                sizes = [self._size((number, place), value, symbols) for place, value in elements]
                 return "sizes", node.dtype, tuple(sizes), node.shape
             if not self._varies((number, "value"), fingerprint(node)):
                 return "constant", fingerprint(node)

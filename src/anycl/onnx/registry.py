@@ -2,10 +2,10 @@
 
 An operator is a function. Its inputs are positional, and None where an optional one is absent; `values` says
 what they may be. It returns one value, or a tuple or list of them for several outputs, so a lone sequence is
-returned as `(sequence,)`. Outputs that the node does not ask for are dropped, and being lazy they cost nothing.
+returned as `(sequence,)`. Outputs that the node does not ask for are dropped; being lazy, they cost nothing.
 
 Attributes are keywords: int, float, str, a tuple of one of these, or an ndarray for a tensor. A node with an
-attribute that the function does not take is refused at load. These keywords are filled in if they are declared:
+attribute that the function does not take is refused at load. These keywords are filled in where declared:
 
     opset         the version of the operator's domain that the model imports
     output_count  how many outputs the node has, up to the last that is named

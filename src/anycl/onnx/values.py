@@ -6,7 +6,7 @@
     sequence                     a tuple of tensors
     optional                     its value, or None
 
-An operator may also return a numeric ndarray, which becomes a constant.
+An operator may also return a numeric ndarray, which is moved to the device.
 """
 
 from dataclasses import dataclass
@@ -15,8 +15,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anycl.array.core import Array, known_values
+from anycl.array.core import Array, constant, from_numpy, known_values
 from anycl.errors import InputError, ModelError
+from anycl.graph import primitives
+from anycl.graph.dtypes import computed_as
+from anycl.runtime import Device
 
 STRING = np.dtype(object)
 
@@ -33,7 +36,7 @@ _TYPE_NUMBERS = {name: number for number, name in _TYPE_NAMES.items()}
 
 @dataclass(frozen=True, eq=False)
 class Narrow:
-    """A tensor of an ml_dtypes type. `codes` is uint8, with one element's bits at the low end of each byte."""
+    """A tensor of an ml_dtypes type. `codes` is uint8, with one element in the low bits of each byte."""
 
     codes: Array
     dtype: np.dtype
@@ -80,8 +83,54 @@ def is_narrow(dtype: np.dtype) -> bool:
     return dtype.itemsize == 1 and dtype.type.__module__ != "numpy"
 
 
+def widened(x: Array) -> Array:
+    """`x` in the type that it is computed in: float32 for a 16-bit float."""
+    return x.like(primitives.cast(x.node, computed_as(x.dtype)))
+
+
 def known_scalar(x: Array) -> Any:
     """The one element of `x` on the host: see `known_values`."""
     if x.size != 1:
         raise InputError(f"expected one value, got a tensor of shape {x.shape}")
     return known_values(x)[0]
+
+
+def constant_tensor(value: np.ndarray, device: Device) -> Tensor:
+    """A tensor that is known ahead of time. `value` is kept, not copied."""
+    if value.dtype == STRING:
+        return value
+    if is_narrow(value.dtype):
+        return Narrow(constant(value.view(np.uint8), device), value.dtype)
+    if value.size == 1:
+        return Array(primitives.fill(value.flat[0], value.shape, value.dtype), device)
+    return constant(value, device)
+
+
+def data_tensor(value: np.ndarray, device: Device) -> Tensor:
+    """A tensor that may differ in each run. `value` is kept, not copied."""
+    if value.dtype.kind in "OUT":
+        return value.astype(STRING, copy=False)
+    if is_narrow(value.dtype):
+        return Narrow(from_numpy(value.view(np.uint8), device), value.dtype)
+    return from_numpy(value, device)
+
+
+def to_host(value: Value) -> Any:
+    """An ndarray that the caller owns, a list of them for a sequence, or None."""
+    if isinstance(value, tuple):
+        return [to_host(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return None if value is None else np.asarray(value)
+
+
+def arrays_in(value: Value) -> list[Array]:
+    if isinstance(value, tuple):
+        return [array for item in value for array in arrays_in(item)]
+    if isinstance(value, Narrow):
+        return [value.codes]
+    return [value] if isinstance(value, Array) else []
+
+
+def has_strings(value: Value) -> bool:
+    return isinstance(value, np.ndarray) or (isinstance(value, tuple) and any(map(has_strings, value[:1])))

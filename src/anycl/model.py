@@ -1,0 +1,198 @@
+"""Loading a model, and running it."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anycl.array.core import Array
+from anycl.compiler.plan import StepReport
+from anycl.errors import DeviceError, InputError, ModelError
+from anycl.onnx import feeds
+from anycl.onnx.binding import check_supported
+from anycl.onnx.files import Files
+from anycl.onnx.inspection import Explanation, Inspection
+from anycl.onnx.reader import read_model
+from anycl.onnx.runner import GraphRunner, Setting
+from anycl.onnx.structure import Definition, ValueInfo
+from anycl.onnx.values import Value, constant_tensor, to_host
+from anycl.runtime import Device, get_device
+
+_log = logging.getLogger(__name__)
+_PRECISIONS = ("native", "tf32", "float16")
+_PICKLE_VERSION = 1
+
+
+class Model:
+    """A network on one device. Get one from `anycl.load`. Several threads may run it at once."""
+
+    def __init__(self, definition: Definition, files: Files, device: Device, precision: str) -> None:
+        graph = definition.graph
+        self.device = device
+        self.inputs: list[ValueInfo] = [info for info in graph.inputs if info.name not in graph.constants]
+        self.outputs: list[ValueInfo] = list(graph.outputs)
+        self._definition, self._metadata = definition, definition.metadata
+        self._setting = Setting(device, precision, files)
+        self._constants = {name: constant_tensor(value, device) for name, value in graph.constants.items()}
+        self._declared = {info.name: info for info in graph.inputs}
+        self._output_names = tuple(info.name for info in graph.outputs)
+        self._runners: dict[tuple[tuple[str, ...], frozenset[str]], GraphRunner] = {}
+
+    def run(self, inputs: Any, *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """NumPy arrays by name, from a dict of arrays, or from a bare array if there is one input."""
+        results = self._run(inputs, outputs, keep=True)
+        try:
+            return {name: to_host(value) for name, value in results.items()}
+        except MemoryError as error:
+            raise DeviceError(f"the host has no room for the model's outputs: {error}") from error
+
+    def run_on_device(self, inputs: Any, *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """As `run`, but it takes anycl arrays too, gives anycl arrays, and does not wait for them."""
+        return {name: _detached(value) for name, value in self._run(inputs, outputs, keep=False).items()}
+
+    def explain(self, inputs: Any) -> Explanation:
+        """Run once, and say what each step does, where it runs, and how much memory the run takes."""
+        return self._inspect(inputs, "explain").explanation
+
+    def _profile(self, inputs: Any) -> list[tuple[StepReport, float]]:
+        inspection = self._inspect(inputs, "profile")
+        return list(zip(inspection.explanation.steps, inspection.seconds, strict=True))
+
+    def _check(self, inputs: Any) -> str | None:
+        """The first step whose result differs from the NumPy reference, if any does."""
+        return self._inspect(inputs, "check").difference
+
+    def _inspect(self, inputs: Any, mode: str) -> Inspection:
+        return Inspection(lambda: self._run(inputs, None, keep=True), self.device, mode)
+
+    def _run(self, inputs: Any, outputs: Sequence[str] | None, *, keep: bool) -> dict[str, Value]:
+        given = self._by_name(inputs)
+        names = self._output_names if outputs is None else self._chosen(outputs)
+        setting, device = self._setting, self.device
+        runner = self._runner(names, frozenset([name for name in given if name in self._constants]))
+        values = {
+            name: feeds.as_value(self._declared[name], x, device, keep=keep) for name, x in given.items()
+        }
+        for info in self.inputs:
+            if info.name not in values:
+                if not info.optional and (outputs is None or info.name in runner.needed):
+                    raise InputError(f"input {info.name!r} is missing; {self._expectation()}")
+                values[info.name] = None
+        if device.kind == "numpy":
+            setting.files.check_unchanged()
+        traces = setting.trace_count
+        try:
+            results = runner(values)
+        except InputError as error:
+            if cause := feeds.disagreement(self.inputs, given):
+                raise type(error)(f"{cause}, where they were expected to be equal ({error})") from error
+            raise
+        except MemoryError as error:
+            raise DeviceError(f"the host has no room to run the model: {error}") from error
+        if setting.trace_count != traces:
+            setting.files.release_pages()
+        return dict(zip(names, results, strict=True))
+
+    def _expectation(self) -> str:
+        listed = ", ".join(f"{info.name!r} ({feeds.describe(info)})" for info in self.inputs)
+        return f"the model takes {listed or 'no inputs'}"
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        if not isinstance(inputs, Mapping):
+            if len(self.inputs) != 1:
+                raise InputError(f"pass a dict of arrays by name: {self._expectation()}")
+            return {self.inputs[0].name: inputs}
+        for name in inputs:
+            if name not in self._declared:
+                raise InputError(f"there is no input {name!r}; {self._expectation()}")
+        return inputs
+
+    def _chosen(self, outputs: Sequence[str]) -> tuple[str, ...]:
+        names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        for name in names:
+            if name not in self._output_names:
+                listed = ", ".join(map(repr, self._output_names))
+                raise InputError(f"there is no output {name!r}; the model gives {listed}")
+        return names
+
+    def _runner(self, outputs: tuple[str, ...], overridden: frozenset[str]) -> GraphRunner:
+        """`overridden` are the inputs that have a default in the file, but were given."""
+        if (outputs, overridden) not in self._runners:
+            constants = {name: value for name, value in self._constants.items() if name not in overridden}
+            labels = {
+                name: [None if isinstance(size, int) and size else size or "?" for size in info.shape or ()]
+                for name, info in self._declared.items()
+            }
+            runner = GraphRunner(self._definition.graph, self._setting, constants, outputs, labels)  # type: ignore[arg-type]
+            self._runners.setdefault((outputs, overridden), runner)
+        return self._runners[outputs, overridden]
+
+    def _source(self) -> Callable[[Device], "Model"]:
+        """A picklable function that makes this model, weights included, on a device."""
+        self._setting.files.check_unchanged()
+        return partial(_restore, _PICKLE_VERSION, self._definition, self._setting.precision)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._source(), _DeviceName(self.device))
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(info.name for info in infos) for infos in (self.inputs, self.outputs))
+        return f"<Model ({inputs}) -> ({outputs}) on {self.device.name}>"
+
+
+def _detached(value: Value) -> Any:
+    """The caller may write to its results, which must then not be our constants or its own inputs."""
+    if isinstance(value, tuple):
+        return [_detached(item) for item in value]
+    if isinstance(value, Array):
+        return value.like(value.node)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+class _DeviceName:
+    """Pickles as a device, which is the default one in a process that lacks it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recipe = self._device.__reduce__()
+        return (get_device, ("numpy",)) if isinstance(recipe, str) else (_device_or_default, recipe[:2])
+
+
+def _device_or_default(find: Callable[..., Device], arguments: tuple[Any, ...]) -> Device:
+    try:
+        return find(*arguments)
+    except DeviceError:
+        device = get_device()
+        _log.warning("This process lacks the device that the model was on, so it runs on %s.", device.name)
+        return device
+
+
+def _restore(version: int, definition: Definition, precision: str, device: Device) -> Model:
+    if version != _PICKLE_VERSION:
+        raise ModelError("the model was pickled by another version of anycl; load it from its file")
+    return Model(definition, Files(), device, precision)
+
+
+def _unpickle(source: Callable[[Device], Model], device: Device) -> Model:
+    return source(device)
+
+
+def load(source: Any, *, device: Device | str | None = None, precision: str = "native") -> Model:
+    """Load an ONNX model from a path, bytes, an onnx.ModelProto or "hf:owner/repo[@revision]/path/file.onnx".
+
+    `precision` is "native", or "tf32" or "float16" to let products and convolutions round their inputs.
+    """
+    if precision not in _PRECISIONS:
+        raise InputError(f"precision must be one of {', '.join(_PRECISIONS)}, got {precision!r}")
+    try:
+        definition, files = read_model(source)
+        check_supported(definition.graph)
+    except (ModelError, MemoryError) as error:
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+        raise ModelError(f"cannot load {name}: {error}") from error
+    return Model(definition, files, get_device(device), precision)

@@ -1,0 +1,21 @@
+"""What a model may ask for. docs/onnx.md states these figures."""
+
+import math
+from collections.abc import Sequence
+
+from anycl.errors import ModelError
+
+LARGEST_TENSOR = 1 << 36  # bytes
+MOST_AXES = 32
+MOST_OPERATIONS = 1_000_000  # once functions are expanded
+DEEPEST_NESTING = 32  # of subgraphs and function calls together
+LONGEST_SEQUENCE = 1_000_000
+NEWEST_OPSET = 29
+
+
+def check_size(shape: Sequence[int], itemsize: int) -> None:
+    if len(shape) > MOST_AXES:
+        raise ModelError(f"a tensor with {len(shape)} axes is past the limit of {MOST_AXES}")
+    # Zeros are left out, as NumPy refuses even an empty array whose other sizes are absurd.
+    if math.prod(filter(None, shape)) * itemsize > LARGEST_TENSOR:
+        raise ModelError(f"a tensor of shape {list(shape)} is past the limit of {LARGEST_TENSOR >> 30} GiB")
