@@ -16,8 +16,9 @@ from anycl.onnx.binding import check_supported
 from anycl.onnx.files import Files
 from anycl.onnx.inspection import Explanation, Inspection
 from anycl.onnx.reader import read_model
-from anycl.onnx.runner import GraphRunner, Setting
+from anycl.onnx.runner import GraphRunner
 from anycl.onnx.structure import Definition, ValueInfo
+from anycl.onnx.tasks import Setting
 from anycl.onnx.values import Value, constant_tensor, to_host
 from anycl.runtime import Device, get_device
 
@@ -30,6 +31,8 @@ class Model:
     """A network on one device. Get one from `anycl.load`. Several threads may run it at once."""
 
     def __init__(self, definition: Definition, files: Files, device: Device, precision: str) -> None:
+        if precision not in _PRECISIONS:
+            raise InputError(f"precision must be one of {', '.join(_PRECISIONS)}, got {precision!r}")
         graph = definition.graph
         self.device = device
         self.inputs: list[ValueInfo] = [info for info in graph.inputs if info.name not in graph.constants]
@@ -130,6 +133,9 @@ class Model:
             self._runners.setdefault((outputs, overridden), runner)
         return self._runners[outputs, overridden]
 
+    def _on(self, device: Device | str | None = None, precision: str = "native") -> "Model":
+        return Model(self._definition, self._setting.files, get_device(device), precision)
+
     def _source(self) -> Callable[[Device], "Model"]:
         """A picklable function that makes this model, weights included, on a device."""
         self._setting.files.check_unchanged()
@@ -187,8 +193,6 @@ def load(source: Any, *, device: Device | str | None = None, precision: str = "n
 
     `precision` is "native", or "tf32" or "float16" to let products and convolutions round their inputs.
     """
-    if precision not in _PRECISIONS:
-        raise InputError(f"precision must be one of {', '.join(_PRECISIONS)}, got {precision!r}")
     try:
         definition, files = read_model(source)
         check_supported(definition.graph)

@@ -10,7 +10,8 @@ from functools import reduce
 from typing import Any
 
 from anycl.array.core import Array, apply
-from anycl.array.elementwise import exp, log, tanh
+from anycl.array.creation import astype
+from anycl.array.elementwise import exp, log1p, tanh, where
 from anycl.array.manipulation import flip, moveaxis, permute_dims, reshape, stack
 from anycl.array.statistics import reduce as reduce_axes
 from anycl.errors import InputError
@@ -42,7 +43,10 @@ def softmax(x: Array, axis: int = -1) -> Array:
 
 def log_softmax(x: Array, axis: int = -1) -> Array:
     shifted = x - reduce_axes(x, "max", axis, True)
-    return shifted - log(reduce_axes(exp(shifted), "sum", axis, True))
+    # The largest term is exactly 1. Summing the others apart keeps a log-probability near 0 accurate.
+    others = reduce_axes(where(shifted == 0, 0, exp(shifted)), "sum", axis, True)
+    ties = reduce_axes(astype(shifted == 0, x.dtype), "sum", axis, True)
+    return shifted - log1p(others + (ties - 1))
 
 
 def normalize(x: Array, first_axis: int, epsilon: float, *, center: bool = True) -> Array:

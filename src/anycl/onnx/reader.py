@@ -19,7 +19,7 @@ from anycl.onnx.tensors import read_sparse_tensor, read_tensor, text
 from anycl.onnx.values import STRING, dtype_of
 
 _log = logging.getLogger(__name__)
-_CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": STRING}
+_CONSTANT_TYPES: dict[str, Any] = {"float": np.float32, "int": np.int64, "string": STRING}
 
 
 def _domain(name: str) -> str:
@@ -126,7 +126,7 @@ class _Reader:
             operation = Operation(
                 node.op_type,
                 domain,
-                place.opsets.get(domain, 1 if domain else 0),
+                place.opsets.get(domain, 1 if domain else NEWEST_OPSET),
                 node.name,
                 tuple(map(place.rename, node.input)),
                 tuple(map(place.rename, node.output)),

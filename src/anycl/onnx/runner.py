@@ -9,11 +9,10 @@ by itself, outside any trace.
 from __future__ import annotations
 
 import math
-import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -23,23 +22,17 @@ from anycl.array.context import NeedsValueError, is_tracing, using
 from anycl.array.core import Array, constant, evaluate, from_numpy
 from anycl.array.tracing import Traced
 from anycl.compiler.static import SMALL, followed_sizes, is_constant
-from anycl.errors import DeviceError, Error, ModelError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, INT64, is_float
-from anycl.graph.sizes import Symbolic, current
-from anycl.onnx import binding, standard_functions
-from anycl.onnx.files import Files
-from anycl.onnx.limits import check_size
-from anycl.onnx.registry import find_operator
-from anycl.onnx.structure import Graph, Operation
-from anycl.onnx.values import Narrow, Value, arrays_in, constant_tensor, data_tensor, has_strings, number_of
+from anycl.graph.dtypes import INT64, is_float
+from anycl.graph.sizes import Symbolic
+from anycl.onnx.structure import Graph
+from anycl.onnx.tasks import RUN_NUMBER, Setting, Task, Values, with_count
+from anycl.onnx.values import Narrow, Value, arrays_in, constant_tensor, has_strings
 from anycl.runtime import Device
 
-Values = dict[str, Value]
 # Takes a step's name, description and place, and a function that does the step.
 Watcher = Callable[[str, str, str, Callable[[], None]], None]
 
-_RUN_NUMBER = "\0run number"
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
@@ -51,128 +44,6 @@ def watching(watcher: Watcher) -> Iterator[None]:
         yield
     finally:
         _watcher.reset(token)
-
-
-@dataclass
-class Setting:
-    """What all the graphs of one model share."""
-
-    device: Device
-    precision: str
-    files: Files
-    trace_count: int = 0
-
-
-@dataclass(frozen=True)
-class Subgraph:
-    """A graph attribute as its operator sees it: a function from values to values."""
-
-    graph: Graph
-    runner: GraphRunner
-    outer: Values
-
-    def __call__(self, *inputs: Value) -> list[Value]:
-        if len(inputs) != len(self.graph.inputs):
-            raise ModelError(f"its subgraph takes {len(self.graph.inputs)} inputs, but gets {len(inputs)}")
-        values = {name: self.outer[name] for name in self.runner.captures if name in self.outer}
-        return self.runner(values | {info.name: x for info, x in zip(self.graph.inputs, inputs, strict=True)})
-
-
-class _Task:
-    """An operation, ready to be applied to a table of values."""
-
-    def __init__(self, operation: Operation, setting: Setting, constants: Mapping[str, Value]) -> None:
-        self.operation, self._setting, self._constants = operation, setting, constants
-        self.operator = find_operator(operation.domain, operation.op_type, operation.opset)
-        takes = binding.parameters_of(self.operator) if self.operator else None
-        self._inputs = operation.inputs
-        self._keywords = dict(operation.attributes)
-        self._random = False
-        if takes is not None:
-            self._inputs = self._inputs[: max(binding.named_count(self._inputs), takes.fewest_inputs)]
-            self._random = "run_number" in takes.keywords
-            if "opset" in takes.keywords:
-                self._keywords["opset"] = operation.opset
-            if "output_count" in takes.keywords:
-                self._keywords["output_count"] = binding.named_count(operation.outputs)
-            if "node_seed" in takes.keywords:
-                self._keywords["node_seed"] = secrets.randbits(63)
-        self._subgraphs = {
-            name: (graph, GraphRunner.of_subgraph(graph, setting, constants))
-            for name, graph in operation.subgraphs().items()
-        }
-        self._bodies: dict[Any, Subgraph] = {}
-        reads = [name for name in self._inputs if name and name not in constants]
-        reads += [name for _, runner in self._subgraphs.values() for name in runner.captures]
-        self.reads = [*reads, _RUN_NUMBER] if self._random else reads
-
-    def inputs_from(self, values: Values) -> list[Any]:
-        constants = self._constants
-        return [
-            (constants[name] if name in constants else values[name]) if name else None
-            for name in self._inputs
-        ]
-
-    def on_host(self, values: Values) -> bool:
-        if self.operator is not None and self.operator.host:
-            return True
-        return not self._subgraphs and any(map(has_strings, self.inputs_from(values)))
-
-    def apply(self, values: Values) -> None:
-        names = self.operation.outputs
-        try:
-            results = self._call(values)
-            if len(results) < binding.named_count(names):
-                raise ModelError(f"it has {len(names)} outputs, but its operator gives {len(results)}")
-            for name, result in zip(names, results, strict=False):
-                if name:
-                    values[name] = self._finished(result)
-        except (NeedsValueError, DeviceError):
-            raise
-        except Error as error:
-            raise type(error)(f"{self.operation}: {error}") from error
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # Operators take the types and attributes that the standard allows for granted.
-            raise ModelError(f"{self.operation} has bad inputs or attributes: {error}") from error
-
-    def _call(self, values: Values) -> Sequence[Any]:
-        inputs, keywords = self.inputs_from(values), self._keywords
-        if self.operator is None:
-            return self._call_body(inputs)
-        if self._subgraphs:
-            keywords = keywords | {name: Subgraph(*pair, values) for name, pair in self._subgraphs.items()}
-        if self._random:
-            keywords = keywords | {"run_number": values[_RUN_NUMBER]}
-        if any(map(has_strings, inputs)):
-            binding.leave_trace()
-        if self.operator.host:
-            results = binding.call_on_host(self.operator.function, inputs, keywords)
-        elif self.operator.moves and any(isinstance(x, Narrow | np.ndarray) for x in inputs):
-            results = binding.call_on_codes(self.operator.function, inputs, keywords, self._setting.device)
-        else:
-            results = self.operator.function(*inputs, **keywords)
-        return results if isinstance(results, tuple | list) else [results]
-
-    def _call_body(self, inputs: list[Any]) -> list[Value]:
-        key = standard_functions.body_key(inputs)
-        if key not in self._bodies:
-            graph = standard_functions.body_for(self.operation, inputs)
-            binding.check_supported(graph)
-            self._bodies[key] = Subgraph(graph, GraphRunner.of_subgraph(graph, self._setting, {}), {})
-        results = iter(self._bodies[key](*[x for name, x in zip(self._inputs, inputs, strict=True) if name]))
-        return [next(results) if name else None for name in self.operation.outputs]
-
-    def _finished(self, result: Any) -> Value:
-        if isinstance(result, Array):
-            check_size(tuple(map(current, result.shape)), result.dtype.itemsize)
-            return result.like(result.node)  # nothing writes here, so a chain of views would only cost time
-        if isinstance(result, np.ndarray | np.generic):
-            result = data_tensor(np.asarray(result), self._setting.device)
-        elif isinstance(result, list):
-            result = tuple(map(self._finished, result))
-        if has_strings(result):
-            binding.leave_trace()
-        return result
 
 
 class _CutError(Exception):
@@ -269,7 +140,7 @@ def _labels_of(x: Array) -> list[str | None]:
     ]
 
 
-def _readable_name(task: _Task, values: Values, error: NeedsValueError) -> str | None:
+def _readable_name(task: Task, values: Values, error: NeedsValueError) -> str | None:
     for name in task.operation.inputs:
         x = values.get(name)
         if isinstance(x, Array) and x.node is error.node and not is_float(x.dtype):
@@ -298,7 +169,7 @@ class _Reading:
 class _Alone:
     """A task outside any trace."""
 
-    task: _Task
+    task: Task
     finished: list[str]
     setting: Setting
 
@@ -326,23 +197,6 @@ class _Alone:
             del values[name]
 
 
-def _with_count(operation: Operation) -> list[Operation]:
-    """An operation whose result has a length that depends on a mask, after ones that count the mask.
-
-    The count is then an input, which can be read and become a size, so one plan serves every length.
-    """
-    if (operation.domain, operation.op_type) not in (("", "NonZero"), ("", "Compress")):
-        return [operation]
-    mask = operation.inputs[0 if operation.op_type == "NonZero" else 1]
-    flags, numbers, total = (f"{operation.outputs[0]} ({word})" for word in ("flags", "numbers", "count"))
-    return [
-        Operation("Cast", "", 13, operation.name, (mask,), (flags,), {"to": number_of(BOOL)}),
-        Operation("Cast", "", 13, operation.name, (flags,), (numbers,), {"to": number_of(INT64)}),
-        Operation("ReduceSum", "", 13, operation.name, (numbers,), (total,), {"keepdims": 0}),
-        replace(operation, inputs=(*operation.inputs, total)),
-    ]
-
-
 class GraphRunner:
     """Computes the values `outputs` of a graph from `constants` and from values given by name."""
 
@@ -359,19 +213,19 @@ class GraphRunner:
         needed, tasks = dict.fromkeys(outputs), []
         for operation in reversed(graph.operations):
             if any(name in needed for name in operation.outputs):
-                for part in reversed(_with_count(operation)):
-                    tasks.append(_Task(part, setting, constants))
+                for part in reversed(with_count(operation)):
+                    tasks.append(Task(part, setting, constants, self.of_subgraph))
                     needed |= dict.fromkeys(tasks[-1].reads)
-        self.tasks = tasks[::-1]
+        self.tasks: list[Task] = tasks[::-1]
         self.last_use: dict[str, float] = {
             name: n for n, task in enumerate(self.tasks) for name in task.reads
         }
         self.last_use |= dict.fromkeys(outputs, math.inf)
         self.needed: Collection[str] = needed.keys()
         self.captures = [
-            name for name in (*graph.captures, _RUN_NUMBER) if name in needed and name not in constants
+            name for name in (*graph.captures, RUN_NUMBER) if name in needed and name not in constants
         ]
-        self._run_numbers = count() if _RUN_NUMBER in needed else None
+        self._run_numbers = count() if RUN_NUMBER in needed else None
         self._stages: list[Any] = self._segment(0, len(tasks))
         self._already_read: set[str] = set()
 
@@ -386,7 +240,7 @@ class GraphRunner:
     def __call__(self, values: Values) -> list[Value]:
         """Takes over `values`, and drops each once it is no longer needed."""
         if is_tracing():
-            if self._run_numbers is not None and _RUN_NUMBER not in values:
+            if self._run_numbers is not None and RUN_NUMBER not in values:
                 raise NeedsValueError("random operators cannot be part of a traced function")
             for task in self.tasks:
                 task.apply(values)
@@ -402,7 +256,7 @@ class GraphRunner:
 
     def _run_stages(self, values: Values) -> None:
         if self._run_numbers is not None:
-            values[_RUN_NUMBER] = from_numpy(np.array(next(self._run_numbers), INT64), self.setting.device)
+            values[RUN_NUMBER] = from_numpy(np.array(next(self._run_numbers), INT64), self.setting.device)
         stages, position = self._stages, 0
         while position < len(stages):
             try:

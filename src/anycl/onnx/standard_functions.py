@@ -1,6 +1,7 @@
 """Operators that we do not define, but for which the standard gives a body made of other operators."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -30,13 +31,17 @@ def _closest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
+def _fixed(shape: Sequence[Any]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in shape)
+
+
 def body_for(operation: Operation, inputs: Sequence[Any]) -> Graph:
-    """The body, which may depend on the types and ranks of the inputs. It takes those that are present."""
+    """The body, which may depend on the types and shapes of the inputs. It takes those that are present."""
     from onnx import FunctionProto, TypeProto, helper, numpy_helper
 
     schema = function_schema(operation.domain, operation.op_type, operation.opset)
     names = tuple(f"input{place}" if name else "" for place, name in enumerate(operation.inputs))
-    call = Operation(**(vars(operation) | {"inputs": names}))
+    call = replace(operation, inputs=names)
     if schema.has_function:
         body = schema.get_function_with_opset_version(_closest(schema.function_opset_versions, call.opset))
     else:
@@ -46,7 +51,7 @@ def body_for(operation: Operation, inputs: Sequence[Any]) -> Graph:
         }
         node = helper.make_node(call.op_type, names, call.outputs, domain=call.domain, **attributes)
         types = [
-            TypeProto() if x is None else helper.make_tensor_type_proto(number_of(x.dtype), [None] * x.ndim)
+            TypeProto() if x is None else helper.make_tensor_type_proto(number_of(x.dtype), _fixed(x.shape))
             for x in inputs
         ]
         body = schema.get_context_dependent_function_with_opset_version(
@@ -62,4 +67,4 @@ def body_for(operation: Operation, inputs: Sequence[Any]) -> Graph:
 
 def body_key(inputs: Sequence[Value]) -> tuple[Any, ...]:
     """Equal for inputs that share a body."""
-    return tuple((getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in inputs)
+    return tuple((getattr(x, "dtype", None), _fixed(getattr(x, "shape", ()))) for x in inputs)

@@ -15,8 +15,8 @@ from anycl.graph.dtypes import FLOAT32, INT64, is_float
 from anycl.onnx.binding import leave_trace
 from anycl.onnx.operators.sequences import joined
 from anycl.onnx.registry import operator
-from anycl.onnx.runner import Subgraph
 from anycl.onnx.structure import ValueInfo
+from anycl.onnx.tasks import Subgraph
 from anycl.onnx.values import STRING, Value, known_scalar
 
 _MOST_COUNTERS = 4

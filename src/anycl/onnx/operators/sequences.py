@@ -97,7 +97,8 @@ def split_to_sequence(
     parts: list[Any]
     parts = pieces(x, lengths, axis) if isinstance(x, Array) else np.split(x, np.cumsum(lengths), axis)[:-1]
     if split is None and not keepdims:
-        parts = [part[(*[slice(None)] * axis, 0, ...)] for part in parts]
+        first: Any = (*[slice(None)] * axis, 0, ...)
+        parts = [part[first] for part in parts]
     return (tuple(parts),)
 
 
