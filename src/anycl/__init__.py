@@ -7,6 +7,7 @@ from anycl.errors import DeviceError, Error, InputError, ModelError
 from anycl.runtime import Device, devices, get_device
 
 if TYPE_CHECKING:
+    from anycl.array.jitting import jit
     from anycl.array.user_kernel import kernel
     from anycl.model import Model, load
 
@@ -19,6 +20,7 @@ __all__ = [
     "ModelError",
     "devices",
     "get_device",
+    "jit",
     "kernel",
     "load",
 ]
@@ -27,6 +29,7 @@ __all__ = [
 _LAZY = {
     "Model": "anycl.model",
     "load": "anycl.model",
+    "jit": "anycl.array.jitting",
     "kernel": "anycl.array.user_kernel",
 }
 

@@ -2,7 +2,8 @@
 
 from math import e, inf, nan, pi
 
-from anycl.array.core import Array
+from anycl.array import complex_math, indexing, linalg, random  # noqa: F401
+from anycl.array.core import API_VERSIONS, Array
 from anycl.array.creation import (
     arange,
     asarray,
@@ -10,6 +11,7 @@ from anycl.array.creation import (
     empty,
     empty_like,
     eye,
+    from_dlpack,
     full,
     full_like,
     linspace,
@@ -61,6 +63,7 @@ from anycl.array.elementwise import (
     bitwise_xor,
     ceil,
     clip,
+    conj,
     copysign,
     cos,
     cosh,
@@ -73,6 +76,7 @@ from anycl.array.elementwise import (
     greater,
     greater_equal,
     hypot,
+    imag,
     isfinite,
     isinf,
     isnan,
@@ -82,6 +86,7 @@ from anycl.array.elementwise import (
     log1p,
     log2,
     log10,
+    logaddexp,
     logical_and,
     logical_not,
     logical_or,
@@ -94,6 +99,7 @@ from anycl.array.elementwise import (
     not_equal,
     positive,
     pow,
+    real,
     reciprocal,
     remainder,
     round,
@@ -110,8 +116,10 @@ from anycl.array.elementwise import (
     where,
 )
 from anycl.array.gathering import take, take_along_axis
+from anycl.array.inspection import __array_namespace_info__
 from anycl.array.manipulation import (
     broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     concat,
     expand_dims,
@@ -120,15 +128,19 @@ from anycl.array.manipulation import (
     moveaxis,
     permute_dims,
     reshape,
+    roll,
     squeeze,
     stack,
     tile,
+    unstack,
 )
-from anycl.array.products import matmul
+from anycl.array.products import matmul, tensordot, vecdot
+from anycl.array.shared_memory import to_pyopencl
 from anycl.array.sorting import (
     argsort,
     isin,
     nonzero,
+    repeat,
     searchsorted,
     sort,
     unique_all,
@@ -144,6 +156,7 @@ from anycl.array.statistics import (
     count_nonzero,
     cumulative_prod,
     cumulative_sum,
+    diff,
     max,
     mean,
     min,
@@ -153,10 +166,13 @@ from anycl.array.statistics import (
     var,
 )
 
+__array_api_version__ = API_VERSIONS[-1]
 newaxis = None
 
 __all__ = [
     "Array",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -182,6 +198,7 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "can_cast",
     "ceil",
@@ -189,12 +206,14 @@ __all__ = [
     "complex64",
     "complex128",
     "concat",
+    "conj",
     "copysign",
     "cos",
     "cosh",
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "diff",
     "divide",
     "e",
     "einsum",
@@ -212,12 +231,14 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "greater",
     "greater_equal",
     "hypot",
     "iinfo",
+    "imag",
     "inf",
     "int8",
     "int16",
@@ -230,11 +251,13 @@ __all__ = [
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
     "log2",
     "log10",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -262,10 +285,14 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "random",
+    "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "result_type",
+    "roll",
     "round",
     "searchsorted",
     "sign",
@@ -284,7 +311,9 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
+    "to_pyopencl",
     "tril",
     "triu",
     "trunc",
@@ -296,7 +325,9 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "unstack",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

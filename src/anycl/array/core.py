@@ -1,171 +1,210 @@
-"""The Array: a lazy view of versioned storage."""
+"""The Array, and how operands become nodes."""
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from anycl.array.context import NeedsValueError, chosen_device, is_tracing
-from anycl.array.promotion import broadcast_shapes, promote, with_number
+from anycl.array.pending import count_new_data
+from anycl.array.promotion import (
+    broadcast_shapes,
+    category,
+    complex_dtype,
+    promote,
+    real_dtype,
+    with_number,
+)
+from anycl.array.storage import Versioned, data_node
 from anycl.compiler.eager import realize
 from anycl.compiler.static import static_values
 from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError, DtypeError, InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import is_integer, kind_of
 from anycl.graph.node import Node, in_order
-from anycl.graph.sizes import Size, Symbolic
+from anycl.graph.sizes import Shape, Size, Symbolic, product
 from anycl.runtime import Device
 
-NUMBERS = (bool, int, float, Symbolic)
-_DEEPEST_GRAPH = 96  # past this a lazy chain is computed, so that a loop does not grow it without end
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+NUMBERS = (bool, int, float, complex, Symbolic)
+# By the name of a scalar function: its form for (operands, their complex dtype, their device).
+COMPLEX_FORMS: dict[str, Callable[[tuple[Any, ...], np.dtype, Device], Array]] = {}
+
+_DLPACK_HOST = (1, 0)
+_LARGE_BYTES = 1 << 16
+# The functions behind the operators are defined in terms of Array, so they are looked up when called.
+_namespace = sys.modules["anycl.array"]
 
 
-class View:
-    """How an array is read from its base, and how a new value of it makes a new value of the base."""
-
-    __slots__ = ("base", "read", "seen", "write")
-
-    def __init__(
-        self, base: Array, read: Callable[[Node], Node], write: Callable[[Node, Node], Node]
-    ) -> None:
-        self.base, self.read, self.write = base, read, write
-        self.seen = base.node
+def _unary(name: str) -> Callable[[Array], Array]:
+    return lambda self, /: getattr(_namespace, name)(self)
 
 
-def _function(name: str, *, reflected: bool = False) -> Callable[..., Array]:
-    """An operator that calls a function of `anycl.array`, which is defined in terms of this class."""
-
-    def method(self: Array, *others: Any) -> Array:
-        if others and not isinstance(others[0], (Array, np.ndarray, np.generic, *NUMBERS)):
-            return NotImplemented
-        function = getattr(self.__array_namespace__(), name)
-        return function(*others, self) if reflected else function(self, *others)
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any, /) -> Array:
+        if not isinstance(other, _OPERANDS):
+            if not isinstance(other, list | tuple):
+                return NotImplemented
+            other = _namespace.asarray(other, device=self.device)
+        function = getattr(_namespace, name)
+        return function(other, self) if reflected else function(self, other)
 
     return method
 
 
 def _operators(name: str) -> tuple[Callable[..., Array], Callable[..., Array], Callable[..., Array]]:
-    forward = _function(name)
+    forward = _binary(name)
 
-    def in_place(self: Array, other: Any) -> Array:
+    def update(self: Array, other: Any, /) -> Array:
         result = forward(self, other)
         if result is NotImplemented:
             return result
         if result.shape != self.shape:
             raise InputError(f"a result of shape {result.shape} does not fit an array of shape {self.shape}")
-        if kind_of(result.dtype) != kind_of(self.dtype):
-            raise DtypeError(f"a result of dtype {result.dtype} does not fit an array of dtype {self.dtype}")
-        self.assign(primitives.cast(result.node, self.dtype))
+        if result.dtype != self.dtype:
+            if category(result.dtype) != category(self.dtype):
+                raise DtypeError(
+                    f"a result of dtype {result.dtype} does not fit an array of dtype {self.dtype}"
+                )
+            result = _namespace.astype(result, self.dtype)
+        self._real.assign(result._real.node)
         return self
 
-    return forward, _function(name, reflected=True), in_place
+    def in_place(self: Array, other: Any, /) -> Array:
+        return (
+            _namespace.shared_memory.fused(update)(self, other)
+            if self._real._is_shared
+            else update(self, other)
+        )
+
+    return forward, _binary(name, reflected=True), in_place
 
 
-class Array:
-    """An array on a device. Its shape and dtype are known at once, and its values when they are read.
+class Array(Versioned):
+    """An array on a device. Its shape and dtype are known at once, and its values when they are read."""
 
-    Nodes never change their value. A write gives the array, and through it its base, a new node.
-    """
-
-    __slots__ = ("__weakref__", "_node", "_view", "device")
+    __slots__ = ()
     __array_ufunc__ = None  # so that `ndarray + Array` comes to us
     __hash__ = None  # type: ignore[assignment]
-
-    def __init__(self, node: Node, device: Device, view: View | None = None) -> None:
-        self._node, self.device, self._view = node, device, view
-        self._bound_depth()
-
-    def _bound_depth(self) -> None:
-        if self._node.depth > _DEEPEST_GRAPH and not is_tracing():
-            self._node = data_node(realize([self._node], self.device)[0])
-
-    @property
-    def node(self) -> Node:
-        view = self._view
-        if view is not None and (latest := view.base.node) is not view.seen:
-            self._node, view.seen = view.read(latest), latest
-        return self._node
-
-    def viewed(self, read: Callable[[Node], Node], write: Callable[[Node, Node], Node]) -> Array:
-        """A view. `write(old base, new view)` gives the new base."""
-        return Array(read(self.node), self.device, View(self, read, write))
-
-    def assign(self, node: Node) -> None:
-        if self._view is None:
-            self._node = node
-            self._bound_depth()
-        else:
-            self._view.base.assign(self._view.write(self._view.base.node, node))
 
     def like(self, node: Node) -> Array:
         """A new array on this one's device."""
         return Array(node, self.device)
 
     @property
+    def _real(self) -> Array:
+        """The real array that holds the value."""
+        return self
+
+    @property
     def shape(self) -> tuple[Any, ...]:
         """Ints, or symbolic sizes in a trace."""
-        return self._node.shape
+        return self._shape
 
     @property
     def dtype(self) -> np.dtype:
-        return self._node.dtype
+        return self._dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._node.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> Any:
-        return self._node.size
+        return product(self._shape)
 
     @property
     def T(self) -> Array:
-        return self.__array_namespace__().permute_dims(self, tuple(reversed(range(self.ndim))))
+        return self._permuted(range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Array:
-        return self.__array_namespace__().matrix_transpose(self)
+        return _namespace.matrix_transpose(self)
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        import anycl.array
+    def to_device(self, device: Device | str, /, *, stream: None = None) -> Array:
+        if stream is not None:
+            raise InputError("anycl has no streams to choose from")
+        return _namespace.asarray(self, device=device)
 
-        return anycl.array
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise InputError(
+                f"anycl.array follows version {API_VERSIONS[-1]} of the standard, not {api_version}"
+            )
+        return _namespace
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise InputError("an anycl array cannot be given to NumPy without a copy")
-        node = self.node
-        if node.op in ("constant", "fill") or (node.static and is_tracing()):
-            value = static_values(node).astype(node.dtype, order="C")
-        elif is_tracing() and any(member.op == "placeholder" for member in in_order([node])):
-            raise NeedsValueError("a traced function cannot read values that depend on its arguments", node)
-        else:
-            value = realize([node], self.device)[0].read()
+        value = self._read()
         return value if dtype is None else value.astype(dtype, copy=False)
+
+    def _read(self) -> np.ndarray:
+        node, base, layout = self.node, self._root.node, self._layout
+        if node.op in ("constant", "fill") or (node.static and is_tracing()):
+            return static_values(node).astype(node.dtype, order="C")
+        if is_tracing() and any(member.op == "placeholder" for member in in_order([node])):
+            raise NeedsValueError("a traced function cannot read values that depend on its arguments", node)
+        if base.op == "data" and layout is not None and layout.is_dense and node.size:
+            return base.payload.read(layout.offset, self._shape)
+        return realize([node], self.device)[0].read()
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy is False:
+            raise BufferError("anycl arrays go through DLPack as a copy in host memory")
+        return self._read().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        """Where `__dlpack__` puts the values, which consumers ask first."""
+        return _DLPACK_HOST
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_numpy, (self._read(), self.device)
+
+    def __copy__(self) -> Array:
+        return +self
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return +self
 
     def _item(self) -> Any:
         if self.size != 1:
             raise DtypeError(
                 f"only an array of one element can become a Python number, got shape {self.shape}"
             )
-        return np.asarray(self).item()
+        return self._read().item()
 
-    def __bool__(self) -> bool:
+    def __bool__(self, /) -> bool:
         return bool(self._item())
 
-    def __int__(self) -> int:
+    def __int__(self, /) -> int:
         return int(self._item())
 
-    def __float__(self) -> float:
+    def __float__(self, /) -> float:
         return float(self._item())
 
-    def __index__(self) -> int:
-        if not is_integer(self.dtype):
-            raise DtypeError(f"an index must be an integer, got {self.dtype}")
+    def __complex__(self, /) -> complex:
+        return complex(self._item())
+
+    def __index__(self, /) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise DtypeError(f"an index must be one integer, got {self.dtype} of shape {self.shape}")
         return self._item()
+
+    def __format__(self, specification: str) -> str:
+        return format(self._item(), specification) if specification else repr(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -175,21 +214,17 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         return (self[position] for position in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Array:
-        from anycl.array.indexing import get_item
+    def __getitem__(self, key: Any, /) -> Array:
+        return _namespace.indexing.get_item(self, key)
 
-        return get_item(self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        from anycl.array.indexing import set_item
-
-        set_item(self, key, value)
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        _namespace.indexing.set_item(self, key, value)
 
     def __repr__(self) -> str:
         values = (
             f"shape={self.shape}"
             if is_tracing()
-            else np.array2string(np.asarray(self), separator=", ", prefix="Array(")
+            else np.array2string(self._read(), separator=", ", prefix="Array(")
         )
         return f"Array({values}, dtype={self.dtype}, device={self.device.name!r})"
 
@@ -206,23 +241,62 @@ class Array:
     __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
     __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
-    __neg__ = _function("negative")
-    __pos__ = _function("positive")
-    __abs__ = _function("abs")
-    __invert__ = _function("bitwise_invert")
-    __eq__ = _function("equal")  # type: ignore[assignment]
-    __ne__ = _function("not_equal")  # type: ignore[assignment]
-    __lt__ = _function("less")
-    __le__ = _function("less_equal")
-    __gt__ = _function("greater")
-    __ge__ = _function("greater_equal")
+    __neg__ = _unary("negative")
+    __pos__ = _unary("positive")
+    __abs__ = _unary("abs")
+    __invert__ = _unary("bitwise_invert")
+    __eq__ = _binary("equal")  # type: ignore[assignment]
+    __ne__ = _binary("not_equal")  # type: ignore[assignment]
+    __lt__ = _binary("less")
+    __le__ = _binary("less_equal")
+    __gt__ = _binary("greater")
+    __ge__ = _binary("greater_equal")
 
 
-def data_node(stored: Stored) -> Node:
-    return Node("data", (), stored.shape, stored.dtype, payload=stored)
+_OPERANDS = (Array, *NUMBERS, np.ndarray, np.generic)
+
+
+class ComplexArray(Array):
+    """Stands for `pairs`, a real array whose last axis holds each element's two parts. It has no node."""
+
+    __slots__ = ("pairs",)
+
+    def __init__(self, pairs: Array) -> None:
+        self.pairs, self.device = pairs, pairs.device
+        self._shape, self._dtype = pairs.shape[:-1], complex_dtype(pairs.dtype)
+
+    @property
+    def node(self) -> Node:
+        raise DtypeError(f"this operation does not take {self.dtype} arrays")
+
+    @property
+    def _real(self) -> Array:
+        return self.pairs
+
+    def _read(self) -> np.ndarray:
+        return self.pairs._read().view(self.dtype).reshape(self.shape)
+
+    def _sliced(self, starts: Shape, steps: Sequence[int], counts: Shape, shape: Shape) -> ComplexArray:
+        return ComplexArray(self.pairs._sliced((*starts, 0), (*steps, 1), (*counts, 2), (*shape, 2)))
+
+    def _permuted(self, order: Sequence[int]) -> ComplexArray:
+        return ComplexArray(self.pairs._permuted((*order, self.ndim)))
+
+    def _broadcast(self, shape: Shape) -> ComplexArray:
+        primitives.broadcast(
+            primitives.placeholder(self.shape, self.dtype), shape
+        )  # errors name these shapes
+        return ComplexArray(self.pairs._broadcast((*shape, 2)))
+
+    def _reshaped(self, shape: Shape, copy: bool | None) -> ComplexArray:
+        primitives.reshape(primitives.placeholder(self.shape, self.dtype), shape)
+        return ComplexArray(self.pairs._reshaped((*shape, 2), copy))
 
 
 def from_stored(stored: Stored) -> Array:
+    nbytes = math.prod(stored.shape) * stored.dtype.itemsize
+    if nbytes > _LARGE_BYTES:
+        count_new_data(nbytes, stored.device)
     return Array(data_node(stored), stored.device)
 
 
@@ -235,7 +309,9 @@ def constant(value: np.ndarray, device: Device | None = None) -> Array:
 
 def from_numpy(value: np.ndarray, device: Device) -> Array:
     """`value` is kept, not copied, so it must not change until the array has been used."""
-    kind_of(value.dtype)
+    if category(value.dtype) == "complex":
+        interleaved = np.ravel(value).view(real_dtype(value.dtype))
+        return ComplexArray(from_numpy(interleaved.reshape(*value.shape, 2), device))
     return constant(value, device) if is_tracing() else from_stored(Stored.of(value, device))
 
 
@@ -259,7 +335,7 @@ def known_values(x: Array) -> list[Any]:
 def evaluate(*arrays: Array) -> None:
     """Start computing the arrays in one plan, so that they share their work. Does not wait."""
     if arrays and not is_tracing():
-        realize([array.node for array in arrays], common_device(arrays))
+        realize([array._real.node for array in arrays], common_device(arrays))
 
 
 def common_device(operands: Sequence[Any]) -> Device:
@@ -267,8 +343,9 @@ def common_device(operands: Sequence[Any]) -> Device:
     for operand in operands:
         if isinstance(operand, Array) and operand.device is not device:
             if device is not None:
+                queues = ", as their queues differ" if device.name == operand.device.name else ""
                 raise DeviceError(
-                    f"arrays on {device.name!r} and on {operand.device.name!r} cannot be combined"
+                    f"arrays on {device.name!r} and on {operand.device.name!r} cannot be combined{queues}"
                 )
             device = operand.device
     return device or chosen_device()
@@ -298,16 +375,39 @@ def as_node(operand: Any, dtype: np.dtype, device: Device) -> Node:
         return primitives.cast(operand.node, dtype)
     if isinstance(operand, np.ndarray):
         return primitives.cast(from_numpy(operand.copy(), device).node, dtype)
+    if isinstance(operand, complex | np.complexfloating | str):
+        raise DtypeError(f"{operand!r} does not fit in {dtype}")
     try:
         return primitives.fill(operand, (), dtype)
-    except (OverflowError, ValueError) as error:
-        raise InputError(f"{operand} does not fit in {dtype}") from error
+    except (OverflowError, ValueError, TypeError) as error:
+        raise InputError(f"{operand!r} does not fit in {dtype}") from error
 
 
 def apply(function: str, *operands: Any, dtype: np.dtype | None = None) -> Array:
     """A function of `graph.functions`, on operands that are promoted (or cast to `dtype`) and broadcast."""
+    first = operands[0]
+    if type(first) is Array and (dtype is None or dtype is first._dtype):
+        # Most operations are on arrays that are already alike, and must cost less than a launch does.
+        nodes = []
+        for operand in operands:
+            if type(operand) is Array:
+                if operand._dtype is not first._dtype or operand.device is not first.device:
+                    break
+                if operand._shape != first._shape:
+                    break
+                nodes.append(operand.node)
+            elif type(operand) in (int, float) and first._dtype.kind == "f" and abs(operand) < 1e300:
+                nodes.append(primitives.fill(operand, first._shape, first._dtype))
+            else:
+                break
+        else:
+            return Array(primitives.apply(function, *nodes), first.device)
     device = common_device(operands)
     dtype = common_dtype(operands) if dtype is None else dtype
+    if dtype.kind == "c":
+        if function not in COMPLEX_FORMS:
+            raise DtypeError(f"{function} does not take {dtype} arrays")
+        return COMPLEX_FORMS[function](operands, dtype, device)
     nodes = broadcast_nodes([as_node(operand, dtype, device) for operand in operands])
     return Array(primitives.apply(function, *nodes), device)
 

@@ -5,47 +5,111 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array.context import chosen_device
+from anycl.array.complex_parts import as_array, from_parts, inexact
+from anycl.array.context import chosen_device, is_tracing
 from anycl.array.core import Array, as_node, common_dtype, from_numpy
 from anycl.array.elementwise import where
-from anycl.array.manipulation import broadcast_to, reshape
-from anycl.array.promotion import as_dtype, as_shape, category, real_dtype
+from anycl.array.manipulation import broadcast_to, reshape, stack
+from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, category, real_dtype
+from anycl.array.shared_memory import from_pyopencl, is_pyopencl
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import FLOAT32, FLOAT64, INT64, computed_as, is_float
+from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, computed_as
+from anycl.graph.node import Node
 from anycl.graph.sizes import Symbolic
 from anycl.runtime import Device
+
+_DEFAULTS = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 
 
 def asarray(
     value: Any, /, *, dtype: Any = None, device: Device | str | None = None, copy: bool | None = None
 ) -> Array:
-    """An array from NumPy's, from numbers or nested lists of them, or from another device."""
+    """An array from NumPy's or pyopencl's, from numbers or nested lists, or from another device."""
+    dtype = None if dtype is None else as_dtype(dtype)
+    if is_pyopencl(value):
+        value = from_pyopencl(value)
     if isinstance(value, Array) and (device is None or chosen_device(device) is value.device):
-        return astype(value, value.dtype if dtype is None else dtype, copy=bool(copy))
+        if dtype is None or dtype == value.dtype:
+            return +value if copy else value
+        if copy is False:
+            raise InputError(f"an array of {value.dtype} cannot become {dtype} without a copy")
+        return astype(value, dtype)
     if isinstance(value, Symbolic):
         return full((), value, dtype=dtype, device=device)
     if copy is False:
         raise InputError("an array cannot be moved to a device without a copy")
+    if isinstance(value, list | tuple) and (inner := _first_array(value)) is not None:
+        items = [asarray(item, dtype=dtype, device=device or inner.device) for item in value]
+        return stack(items)
+    return from_numpy(_on_host(value, dtype), chosen_device(device))
+
+
+def _first_array(items: Any) -> Array | None:
+    while isinstance(items, list | tuple) and items:
+        items = items[0]
+    return items if isinstance(items, Array) else None
+
+
+def _on_host(value: Any, dtype: np.dtype | None) -> np.ndarray:
+    """A copy. Python's own floats take the default types, and what has a type keeps it."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise DtypeError("a masked array would lose its mask; use its `filled` method first")
+    if (
+        dtype is not None
+        and dtype.kind not in "cb"
+        and getattr(value, "dtype", dtype) in (COMPLEX64, COMPLEX128)
+    ):
+        raise DtypeError(f"a complex value does not fit in {dtype}; take its real part or its abs")
     try:
-        host = np.array(value, dtype, order="C")
+        with np.errstate(over="ignore"):
+            host = np.array(value, dtype, order="C")
+            first = value
+            while isinstance(first, list | tuple) and first:
+                first = first[0]
+            if dtype is None and type(first) in (bool, int, float, complex, list, tuple):
+                host = host.astype(_DEFAULTS.get(host.dtype, host.dtype), copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise DtypeError(f"cannot make an array from {type(value).__name__}: {error}") from error
-    if dtype is None and host.dtype == FLOAT64 and not hasattr(value, "dtype"):
-        host = host.astype(FLOAT32)
-    return from_numpy(host.astype(host.dtype.newbyteorder("="), copy=False), chosen_device(device))
+    return host.astype(as_dtype(host.dtype), copy=False)
+
+
+def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | None = None) -> Array:
+    """Another library's array is copied through the host."""
+    if isinstance(x, Array):
+        return asarray(x, device=device, copy=copy)
+    if copy is False:
+        raise BufferError("anycl takes arrays through DLPack as a copy from host memory")
+    on_host = x.__dlpack_device__()[0] == 1
+    return asarray(np.from_dlpack(x) if on_host else np.from_dlpack(x, device="cpu"), device=device)
 
 
 def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None) -> Array:
+    dtype = as_dtype(dtype)
     if device is not None:
         x = asarray(x, device=device)
-    return x if x.dtype == dtype and not copy else x.like(primitives.cast(x.node, np.dtype(dtype)))
+    if x.dtype == dtype:
+        return +x if copy else x
+    return x != 0 if dtype == BOOL and x.dtype.kind == "c" else as_array(x, dtype, x.device)
+
+
+def _varying(node: Node, device: Device) -> Array:
+    """Outside a trace nothing is folded ahead of time, so what follows from `node` runs on the device."""
+    node.static = node.static and is_tracing()
+    return Array(node, device)
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+    shape, dtype = as_shape(shape), common_dtype([fill_value]) if dtype is None else as_dtype(dtype)
+    if isinstance(fill_value, Array):
+        return +broadcast_to(asarray(fill_value, dtype=dtype, device=device), shape)
     device = chosen_device(device)
-    value = as_node(fill_value, common_dtype([fill_value]) if dtype is None else np.dtype(dtype), device)
-    return Array(primitives.broadcast(value, as_shape(shape)), device)
+    if dtype.kind == "c":
+        real, imaginary = np.real(fill_value), np.imag(fill_value)
+        return from_parts(
+            *[full(shape, part, dtype=real_dtype(dtype), device=device) for part in (real, imaginary)]
+        )
+    return _varying(primitives.broadcast(as_node(fill_value, dtype, device), shape), device)
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
@@ -85,11 +149,15 @@ def arange(
     if step == 0:
         raise InputError("arange needs a step other than 0")
     whole = not any(isinstance(number, float | np.floating) for number in (start, stop, step))
-    dtype = (INT64 if whole else FLOAT32) if dtype is None else np.dtype(dtype)
+    dtype = (INT64 if whole else FLOAT32) if dtype is None else as_dtype(dtype)
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
-    result = Array(primitives.iota(max(count, 0)), chosen_device(device))
-    if not whole:
-        result = astype(result, computed_as(dtype) if is_float(dtype) else FLOAT32)
+    result = _varying(primitives.iota(max(count, 0)), chosen_device(device))
+    if count <= 1:
+        return full(max(count, 0), start if count > 0 else 0, dtype=dtype, device=device)
+    if whole and dtype.kind == "u" and dtype.itemsize == 8:
+        result, start, step = astype(result, dtype), start % 2**64, step % 2**64
+    elif not whole or (dtype.kind not in "iu" and max(abs(start), abs(stop)) >= 2**62):
+        result = astype(result, computed_as(real_dtype(inexact(dtype))))
     result = result if step == 1 else result * step
     return astype(result if isinstance(start, int) and start == 0 else result + start, dtype)
 

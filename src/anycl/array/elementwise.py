@@ -1,70 +1,128 @@
 """Functions of each element."""
 
+import builtins
+import math
 from collections.abc import Callable
 from typing import Any
 
-from anycl.array.core import Array, apply, as_node, broadcast_nodes, common_device, common_dtype
+import numpy as np
+
+from anycl.array.complex_parts import as_array, from_parts, inexact, part_view, parts
+from anycl.array.core import (
+    Array,
+    ComplexArray,
+    apply,
+    as_node,
+    broadcast_nodes,
+    common_device,
+    common_dtype,
+)
+from anycl.errors import DtypeError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, FLOAT32, is_float
+from anycl.graph.dtypes import BOOL, INT64, computed_as
 
-Function = Callable[..., Array]
+Unary = Callable[[Any], Array]
+Binary = Callable[[Any, Any], Array]
 
 
-def _named(name: str, function: Function) -> Function:
+def _named(name: str, function: Any) -> Any:
     function.__name__ = function.__qualname__ = name
     return function
 
 
-def _plain(name: str, row: str | None = None) -> Function:
-    return _named(name, lambda *operands: apply(row or name, *operands))
+def _unary(name: str, row: str | None = None) -> Unary:
+    return _named(name, lambda x, /: apply(row or name, x))
 
 
-def _of_floats(name: str) -> Function:
-    def function(*operands: Any) -> Array:
-        dtype = common_dtype(operands)
-        return apply(name, *operands, dtype=dtype if is_float(dtype) else FLOAT32)
-
-    return _named(name, function)
+def _binary(name: str, row: str | None = None) -> Binary:
+    return _named(name, lambda x1, x2, /: apply(row or name, x1, x2))
 
 
-def _rounding(name: str) -> Function:
-    return _named(name, lambda x: apply(name, x) if is_float(x.dtype) else positive(x))
+def _of_a_float(name: str) -> Unary:
+    return _named(name, lambda x, /: apply(name, x, dtype=inexact(common_dtype((x,)))))
 
 
-def _logical(name: str, row: str) -> Function:
-    return _named(name, lambda *operands: apply(row, *operands, dtype=BOOL))
+def _of_floats(name: str) -> Binary:
+    return _named(name, lambda x1, x2, /: apply(name, x1, x2, dtype=inexact(common_dtype((x1, x2)))))
 
 
-add, subtract, multiply = _plain("add"), _plain("subtract"), _plain("multiply")
-floor_divide, remainder, pow = _plain("floor_divide"), _plain("remainder"), _plain("pow")
-negative, abs, sign = _plain("negative"), _plain("abs"), _plain("sign")
-maximum, minimum = _plain("maximum"), _plain("minimum")
-equal, not_equal, less, less_equal = (
-    _plain("equal"),
-    _plain("not_equal"),
-    _plain("less"),
-    _plain("less_equal"),
-)
-bitwise_and, bitwise_or = _plain("bitwise_and", "and"), _plain("bitwise_or", "or")
-bitwise_xor, bitwise_invert = _plain("bitwise_xor", "xor"), _plain("bitwise_invert", "not")
-bitwise_left_shift = _plain("bitwise_left_shift", "left_shift")
-bitwise_right_shift = _plain("bitwise_right_shift", "right_shift")
+def _rounding(name: str) -> Unary:
+    return _named(name, lambda x, /: positive(x) if common_dtype((x,)).kind in "biu" else apply(name, x))
+
+
+def _logical(name: str, row: str) -> Binary:
+    return _named(name, lambda x1, x2, /: apply(row, x1, x2, dtype=BOOL))
+
+
+def _comparison(name: str) -> Binary:
+    def compare(x1: Any, x2: Any, /) -> Array:
+        dtype = common_dtype((x1, x2))
+        # A number that the array's type cannot hold can still be compared with it.
+        if dtype.kind in "iu" and dtype.itemsize < 8:
+            limits = np.iinfo(dtype)
+            if any(type(operand) is int and not limits.min <= operand <= limits.max for operand in (x1, x2)):
+                dtype = INT64
+        return apply(name, x1, x2, dtype=dtype)
+
+    return _named(name, compare)
+
+
+add, subtract, multiply = map(_binary, ("add", "subtract", "multiply"))
+floor_divide, remainder, pow = map(_binary, ("floor_divide", "remainder", "pow"))
+negative, abs, sign = map(_unary, ("negative", "abs", "sign"))
+maximum, minimum = map(_binary, ("maximum", "minimum"))
+equal, not_equal, less, less_equal = map(_comparison, ("equal", "not_equal", "less", "less_equal"))
+bitwise_and, bitwise_or = _binary("bitwise_and", "and"), _binary("bitwise_or", "or")
+bitwise_xor, bitwise_invert = _binary("bitwise_xor", "xor"), _unary("bitwise_invert", "not")
+bitwise_left_shift = _binary("bitwise_left_shift", "left_shift")
+bitwise_right_shift = _binary("bitwise_right_shift", "right_shift")
 logical_and, logical_or = _logical("logical_and", "and"), _logical("logical_or", "or")
-logical_xor, logical_not = _logical("logical_xor", "xor"), _logical("logical_not", "not")
+logical_xor = _logical("logical_xor", "xor")
 floor, ceil, trunc, round = map(_rounding, ("floor", "ceil", "trunc", "round"))
-divide, sqrt, hypot, copysign, nextafter = map(
-    _of_floats, ("divide", "sqrt", "hypot", "copysign", "nextafter")
+divide, hypot, copysign, nextafter, atan2 = map(
+    _of_floats, ("divide", "hypot", "copysign", "nextafter", "atan2")
 )
-exp, expm1, log, log1p, log2, log10 = map(_of_floats, ("exp", "expm1", "log", "log1p", "log2", "log10"))
-sin, cos, tan, asin, acos, atan, atan2 = map(
-    _of_floats, ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")
+exp, expm1, log, log1p, log2, log10 = map(_of_a_float, ("exp", "expm1", "log", "log1p", "log2", "log10"))
+sqrt, sin, cos, tan, asin, acos, atan = map(
+    _of_a_float, ("sqrt", "sin", "cos", "tan", "asin", "acos", "atan")
 )
-sinh, cosh, tanh, asinh, acosh, atanh = map(_of_floats, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
-isnan, isinf, signbit = map(_of_floats, ("isnan", "isinf", "signbit"))
+sinh, cosh, tanh, asinh, acosh, atanh = map(_of_a_float, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
+isnan, isinf, signbit = map(_of_a_float, ("isnan", "isinf", "signbit"))
+
+
+def logical_not(x: Any, /) -> Array:
+    return apply("not", x, dtype=BOOL)
 
 
 def positive(x: Array, /) -> Array:
-    return x.like(x.node)
+    x = as_array(x, common_dtype((x,)), common_device((x,)))
+    return ComplexArray(+x.pairs) if isinstance(x, ComplexArray) else x.like(x.node)
+
+
+def real(x: Array, /) -> Array:
+    """A view."""
+    return part_view(x, 0) if isinstance(x, ComplexArray) else x[...]
+
+
+def imag(x: Array, /) -> Array:
+    """A view, or zeros for a real array."""
+    return part_view(x, 1) if isinstance(x, ComplexArray) else x.like(primitives.fill(0, x.shape, x.dtype))
+
+
+def conj(x: Array, /) -> Array:
+    if not isinstance(x, ComplexArray):
+        return positive(x)
+    real_part, imaginary = parts(x)
+    return from_parts(real_part, -imaginary)
+
+
+def logaddexp(x1: Any, x2: Any, /) -> Array:
+    dtype, device = inexact(common_dtype((x1, x2))), common_device((x1, x2))
+    if dtype.kind == "c":
+        raise DtypeError(f"logaddexp does not take {dtype} arrays")
+    a, b = (as_array(operand, computed_as(dtype), device) for operand in (x1, x2))
+    # Equal infinities have no difference.
+    return as_array(maximum(a, b) + where(a == b, math.log(2), log1p(exp(-abs(a - b)))), dtype, device)
 
 
 def greater(x1: Any, x2: Any, /) -> Array:
@@ -90,12 +148,26 @@ def reciprocal(x: Array, /) -> Array:
 def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
     result = positive(x)
     for function, limit in (("maximum", min), ("minimum", max)):
-        if limit is not None:
-            result = apply(function, result, limit, dtype=x.dtype)
+        if limit is None:
+            continue
+        if x.dtype.kind in "iu":
+            limit = _within(limit, x.dtype)
+        result = apply(function, result, limit, dtype=x.dtype)
     return result
+
+
+def _within(limit: Any, dtype: np.dtype) -> Any:
+    """A bound moved into the range of an integer `dtype`, so that it does not wrap round."""
+    own = np.iinfo(dtype)
+    if isinstance(limit, Array) and limit.dtype != dtype and limit.dtype.kind in "iu":
+        return clip(limit, own.min, own.max)
+    return builtins.max(own.min, builtins.min(limit, own.max)) if isinstance(limit, int | float) else limit
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:
     device, dtype = common_device((condition, x1, x2)), common_dtype((x1, x2))
+    if dtype.kind == "c":
+        first, second = parts(as_array(x1, dtype, device)), parts(as_array(x2, dtype, device))
+        return from_parts(where(condition, first[0], second[0]), where(condition, first[1], second[1]))
     nodes = [as_node(condition, BOOL, device), as_node(x1, dtype, device), as_node(x2, dtype, device)]
     return Array(primitives.apply("where", *broadcast_nodes(nodes)), device)

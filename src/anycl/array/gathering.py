@@ -1,24 +1,25 @@
 """Reading and writing the elements that arrays of indices name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from anycl.array.core import Array, apply, as_node, common_device
-from anycl.array.creation import arange, astype, zeros
+from anycl.array.complex_parts import as_array
+from anycl.array.core import Array, ComplexArray, apply, as_node, common_device
+from anycl.array.creation import arange, asarray, astype, zeros
 from anycl.array.elementwise import where
-from anycl.array.manipulation import reshape
+from anycl.array.manipulation import broadcast_to, reshape
 from anycl.array.promotion import broadcast_shapes, checked_axis
 from anycl.errors import BoundsError, DtypeError, InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, INT64, is_integer
+from anycl.graph.dtypes import BOOL, INT64
 from anycl.graph.node import Node
 from anycl.graph.sizes import Size, product
 
 
 def index_node(x: Array, indices: Array) -> Node:
-    if not is_integer(indices.dtype):
+    if indices.dtype.kind not in "iu":
         raise DtypeError(f"indices must be integers, got {indices.dtype}")
     return as_node(indices, INT64, common_device((x, indices)))
 
@@ -30,6 +31,8 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     others = broadcast_shapes(
         primitives.replaced(x.shape, axis, 1), primitives.replaced(indices.shape, axis, 1)
     )
+    if isinstance(x, ComplexArray):
+        return ComplexArray(take_along_axis(x.pairs, indices[..., None], axis=axis))
     source = primitives.broadcast(x.node, primitives.replaced(others, axis, x.shape[axis]))
     index = primitives.broadcast(
         index_node(x, indices), primitives.replaced(others, axis, indices.shape[axis])
@@ -41,6 +44,7 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
 
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """As in NumPy, `indices` may have any number of axes, which take the place of `axis`."""
+    indices = indices if isinstance(indices, Array) else asarray(indices, device=x.device)
     if axis is None:
         x, axis = reshape(x, (x.size,)), 0
     axis = checked_axis(axis, x.ndim)
@@ -70,20 +74,35 @@ def scatter(x: Array, indices: Sequence[Array], values: Any, *, combine: str | N
     Where an index repeats, the last value wins, or all are combined with the old one by "sum", "prod",
     "max" or "min".
     """
-    leading, rest = x.shape[: len(indices)], x.shape[len(indices) :]
-    index = flat_index(x, indices, leading)
-    rows = primitives.broadcast(as_node(values, x.dtype, common_device((x, values))), (*index.shape, *rest))
-    if index.size == 0:
-        return +x
-    if product(leading) == 0:
+    index = flat_index(x, indices, x.shape[: len(indices)])
+    values = as_array(values, x.dtype, common_device((x, values)))
+    change, _ = row_writer(x, len(indices), index, values, combine)
+    result = x.like(change(x._real.node))
+    return ComplexArray(result) if isinstance(x, ComplexArray) else result
+
+
+def row_writer(
+    x: Array, leading: int, index: Array, values: Array, combine: str | None = None
+) -> tuple[Callable[[Node], Node], list[Node]]:
+    """A function that scatters into a node with the elements of `x`, and the other nodes that it reads.
+
+    `index` counts positions in the first `leading` axes, taken as one.
+    """
+    if isinstance(x, ComplexArray) and combine not in (None, "sum"):
+        raise DtypeError(f"a scatter by {combine} does not take {x.dtype} arrays")
+    count, width = product(x.shape[:leading]), product(x._real.shape[leading:])
+    rows = broadcast_to(values, (*index.shape, *x.shape[leading:]))._real.node
+    if count == 0 and index.size != 0:
         raise BoundsError("cannot write elements to an empty axis")
-    result = primitives.scatter(
-        primitives.reshape(x.node, (product(leading), product(rest))),
-        primitives.reshape(index.node, (index.size,)),
-        primitives.reshape(rows, (index.size, product(rest))),
-        combine,
-    )
-    return x.like(primitives.reshape(result, x.shape))
+    operands = [primitives.reshape(index.node, (index.size,)), primitives.reshape(rows, (index.size, width))]
+
+    def change(base: Node) -> Node:
+        if rows.size == 0:
+            return base
+        matrix = primitives.reshape(base, (count, width))
+        return primitives.reshape(primitives.scatter(matrix, operands[0], operands[1], combine), base.shape)
+
+    return change, operands
 
 
 def scatter_along_axis(
@@ -112,7 +131,7 @@ def partition(mask: Array) -> tuple[Array, Array]:
         return places, zeros((), dtype=INT64, device=mask.device)
     counting = np.int32 if mask.size < 2**31 else INT64
     ranks = astype(mask.like(primitives.scan(astype(flags, counting).node, "sum")), INT64)
-    count = +ranks[-1]
+    count = ranks[-1]
     targets = where(flags, ranks - 1, count + places - ranks)
     return scatter(zeros(mask.size, dtype=INT64, device=mask.device), [targets], places), count
 

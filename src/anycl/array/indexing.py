@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array.core import Array, as_node, common_device
+from anycl.array.complex_parts import as_array
+from anycl.array.core import Array, common_device
 from anycl.array.creation import asarray
 from anycl.array.elementwise import where
-from anycl.array.gathering import flat_index, flat_nonzero, scatter, take
+from anycl.array.gathering import flat_index, flat_nonzero, row_writer, take
 from anycl.array.manipulation import broadcast_to, moveaxis, reshape
 from anycl.array.promotion import as_size, broadcast_shapes
 from anycl.errors import BoundsError, InputError
-from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, INT64
-from anycl.graph.sizes import Size, Symbolic, divide_up, product
+from anycl.graph.sizes import Shape, Size, Symbolic, divide_up, product
 
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis), Symbolic})
 
@@ -46,8 +46,8 @@ def _checked_position(position: Size, extent: Size) -> Size:
     return position + extent if position < 0 else position
 
 
-def _view(x: Array, parts: tuple[Any, ...]) -> Array:
-    """Basic indexing."""
+def _bounds(x: Array, parts: tuple[Any, ...]) -> tuple[Shape, tuple[int, ...], Shape, Shape]:
+    """The starts, steps and counts of a basic key, and the shape that it gives."""
     consumed = sum(part is not None and part is not Ellipsis for part in parts)
     ellipses = [place for place, part in enumerate(parts) if part is Ellipsis]
     if consumed > x.ndim or len(ellipses) > 1:
@@ -67,10 +67,11 @@ def _view(x: Array, parts: tuple[Any, ...]) -> Array:
             continue
         bounds.append((_checked_position(part, extent), 1, 1))
     starts, steps, counts = zip(*bounds, strict=True) if bounds else ((), (), ())
-    return x.viewed(
-        lambda base: primitives.reshape(primitives.slice_(base, starts, steps, counts), shape),
-        lambda base, new: primitives.update(base, primitives.reshape(new, counts), starts, steps),
-    )
+    return starts, steps, counts, tuple(shape)
+
+
+def _view(x: Array, parts: tuple[Any, ...]) -> Array:
+    return x._sliced(*_bounds(x, parts))
 
 
 def _parts(key: Any) -> tuple[Any, ...]:
@@ -117,7 +118,7 @@ class _Selection:
                 axis += spare if part is Ellipsis else 1
                 continue
             # A bool with no axes selects from a new axis.
-            added = [slice(None)] * _axes_taken(part) or [None]
+            added: list[Any] = [slice(None)] * _axes_taken(part) or [None]
             basic += added
             self.arrays.append((part, range(axis, axis + len(added))))
             axis += len(added)
@@ -166,7 +167,9 @@ def get_item(x: Array, key: Any) -> Array:
     """A view for a basic key, and a copy for one with arrays."""
     parts = _parts(key)
     if _is_basic(parts):
-        return _view(x, parts)
+        view = _view(x, parts)
+        # One element is a value, as in NumPy, or `x[i], x[j] = x[j], x[i]` would not swap.
+        return view if view.ndim or any(part is Ellipsis for part in parts) else +view
     selection = _Selection(x, parts)
     axis = selection.first_axis
     source = selection.moved(axis)
@@ -177,21 +180,33 @@ def get_item(x: Array, key: Any) -> Array:
 def _as_value(x: Array, value: Any) -> Array:
     if isinstance(value, list | tuple):
         return asarray(value, dtype=x.dtype, device=x.device)
-    return x.like(as_node(value, x.dtype, common_device((x, value))))
+    return as_array(value, x.dtype, common_device((x, value)))
 
 
 def _fitted(value: Array, shape: tuple[Size, ...]) -> Array:
+    if value.shape == shape:
+        return value
     extra = value.ndim - len(shape)
     if extra > 0 and all(size == 1 for size in value.shape[:extra]):
         value = reshape(value, value.shape[extra:])
     return broadcast_to(value, shape)
 
 
+def _write_view(x: Array, parts: tuple[Any, ...], value: Array) -> None:
+    starts, steps, counts, shape = _bounds(x, parts)
+    source, target = _fitted(value, shape)._real, x._real
+    if target is not x:
+        starts, steps, counts = (*starts, 0), (*steps, 1), (*counts, 2)
+    layout = target._placed().sliced(starts, steps, counts).reshaped(source.shape)
+    # `x[i] += 1` ends by writing a view to its own place.
+    if source._root is not target._root or source._placed() != layout:
+        target._write(layout, source.node)
+
+
 def set_item(x: Array, key: Any, value: Any) -> None:
     parts, value = _parts(key), _as_value(x, value)
     if _is_basic(parts):
-        target = _view(x, parts)
-        target.assign(_fitted(value, target.shape).node)
+        _write_view(x, parts, value)
         return
     selection = _Selection(x, parts)
     target, axis = selection.moved(0), selection.first_axis
@@ -200,12 +215,18 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     if not others and _is_mask(mask) and mask.size and value.ndim <= len(rest) - axis:
         # Every selected place gets the same value, so the host need not learn how many there are.
         mask = mask if isinstance(mask, Array) else asarray(mask, device=x.device)
-        target.assign(
-            where(reshape(mask, (*mask.shape, *[1] * len(rest))), _fitted(value, rest), target).node
-        )
+        mask = reshape(mask, (*mask.shape, *[1] * len(rest)))
+        target._real.assign(where(mask, _fitted(value, rest), target)._real.node)
         return
     index = selection.index()
     value = _fitted(value, (*rest[:axis], *index.shape, *rest[axis:]))
     rows = moveaxis(value, range(axis, axis + index.ndim), range(index.ndim))
-    result = scatter(reshape(target, (product(selection.extents), *rest)), [index], rows)
-    target.assign(reshape(result, target.shape).node)
+    if rows.size == 0:
+        return
+    change, operands = row_writer(target, len(selection.axes), index, rows)
+    real = target._real
+    base = real._writable_base(real._layout)
+    if real.size == product(base._shape) and real._placed().is_dense:
+        base._change(change, operands)
+    else:
+        real.assign(change(real.node))

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anycl.array.core import Array, as_node, common_device, common_dtype
-from anycl.array.promotion import as_shape, as_size, broadcast_shapes, checked_axes, checked_axis
+from anycl.array import promotion
+from anycl.array.complex_parts import promoted
+from anycl.array.core import Array, ComplexArray
+from anycl.array.promotion import as_shape, as_size, checked_axes, checked_axis
 from anycl.errors import InputError
 from anycl.graph import primitives
-from anycl.graph.node import Node
 from anycl.graph.sizes import product
 
 Axes = int | Sequence[int]
@@ -21,22 +22,14 @@ def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
         if -1 in sizes[axis + 1 :] or rest <= 0 or x.size % rest != 0:
             raise InputError(f"cannot reshape an array of shape {x.shape} to {tuple(sizes)}")
         sizes[axis] = x.size // rest
-    wanted = as_shape(sizes)
-    if copy:
-        return x.like(primitives.reshape(x.node, wanted))
-    return x.viewed(
-        lambda base: primitives.reshape(base, wanted), lambda base, new: primitives.reshape(new, base.shape)
-    )
+    return x._reshaped(as_shape(sizes), copy)
 
 
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     order = checked_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise InputError(f"axes {tuple(axes)} do not match an array of shape {x.shape}")
-    return x.viewed(
-        lambda base: primitives.transpose(base, order),
-        lambda base, new: primitives.transpose(new, primitives.inverse(order)),
-    )
+    return x._permuted(order)
 
 
 def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
@@ -67,12 +60,11 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
 
 
 def broadcast_to(x: Array, /, shape: Any) -> Array:
-    wanted = as_shape(shape)
+    return x._broadcast(as_shape(shape))
 
-    def refuse(base: Node, new: Node) -> Node:
-        raise InputError("a broadcast array cannot be written to")
 
-    return x.viewed(lambda base: primitives.broadcast(base, wanted), refuse)
+def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[Any, ...]:
+    return promotion.broadcast_shapes(*map(as_shape, shapes))
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
@@ -91,17 +83,38 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
             first.shape, axis, 0
         ):
             raise InputError(f"shapes {first.shape} and {array.shape} cannot be joined along axis {axis}")
-    device, dtype = common_device(arrays), common_dtype(arrays)
-    return Array(primitives.concat([as_node(array, dtype, device) for array in arrays], axis), device)
+    arrays = promoted(*arrays)
+    joined = first.like(primitives.concat([array._real.node for array in arrays], axis))
+    return ComplexArray(joined) if isinstance(arrays[0], ComplexArray) else joined
 
 
 def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
     return concat([expand_dims(array, axis) for array in arrays], axis=axis)
 
 
+def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+    rows = moveaxis(x, axis, 0)
+    return tuple(rows[position, ...] for position in range(len(rows)))
+
+
+def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
+    if axis is None:
+        return reshape(roll(reshape(x, (x.size,)), shift, axis=0), x.shape)
+    axes = axis if isinstance(axis, Sequence) else (axis,)
+    shifts = shift if isinstance(shift, Sequence) else (shift,) * len(axes)
+    axes = (*axes,) * len(shifts) if len(axes) == 1 else axes
+    if len(shifts) != len(axes):
+        raise InputError(f"shifts {shift} do not match axes {axis}")
+    for amount, place in zip(shifts, axes, strict=True):
+        before = (slice(None),) * checked_axis(place, x.ndim)
+        cut = -amount % max(x.shape[place], 1)
+        x = concat([x[(*before, slice(cut, None))], x[(*before, slice(cut))]], axis=place)
+    return +x
+
+
 def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
     axes = checked_axes(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if place in axes else 1) for place in range(x.ndim))]
+    return x[tuple(slice(None, None, -1 if place in axes else 1) for place in range(x.ndim)) or ...]
 
 
 def tile(x: Array, repetitions: Sequence[Any], /) -> Array:

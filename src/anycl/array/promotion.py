@@ -11,7 +11,7 @@ from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, kind_of
 from anycl.graph.sizes import Shape, Size, Symbolic
 
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
-_PARTS = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+_PARTS: dict[np.dtype, np.dtype] = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
 _PYTHON_TYPES = {float: FLOAT32, complex: COMPLEX64}
 
 

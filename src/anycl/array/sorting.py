@@ -2,19 +2,35 @@
 
 from typing import Any, NamedTuple
 
-from anycl.array.core import Array, as_node, common_device, common_dtype
-from anycl.array.creation import full, zeros_like
+import numpy as np
+
+from anycl.array.complex_parts import parts, promoted
+from anycl.array.core import Array, ComplexArray
+from anycl.array.creation import arange, asarray, full, zeros_like
 from anycl.array.elementwise import isnan, logical_not, minimum, where
-from anycl.array.gathering import flat_nonzero, scatter, take, take_along_axis
-from anycl.array.manipulation import concat, flip, moveaxis, reshape
+from anycl.array.gathering import flat_nonzero, index_node, scatter, take, take_along_axis
+from anycl.array.manipulation import broadcast_to, concat, flip, moveaxis, reshape
+from anycl.array.promotion import checked_axis
+from anycl.array.statistics import any as any_of
 from anycl.array.statistics import cumulative_sum
 from anycl.errors import InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, INT64, is_float
 
 
+def _sorted_parts(x: Array) -> tuple[Array, Array]:
+    """Complex numbers sort by their real part, and then by their imaginary part."""
+    real, imaginary = parts(x)
+    return where(isnan(imaginary), imaginary, real), imaginary
+
+
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """Always stable."""
+    if isinstance(x, ComplexArray):
+        real, imaginary = _sorted_parts(x)
+        order = argsort(imaginary, axis=axis, descending=descending)
+        major = argsort(take_along_axis(real, order, axis=axis), axis=axis, descending=descending)
+        return take_along_axis(order, major, axis=axis)
     rows = moveaxis(x, axis, -1)
     if descending:
         # Sorting the reversed row, and reversing that, keeps equal elements in their order.
@@ -39,12 +55,10 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
 
 
 def _sorts_before(left: Array, right: Array) -> Array:
+    if isinstance(left, ComplexArray):
+        (a, b), (c, d) = _sorted_parts(left), _sorted_parts(right)
+        return _sorts_before(a, c) | (~_sorts_before(c, a) & _sorts_before(b, d))
     return (left < right) | (isnan(right) & ~isnan(left)) if is_float(left.dtype) else left < right
-
-
-def _promoted(*operands: Any) -> list[Array]:
-    device, dtype = common_device(operands), common_dtype(operands)
-    return [Array(as_node(operand, dtype, device), device) for operand in operands]
 
 
 def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | None = None) -> Array:
@@ -54,7 +68,7 @@ def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | N
         raise InputError(f"searchsorted searches a vector, got shape {x1.shape}")
     if sorter is not None and sorter.shape != x1.shape:
         raise InputError(f"a sorter of shape {sorter.shape} does not match an array of shape {x1.shape}")
-    table, wanted = _promoted(x1 if sorter is None else take(x1, sorter), x2)
+    table, wanted = promoted(x1 if sorter is None else take(x1, sorter), x2)
     count, step = table.shape[0], 1
     while step * 2 <= count:
         step *= 2
@@ -68,12 +82,27 @@ def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | N
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
-    wanted, members = _promoted(x1, x2)
+    wanted, members = promoted(x1, x2)
     if members.size == 0:
         return full(wanted.shape, invert, dtype=BOOL, device=wanted.device)
     table = sort(reshape(members, (members.size,)))
     found = take(table, minimum(searchsorted(table, wanted), table.size - 1)) == wanted
     return logical_not(found) if invert else found
+
+
+def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
+    if axis is None:
+        x, axis = reshape(x, (x.size,)), 0
+    axis = checked_axis(axis, x.ndim)
+    before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if not isinstance(repeats, Array | np.ndarray | list | tuple):
+        spread = broadcast_to(reshape(x, (*before, count, 1, *after)), (*before, count, repeats, *after))
+        return reshape(spread, (*before, count * repeats, *after), copy=True)
+    counts = broadcast_to(x.like(index_node(x, asarray(repeats, device=x.device))), (count,))
+    ends = cumulative_sum(counts, include_initial=True)
+    if count and bool(any_of(counts < 0)):
+        raise InputError("an element cannot be repeated a negative number of times")
+    return take(x, searchsorted(ends[1:], arange(int(ends[-1]), device=x.device), side="right"), axis=axis)
 
 
 class UniqueAll(NamedTuple):

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array.core import Array
-from anycl.array.creation import arange, astype
+from anycl.array.complex_parts import each_part, inexact, parts, promoted
+from anycl.array.core import Array, ComplexArray, evaluate
+from anycl.array.creation import arange, astype, full, ones
 from anycl.array.elementwise import isnan, sqrt, where
-from anycl.array.manipulation import concat, moveaxis, reshape
-from anycl.array.promotion import checked_axes, checked_axis
+from anycl.array.manipulation import broadcast_to, concat, moveaxis, reshape
+from anycl.array.promotion import checked_axes, checked_axis, real_dtype
 from anycl.errors import InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, FLOAT32, INT64, computed_as, identity, is_float, kind_of
+from anycl.graph.dtypes import BOOL, INT64, computed_as, identity, is_float, kind_of
 from anycl.graph.sizes import product
 
 Axes = int | Sequence[int] | None
@@ -21,15 +22,29 @@ Axes = int | Sequence[int] | None
 def reduce(x: Array, reduction: str, axis: Axes, keepdims: bool) -> Array:
     """The "sum", "prod", "max" or "min" in the dtype of `x`. Over no elements it is the identity."""
     axes = checked_axes(axis, x.ndim)
+    if isinstance(x, ComplexArray) and reduction == "sum":
+        return each_part(lambda part: reduce(part, reduction, axes, keepdims), x)
+    if isinstance(x, ComplexArray) and reduction == "prod":
+        return _complex_product(x, axes, keepdims)
     node = primitives.reduce(x.node, reduction, axes)
     kept = [size for place, size in enumerate(node.shape) if keepdims or place not in axes]
     return x.like(primitives.reshape(node, kept))
 
 
+def _complex_product(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    kept = [
+        1 if place in axes else size for place, size in enumerate(x.shape) if keepdims or place not in axes
+    ]
+    rows = reshape(moveaxis(x, axes, range(len(axes))), (_count(x, axes), *kept))
+    while (half := rows.shape[0] // 2) > 0:
+        rows = concat([rows[:half] * rows[half : 2 * half], rows[2 * half :]])
+    return +rows[0] if rows.shape[0] else ones(kept, dtype=x.dtype, device=x.device)
+
+
 def _accumulated(x: Array, dtype: Any) -> Array:
-    if dtype is None and not is_float(x.dtype):
+    if dtype is None and x.dtype.kind in "biu":
         dtype = np.uint64 if kind_of(x.dtype) == "unsigned" else INT64
-    return x if dtype is None else astype(x, dtype)
+    return x if dtype is None else astype(x, dtype, copy=False)
 
 
 def _count(x: Array, axis: Axes) -> Any:
@@ -66,26 +81,29 @@ def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return reduce(astype(x, BOOL), "min", axis, keepdims)
 
 
+def _working(dtype: np.dtype) -> np.dtype:
+    """A 16-bit sum could overflow where a mean does not."""
+    return dtype if dtype.kind == "c" else computed_as(inexact(dtype))
+
+
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    dtype = x.dtype if is_float(x.dtype) else FLOAT32
-    # A 16-bit sum could overflow where the mean does not.
-    return astype(sum(x, axis=axis, dtype=computed_as(dtype), keepdims=keepdims) / _count(x, axis), dtype)
+    total = sum(x, axis=axis, dtype=_working(x.dtype), keepdims=keepdims)
+    return astype(total / _count(x, axis), inexact(x.dtype), copy=False)
 
 
 def var(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
-    return astype(_variance(x, axis, correction, keepdims), _float_of(x))
+    return astype(_variance(x, axis, correction, keepdims), real_dtype(inexact(x.dtype)), copy=False)
 
 
 def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
-    return astype(sqrt(_variance(x, axis, correction, keepdims)), _float_of(x))
-
-
-def _float_of(x: Array) -> np.dtype:
-    return x.dtype if is_float(x.dtype) else FLOAT32
+    return astype(sqrt(_variance(x, axis, correction, keepdims)), real_dtype(inexact(x.dtype)), copy=False)
 
 
 def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
-    x = astype(x, computed_as(_float_of(x)))
+    if isinstance(x, ComplexArray):
+        real, imaginary = (_variance(part, axis, correction, keepdims) for part in parts(x))
+        return real + imaginary
+    x = astype(x, _working(x.dtype), copy=False)
     deviations = x - mean(x, axis=axis, keepdims=True)
     squares = sum(deviations * deviations, axis=axis, keepdims=keepdims)
     freedom = _count(x, axis) - (int(correction) if correction == int(correction) else correction)
@@ -117,14 +135,28 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
 
 
 def _running(x: Array, reduction: str, axis: int | None, include_initial: bool) -> Array:
-    if axis is None and x.ndim != 1:
+    if axis is None and x.ndim > 1:
         raise InputError(f"a running {reduction} of an array of shape {x.shape} needs an axis")
-    rows = moveaxis(x, axis or 0, -1)
-    result = x.like(primitives.scan(rows.node, reduction))
+    rows = moveaxis(x if x.ndim else x[None], axis or 0, -1)
+    result = _scan(rows, reduction)
     if include_initial:
-        first = primitives.fill(identity(reduction, x.dtype), (*rows.shape[:-1], 1), x.dtype)
-        result = concat([x.like(first), result], axis=-1)
-    return moveaxis(result, -1, axis or 0)
+        first = full((*rows.shape[:-1], 1), identity(reduction, x.dtype), dtype=x.dtype, device=x.device)
+        result = concat([first, result], axis=-1)
+    return +moveaxis(result, -1, axis or 0)
+
+
+def _scan(rows: Array, reduction: str) -> Array:
+    if not isinstance(rows, ComplexArray):
+        return rows.like(primitives.scan(rows.node, reduction))
+    if reduction == "sum":
+        return each_part(lambda part: _scan(part, reduction), rows)
+    # Each round doubles the run of elements that a place has multiplied.
+    reach = 1
+    while reach < rows.shape[-1]:
+        rows = concat([rows[..., :reach], rows[..., reach:] * rows[..., :-reach]], axis=-1)
+        evaluate(rows)
+        reach *= 2
+    return rows
 
 
 def cumulative_sum(
@@ -137,3 +169,19 @@ def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     return _running(_accumulated(x, dtype), "prod", axis, include_initial)
+
+
+def diff(
+    x: Array, /, *, axis: int = -1, n: int = 1, prepend: Array | None = None, append: Array | None = None
+) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    if n < 0:
+        raise InputError(f"diff needs an order of 0 or more, got {n}")
+    edge = primitives.replaced(x.shape, axis, 1)
+    pieces = promoted(*[piece for piece in (prepend, x, append) if piece is not None])
+    x = concat([piece if piece.ndim else broadcast_to(piece, edge) for piece in pieces], axis=axis)
+    before = (slice(None),) * axis
+    for _ in range(n):
+        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        x = later != earlier if x.dtype == BOOL else later - earlier
+    return x

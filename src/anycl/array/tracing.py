@@ -43,6 +43,7 @@ class _Trace:
     plan: Plan
     # For each result: None if the plan computes it, its node if it is constant, else its shape and dtype.
     results: list[Node | tuple[Any, np.dtype] | None]
+    note: Any
 
 
 class Traced:
@@ -70,6 +71,7 @@ class Traced:
         self._varying: set[Hashable] = {place for place, label in self._labels.items() if label is not None}
         self._traces: list[_Trace] = []
         self.trace_count = 0
+        self.note: Any = None  # the function may set it, and each replay of that trace sets it again
 
     def __call__(self, arguments: Sequence[Array]) -> list[Array]:
         if is_tracing():
@@ -80,6 +82,7 @@ class Traced:
             signature = tuple([self._describe(number, node, symbols) for number, node in enumerate(nodes)])
             values = tuple([value for _, value in symbols])  # type: ignore[attr-defined]
             trace = self._find(signature, values) or self._trace(signature, values, nodes)
+            self.note = trace.note
             data = [node for node, (role, *_) in zip(nodes, signature, strict=True) if role == "data"]
             call, runner = Call(realize(data, self._device), values), _runner.get()
             sizes = iter(trace.plan.extra_sizes())
@@ -169,5 +172,5 @@ class Traced:
         accepted = plan.accepts(values)
         assert accepted, "a plan must pass its guards at the sizes that it was traced with"
         self.trace_count += 1
-        self._traces = [_Trace(signature, plan, results), *self._traces[: _MOST_PLANS - 1]]
+        self._traces = [_Trace(signature, plan, results, self.note), *self._traces[: _MOST_PLANS - 1]]
         return self._traces[0]

@@ -1,8 +1,25 @@
 """Values that exist, as opposed to those that a graph describes."""
 
+import sys
+from types import SimpleNamespace
+from typing import Any
+
 import numpy as np
 
 from anycl.runtime import Buffer, Device, OpenCLDevice
+
+
+def _references(holder: Any, name: str) -> int:
+    return sys.getrefcount(getattr(holder, name))
+
+
+# Measured, as Python's versions count their own passing references differently.
+_ONCE = _references(SimpleNamespace(member=object()), "member")
+
+
+def held_once(holder: Any, name: str) -> bool:
+    """Whether this attribute is the only reference to its object."""
+    return _references(holder, name) == _ONCE
 
 
 class Stored:
@@ -42,11 +59,39 @@ class Stored:
                 self.host = None
         return self._buffer
 
-    def read(self) -> np.ndarray:
-        """A copy that the caller owns. Waits for the device."""
-        if (host := self.host) is not None:
+    @property
+    def is_unshared(self) -> bool:
+        """Whether nothing but this object can see its memory, which may therefore be changed."""
+        if isinstance(self.device, OpenCLDevice):
+            return self._buffer is None or held_once(self, "_buffer")
+        if self.host is None or not held_once(self, "host"):
+            return False
+        owned = self.host.flags.owndata or (
+            held_once(self.host, "base")
+            and isinstance(self.host.base, np.ndarray)
+            and self.host.base.flags.owndata
+        )
+        return owned and self.host.flags.writeable and self.host.flags.c_contiguous
+
+    def reshaped(self, shape: tuple[Any, ...]) -> "Stored":
+        """The same memory."""
+        host = self.host
+        return Stored(
+            self.device,
+            shape,
+            self.dtype,
+            host=host if host is None else host.reshape(shape),
+            buffer=self._buffer,
+        )
+
+    def read(self, offset: int = 0, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        """A copy that the caller owns, of all or of a run of elements. Waits for the device."""
+        if (host := self.host) is not None and shape is None:
             return np.array(host, order="C")
-        assert isinstance(self.device, OpenCLDevice)
-        value = np.empty(self.shape, self.dtype)
-        self.device.download(self.buffer, value)
+        value = np.empty(self.shape if shape is None else shape, self.dtype)
+        if host is not None:
+            value.reshape(-1)[:] = host.reshape(-1)[offset : offset + value.size]
+        else:
+            assert isinstance(self.device, OpenCLDevice)
+            self.device.download(self.buffer, value, offset * self.dtype.itemsize)
         return value

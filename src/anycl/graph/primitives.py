@@ -14,7 +14,7 @@ from anycl.errors import DtypeError, InputError
 from anycl.graph.dtypes import BOOL, INT64, is_float, kind_of
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node
-from anycl.graph.sizes import Shape, Size, Symbolic, product, same
+from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
 
@@ -32,8 +32,11 @@ def placeholder(shape: Shape, dtype: np.dtype) -> Node:
 def fill(value: Any, shape: Shape, dtype: np.dtype) -> Node:
     """One number, or one size, in every place."""
     if not isinstance(value, Symbolic):
-        with np.errstate(over="ignore"):
+        if type(value) in (int, float) and -1e4 < value < 1e4:  # errstate takes longer than all the rest
             value = dtype.type(value)
+        else:
+            with np.errstate(over="ignore"):
+                value = dtype.type(value)
     return Node("fill", (), shape, dtype, {"value": value})
 
 
@@ -83,7 +86,9 @@ def _same_shape(left: Shape, right: Shape) -> bool:
 
 def _view(op: str, x: Node, shape: Shape, **attributes: Any) -> Node:
     if x.op == "fill":
-        return Node("fill", (), shape, x.dtype, x.attributes)
+        node = Node("fill", (), shape, x.dtype, x.attributes)
+        node.static = x.static
+        return node
     return Node(op, (x,), shape, x.dtype, attributes)
 
 
@@ -147,6 +152,39 @@ def update(base: Node, value: Node, starts: Sequence[Size], steps: Sequence[int]
         return value
     return Node(
         "update", (base, value), base.shape, base.dtype, {"starts": tuple(starts), "steps": tuple(steps)}
+    )
+
+
+def dense_strides(shape: Shape) -> Shape:
+    strides: list[Size] = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def is_dense(shape: Shape, strides: Shape) -> bool:
+    pairs = zip(shape, strides, dense_strides(shape), strict=True)
+    return all(count == 1 or same(stride, dense) for count, stride, dense in pairs)
+
+
+def strided(x: Node, offset: Size, strides: Shape, shape: Shape) -> Node:
+    """Any view of `x`, whose elements `offset` and `strides` count in row-major order."""
+    x, count = x.inputs[0] if x.op == "reshape" else x, product(shape)
+    if count == 0:
+        return fill(0, shape, x.dtype)
+    order = sorted(range(len(shape)), key=lambda axis: -current(strides[axis]))
+    ordered = tuple(shape[axis] for axis in order)
+    if same(count, x.size) and is_dense(ordered, tuple(strides[axis] for axis in order)):
+        return (
+            reshape(x, shape) if is_dense(shape, strides) else transpose(reshape(x, ordered), inverse(order))
+        )
+    return _view("strided", x, shape, offset=offset, strides=strides)
+
+
+def strided_update(base: Node, value: Node, offset: Size, strides: Shape) -> Node:
+    """`base` with the view that `strided` would give, in the shape of `value`, replaced by it."""
+    return Node(
+        "strided_update", (base, value), base.shape, base.dtype, {"offset": offset, "strides": strides}
     )
 
 

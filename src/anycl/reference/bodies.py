@@ -109,6 +109,23 @@ def _update(
 
 
 @_body
+def _strided(shape: Extents, dtype: np.dtype, x: Array, *, offset: int, strides: Extents) -> Array:
+    steps = [stride * x.itemsize for stride in strides]
+    return np.lib.stride_tricks.as_strided(np.ravel(x)[offset:], shape, steps)
+
+
+def _write_strided(base: Array, value: Array, *, offset: int, strides: Extents) -> None:
+    _strided(value.shape, base.dtype, base, offset=offset, strides=strides)[...] = value
+
+
+@_body
+def _strided_update(shape: Extents, dtype: np.dtype, base: Array, value: Array, **place: Any) -> Array:
+    result = base.copy()
+    _write_strided(result, value, **place)
+    return result
+
+
+@_body
 def _concat(shape: Extents, dtype: np.dtype, *parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
@@ -123,16 +140,25 @@ def _gather(shape: Extents, dtype: np.dtype, x: Array, index: Array, *, axis: in
     return np.take_along_axis(x, index, axis)
 
 
+def _write_rows(base: Array, index: Array, rows: Array, *, combine: str | None) -> None:
+    index = checked_index(index, base.shape[0])
+    if combine is None:
+        base[index] = rows
+    else:
+        _COMBINE[combine].at(base, index, _widened(rows))
+
+
 @_body
 def _scatter(
     shape: Extents, dtype: np.dtype, base: Array, index: Array, rows: Array, *, combine: str | None
 ) -> Array:
-    result, index = _widened(base).copy(), checked_index(index, shape[0])
-    if combine is None:
-        result[index] = rows
-    else:
-        _COMBINE[combine].at(result, index, _widened(rows))
+    result = _widened(base).copy()
+    _write_rows(result, index, rows, combine=combine)
     return result
+
+
+# The forms that change their first operand, which is row-major, instead of giving a copy of it.
+IN_PLACE: dict[str, Callable[..., None]] = {"strided_update": _write_strided, "scatter": _write_rows}
 
 
 @_body

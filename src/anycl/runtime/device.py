@@ -2,8 +2,9 @@
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from anycl.runtime.capabilities import Capabilities
 
@@ -21,6 +22,9 @@ class DeviceStats:
 class Device:
     """A place where arrays live and work runs. Get one from `anycl.devices` or `anycl.get_device`."""
 
+    # The array layer is lazy, and starts its remaining work here.
+    before_synchronize: ClassVar[list[Callable[["Device"], None]]] = []
+
     def __init__(self, name: str, kind: str, capabilities: Capabilities, platform: str) -> None:
         self.name = name
         self.kind = kind
@@ -31,6 +35,8 @@ class Device:
 
     def synchronize(self) -> None:
         """Wait for all queued work, and raise any error that it met."""
+        for start_work in self.before_synchronize:
+            start_work(self)
 
     def stats(self) -> DeviceStats:
         """Running counts of kernels built, launches and host steps, and the bytes that arrays hold."""

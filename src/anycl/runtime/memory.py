@@ -55,6 +55,12 @@ class Buffer:
         if pool.bytes_free > pool.free_limit:
             pool.trim(pool.free_limit)
 
+    def leave_pool(self) -> None:
+        """Never reuse this memory, since somebody else is to hold its handle."""
+        if self._pool is not None:
+            self._pool.bytes_in_use -= self._capacity
+            self._pool = None
+
     def __reduce__(self) -> str:
         raise TypeError("device memory cannot be copied or pickled; download it first")
 

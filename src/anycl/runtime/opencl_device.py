@@ -140,6 +140,17 @@ class OpenCLDevice(Device):
             raise InputError("The buffer belongs to another OpenCL context than the queue does")
         return Buffer(handle, handle.size)
 
+    def pyopencl_array(
+        self, buffer: Buffer, shape: tuple[int, ...], dtype: "np.dtype", offset: int, strides: tuple[Any, ...]
+    ) -> Any:
+        """A pyopencl array on this queue, from which `from_queue` leads back here. Counts are in bytes."""
+        from pyopencl.array import Array
+
+        stream = self.open().stream
+        stream.share()
+        _by_queue[stream.queue.int_ptr] = self
+        return Array(stream.queue, shape, dtype, data=buffer.handle, offset=offset, strides=strides)
+
     def upload(self, buffer: Buffer, array: "np.ndarray", byte_offset: int = 0) -> None:
         """Copy a contiguous array to the device. The array is free to change on return."""
         with self.lock:
@@ -161,6 +172,7 @@ class OpenCLDevice(Device):
         return copy
 
     def synchronize(self) -> None:
+        super().synchronize()
         with self.lock:
             parts = self._parts or self.open()
             flag = self._request_fault()

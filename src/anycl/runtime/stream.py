@@ -62,6 +62,10 @@ class Stream:
         self._batches: deque[Any] = deque()
         self._profiling_queue: Any = None
 
+    def share(self) -> None:
+        """From now on, others add work to the queue too."""
+        self._shared = True
+
     @property
     def is_idle(self) -> bool:
         return not self._shared and (not self._batches or is_complete(self._batches[-1]))
