@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: run sentences test lint clean
+.PHONY: conformance run sentences test lint clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
@@ -17,6 +17,9 @@ sentences: $(VENV)/.installed-examples
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+conformance: $(VENV)/.installed-test
+	$(BIN)/python -m tests.onnx.conformance
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -99,14 +99,14 @@ def _depth_taps(
 
 
 def _conv_channels_last(
-    x: Array, weights: Array, strides: Sequence[int], dilations: Sequence[int], pads: Pads
+    x: Array, weights: Array, strides: Sequence[int], dilations: Sequence[int], pads: Pads, dtype: Any = None
 ) -> Array:
     window = tuple(map(int, weights.shape[:-2]))
     counts = window_counts(x.shape[1:-1], window, strides, dilations, pads)
     if len(window) > 2:
         taps = _depth_taps(x, window[0], strides[0], dilations[0], pads[0], counts[0], 0)
         parts = [
-            _conv_channels_last(tap, weights[number], strides[1:], dilations[1:], pads[1:])
+            _conv_channels_last(tap, weights[number], strides[1:], dilations[1:], pads[1:], dtype)
             for number, tap in enumerate(taps)
         ]
         node = reduce(Array.__add__, parts).node
@@ -117,22 +117,33 @@ def _conv_channels_last(
             Window(_planar(window, 1), _planar(strides, 1), _planar(dilations, 1)),
             _planar([low for low, _ in pads], 0),
             _planar(counts, 1),
+            dtype,
         )
     return x.like(primitives.reshape(node, (x.shape[0], *counts, weights.shape[-1])))
 
 
 def conv(
-    x: Array, weights: Array, *, strides: Sequence[int], dilations: Sequence[int], pads: Pads, groups: int = 1
+    x: Array,
+    weights: Array,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    groups: int = 1,
+    dtype: Any = None,
 ) -> Array:
-    """Correlate with [filters, channels of a group, *window] weights, over any number of spatial axes."""
+    """Correlate with [filters, channels of a group, *window] weights, over any number of spatial axes.
+
+    With a `dtype` for the sums, the operands may be of any narrower types.
+    """
     fits = x.ndim == weights.ndim > 2 and groups > 0 and x.shape[1] == weights.shape[1] * groups
-    if not fits or weights.shape[0] % groups != 0 or x.dtype != weights.dtype:
+    if not fits or weights.shape[0] % groups != 0 or (dtype is None and x.dtype != weights.dtype):
         raise InputError(
             f"{x.dtype} images of shape {x.shape} do not match {weights.dtype} weights "
             f"of shape {weights.shape} in {groups} groups"
         )
     weights = permute_dims(weights, (*range(2, weights.ndim), 1, 0))
-    return moveaxis(_conv_channels_last(moveaxis(x, 1, -1), weights, strides, dilations, pads), -1, 1)
+    return moveaxis(_conv_channels_last(moveaxis(x, 1, -1), weights, strides, dilations, pads, dtype), -1, 1)
 
 
 def conv_transpose(

@@ -17,7 +17,7 @@ from anycl.onnx.structure import Graph, Operation
 from anycl.onnx.values import STRING, Narrow, Value, to_host
 from anycl.runtime import Device
 
-SUPPLIED = frozenset({"opset", "output_count", "node_seed", "run_number"})
+SUPPLIED = frozenset({"opset", "output_count", "node_seed", "node_state", "run_number"})
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ def named_count(names: Sequence[str]) -> int:
 
 
 def _problem(operation: Operation, operator: Operator) -> str | None:
-    takes, given = parameters_of(operator), operation.attributes.keys()
+    takes, given = parameters_of(operator), set(operation.attributes)
+    if operation.op_type == "QLinearSoftmax":  # it has an attribute of that name
+        given = given - {"opset"}
     unknown = given & SUPPLIED if takes.open_ended else given - (takes.keywords - SUPPLIED)
     if unknown:
         return f"has the attribute {min(unknown)!r}, which is not supported in opset {operation.opset}"

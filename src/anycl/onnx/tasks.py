@@ -80,11 +80,13 @@ class Task:
             self._inputs = self._inputs[: max(binding.named_count(self._inputs), takes.fewest_inputs)]
             self._random = "run_number" in takes.keywords
             if "opset" in takes.keywords:
-                self._keywords["opset"] = operation.opset
+                self._keywords.setdefault("opset", operation.opset)
             if "output_count" in takes.keywords:
                 self._keywords["output_count"] = binding.named_count(operation.outputs)
             if "node_seed" in takes.keywords:
                 self._keywords["node_seed"] = setting.seeds.getrandbits(63)
+            if "node_state" in takes.keywords:
+                self._keywords["node_state"] = {}
         self._subgraphs = {
             name: (graph, runner_for(graph, setting, constants))
             for name, graph in operation.subgraphs().items()

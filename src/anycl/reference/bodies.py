@@ -212,6 +212,9 @@ def _conv(
     sums = computed_as(dtype)
     if 0 in shape or 0 in weights.shape:
         return np.zeros(shape, dtype)
+    if dtype.kind in "iu" and x.itemsize <= 2 and weights.itemsize <= 2 and weights.size < 2**20 * shape[3]:
+        # BLAS has no integers, but float64 holds a million products of 16-bit numbers exactly.
+        return _conv(shape, np.dtype(np.float64), x, weights, window=window, before=before).astype(np.int64)
     x, weights = x.astype(sums, copy=False), weights.astype(sums, copy=False)
     channels, filters = weights.shape[2:]
     groups = x.shape[3] // channels

@@ -1,0 +1,154 @@
+"""Operators on text, which lives on the host as arrays of str objects."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import anycl.array as xp
+from anycl.array import Array
+from anycl.array.core import constant
+from anycl.array.gathering import scatter
+from anycl.errors import InputError, ModelError
+from anycl.graph.dtypes import FLOAT32, INT64
+from anycl.onnx.operators.narrow import cast_narrow, is_whole
+from anycl.onnx.registry import operator
+from anycl.onnx.values import STRING, is_narrow
+
+_REASON = "strings live on the host"
+# What RE2 spells differently from Python.
+_CLASSES = {
+    "alnum": "0-9A-Za-z", "alpha": "A-Za-z", "ascii": r"\x00-\x7f", "blank": r"\t ",
+    "cntrl": r"\x00-\x1f\x7f", "digit": "0-9", "graph": "!-~", "lower": "a-z", "print": " -~",
+    "punct": r"!-/:-@\[-`{-~", "space": r"\t-\r ", "upper": "A-Z", "word": r"\w", "xdigit": "0-9A-Fa-f",
+}  # fmt: skip
+
+
+def _each(function: Callable[..., Any], *operands: np.ndarray) -> np.ndarray:
+    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), STRING)
+
+
+def _number(text: str, whole: bool) -> int | float:
+    try:
+        return int(text) if whole and text.strip().lstrip("+-").isdigit() else float(text)
+    except ValueError:
+        raise InputError(f"the string {text!r} is not a number") from None
+
+
+def cast_strings(x: Any, dtype: np.dtype) -> Any:
+    """Cast, where either type is string."""
+    values = np.asarray(x)
+    if dtype == STRING:
+        if values.dtype == STRING:
+            return values
+        if values.dtype == bool or is_whole(values.dtype):
+            return _each(lambda value: str(int(value)), values)
+        special = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
+        floats = values if values.dtype == np.float64 else values.astype(FLOAT32)
+        texts = [np.format_float_positional(value, trim="-") for value in floats.reshape(-1)]
+        return np.array([special.get(text, text) for text in texts], STRING).reshape(values.shape)
+    numbers = _each(lambda text: _number(text, is_whole(dtype)), values)
+    if is_narrow(dtype):
+        return cast_narrow(constant(numbers.astype(FLOAT32)), dtype)
+    try:
+        return numbers.astype(dtype) if is_whole(dtype) else numbers.astype(np.float64).astype(dtype)
+    except (OverflowError, ValueError) as error:
+        raise InputError(f"a string's number does not fit in {dtype}: {error}") from error
+
+
+@operator("StringConcat", since=20, host=_REASON)
+def string_concat(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return _each(str.__add__, x, y)
+
+
+@operator("StringSplit", since=20, host=_REASON)
+def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> tuple[np.ndarray, np.ndarray]:
+    pieces: list[list[str]] = [
+        (text if delimiter else text.strip()).split(delimiter or None, maxsplit) if text else []
+        for text in x.flat
+    ]
+    width = max(map(len, pieces), default=0)
+    padded = np.array([parts + [""] * (width - len(parts)) for parts in pieces], STRING)
+    return padded.reshape(*x.shape, width), np.array(list(map(len, pieces)), INT64).reshape(x.shape)
+
+
+@operator("StringNormalizer", since=10, host=_REASON)
+def string_normalizer(
+    x: np.ndarray,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: Sequence[str] = (),
+) -> np.ndarray:
+    """Case follows Unicode, whatever the locale."""
+    changes: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    if case_change_action not in changes:
+        raise ModelError(f"there is no case_change_action {case_change_action!r}")
+    if x.shape[:-1] not in ((), (1,)):
+        raise InputError(f"strings must have the shape [count] or [1, count], got {x.shape}")
+    compared = changes["NONE" if is_case_sensitive else "LOWER"]
+    stopped = set(map(compared, stopwords))
+    kept = [changes[case_change_action](text) for text in x.flat if compared(text) not in stopped]
+    return np.array(kept or [""], STRING).reshape(*x.shape[:-1], -1)
+
+
+def _python_form(part: re.Match[str]) -> str:
+    quoted, name = part.groups()
+    if quoted is not None:
+        return re.escape(quoted)
+    if name is not None and name not in _CLASSES:
+        raise ModelError(f"the class [:{name}:] is not supported in patterns")
+    return _CLASSES[name] if name else {r"\z": r"\Z"}.get(part[0], part[0])
+
+
+@operator("RegexFullMatch", since=20, host=_REASON)
+def regex_full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
+    translated = re.sub(r"\\Q(.*?)(?:\\E|$)|\\.|\[:(\^?\w+):\]", _python_form, pattern)
+    try:
+        compiled = re.compile(translated, re.ASCII)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ModelError(f"the pattern {pattern!r} is not supported: {error}") from error
+    return _each(lambda text: compiled.fullmatch(text) is not None, x).astype(bool)
+
+
+@operator("TfIdfVectorizer", since=9)
+def count_grams(
+    x: Array | np.ndarray,
+    *,
+    max_gram_length: int,
+    max_skip_count: int,
+    min_gram_length: int,
+    mode: str,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
+    weights: Sequence[float] = (),
+) -> Array:
+    """Strings are given numbers on the host. The counting is on the device."""
+    if mode not in ("TF", "IDF", "TFIDF") or not ngram_indexes or min(ngram_indexes) < 0:
+        raise ModelError(f"the mode {mode!r} or the ngram_indexes are not valid")
+    if isinstance(x, np.ndarray):
+        numbers = {text: number for number, text in enumerate(pool_strings)}
+        pool_int64s = [numbers[text] for text in pool_strings]
+        x = xp.asarray(_each(lambda text: numbers.get(text, -1), x), dtype=INT64)
+    pool, size, counts = np.array(pool_int64s, INT64), x.shape[-1], []
+    for length, part in enumerate(np.split(pool, ngram_counts[1:]), 1):
+        grams = constant(part.reshape(-1, length), x.device)
+        total = xp.zeros((*x.shape[:-1], grams.shape[0]), dtype=FLOAT32)
+        steps = range(1, (max_skip_count if length > 1 else 0) + 2)
+        for step in steps if min_gram_length <= length <= max_gram_length else ():
+            if (starts := size - (length - 1) * step) <= 0:
+                break
+            windows = xp.take(x, xp.arange(starts)[:, None, None] + xp.arange(length) * step, axis=-1)
+            total = total + xp.sum(xp.all(windows == grams, axis=-1), axis=-2, dtype=FLOAT32)
+        counts.append(total)
+    found = xp.concat(counts, axis=-1)
+    if found.shape[-1] != len(ngram_indexes):
+        raise ModelError(f"the pool has {found.shape[-1]} n-grams but there are {len(ngram_indexes)} indexes")
+    found = xp.minimum(found, 1) if mode == "IDF" else found
+    found = found * xp.asarray(weights, dtype=FLOAT32) if weights and mode != "TF" else found
+    result = xp.zeros((max(ngram_indexes) + 1, *x.shape[:-1]), dtype=FLOAT32)
+    return scatter(result, [xp.asarray(ngram_indexes)], found.T, combine="sum").T
