@@ -13,6 +13,9 @@ from anycl.runtime import OpenCLDevice
 # Kept between runs, since building kernels is most of a test's time.
 os.environ.setdefault("ANYCL_CACHE_DIR", platformdirs.user_cache_dir("anycl-tests", appauthor=False))
 
+NUMPY = pytest.param("numpy", marks=pytest.mark.on_numpy)
+GPU_FORM = pytest.param("opencl-gpu-form", marks=pytest.mark.gpu_form)
+
 # Oclgrind reports a stray access or a race on stderr alone, and carries on.
 OCLGRIND_REPORT = re.compile(
     r"^\tKernel: |^Oclgrind - OpenCL runtime error|OCLGRIND FATAL ERROR", re.MULTILINE
@@ -69,13 +72,13 @@ def device_named(name):
     return real.simulating(gpu_form)
 
 
-@pytest.fixture(params=["numpy", "opencl", "opencl-gpu-form"])
+@pytest.fixture(params=[NUMPY, "opencl", GPU_FORM])
 def device(request):
     """NumPy, the OpenCL device, and that device running the kernels written for GPUs."""
     return device_named(request.param)
 
 
-@pytest.fixture(params=["opencl", "opencl-gpu-form"])
+@pytest.fixture(params=["opencl", GPU_FORM])
 def opencl_device(request):
     """The OpenCL device, and that device running the kernels written for GPUs."""
     return device_named(request.param)

@@ -3,10 +3,13 @@
 import dataclasses
 import math
 
+import pytest
+
 from anycl.runtime import multiply_add
 from anycl.runtime.multiply_add import chosen_capabilities, tune_multiply_add
 
 
+@pytest.mark.large
 def test_every_form_gives_the_right_result(real_device):
     for form in real_device.capabilities.multiply_add_forms:
         capabilities = dataclasses.replace(real_device.capabilities, multiply_add=form, compute_units=1)

@@ -95,7 +95,7 @@ def test_local_memory_past_the_limit_is_reported(real_device):
 
 
 @pytest.mark.parametrize("unified", [True, False], ids=["direct", "staged"])
-@pytest.mark.parametrize("count", [0, 1, 1000, 100_000, 7_000_001])
+@pytest.mark.parametrize("count", [0, 1, 1000, 100_000, pytest.param(7_000_001, marks=pytest.mark.large)])
 def test_transfers_round_trip_at_an_offset(real_device, unified, count):
     device = simulate(real_device, unified_memory=unified)
     original = np.random.default_rng(0).integers(0, 1 << 16, count, np.uint16)
@@ -151,3 +151,10 @@ def test_work_on_the_callers_queue_and_buffer(real_device):
     assert result.tolist() == read_ints(device, device.adopt(theirs)).tolist() == [5, 5, 6, 6, 7, 7]
     with pytest.raises(InputError, match="another OpenCL context"):
         real_device.adopt(theirs)
+
+
+def test_the_pool_is_bounded(real_device):
+    device = simulate(real_device, global_memory=16 << 20, vendor="bounded")
+    for kibibytes in range(256, 2048, 16):  # their size classes total over 20 MiB
+        device.allocate(kibibytes << 10)
+        assert device.open().stream.pool.bytes_free <= 4 << 20

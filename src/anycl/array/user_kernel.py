@@ -18,7 +18,7 @@ from anycl.compiler.eager import realize
 from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError, DtypeError, InputError
 from anycl.graph.dtypes import FLOAT32, FLOAT64, computed_as, kind_of
-from anycl.runtime import BuildError, KernelSource, Launch, OpenCLDevice
+from anycl.runtime import BuildError, KernelSource, Launch, OpenCLDevice, prelude
 from anycl.runtime.grid import GridRules
 from anycl.runtime.source import Parameter
 
@@ -121,7 +121,8 @@ class Kernel:
         try:
             parameters = device.describe(source).parameters
         except BuildError as error:
-            raise BuildError(self._explain(error, device), error.log) from None
+            lines_before = (prelude(device.capabilities) + header).count("\n") + 3  # with two #line marks
+            raise self._explain(error, device, lines_before) from None
         if (limit := device.capabilities.loop_limit) and re.search(r"\b(for|while|goto)\b", self._code):
             message = "%s silently cuts loops short: keep each work-item of %s under %d iterations in all."
             _log.warning(message, device.name, self._name, limit)
@@ -130,17 +131,24 @@ class Kernel:
         self._built[device, dtype] = built
         return built
 
-    def _explain(self, error: BuildError, device: OpenCLDevice) -> str:
+    def _explain(self, error: BuildError, device: OpenCLDevice, lines_before: int) -> BuildError:
         """The compiler's words, after the user's own line that they are about."""
-        lines = self._source.split("\n")
-        for report in error.log.splitlines():
+        log, file, lines = error.log, f"{self._name}.cl", self._source.split("\n")
+
+        def renumber(place: re.Match[str]) -> str:
+            line = int(place[1]) - lines_before
+            return f"{file}:{line}" if 0 < line <= len(lines) and not place[0].count(".h:") else place[0]
+
+        if file not in log:  # some compilers ignore #line
+            log = re.sub(r"[^\s:]+:(\d+)(?=:\d+: )", renumber, log)
+        for report in log.splitlines():
             place = re.search(rf"\b{self._name}\.cl[^\d\n]{{1,8}}(\d+)", report)
             if "error" in report and place and 0 < int(place[1]) <= len(lines):
-                return (
-                    f"the kernel {self._name} does not build on {device.name}, at line {place[1]}:\n"
-                    f"    {lines[int(place[1]) - 1].strip()}\n{error.log}"
+                where = f"at line {place[1]}:\n    {lines[int(place[1]) - 1].strip()}"
+                return BuildError(
+                    f"the kernel {self._name} does not build on {device.name}, {where}\n{log}", log
                 )
-        return str(error)
+        return error
 
     def _position(self, parameters: Sequence[Parameter], name: str | int) -> int:
         for index, parameter in enumerate(parameters):

@@ -59,8 +59,8 @@ def read(name: str) -> bytes | None:
     return payload
 
 
-def write(name: str, payload: bytes) -> bool:
-    """Store an entry whole or not at all, and say which."""
+def write(name: str, payload: bytes, *, quiet: bool = False) -> bool:
+    """Store an entry whole or not at all, and say which. The first failure that is not `quiet` warns."""
     global _bytes_until_prune, _warned
     folder = directory() / _FORMAT
     partial = None
@@ -74,7 +74,7 @@ def write(name: str, payload: bytes) -> bool:
     except OSError as error:
         if partial:
             _remove(partial)
-        if not _warned:
+        if not (quiet or _warned):
             _warned = True
             _log.warning(
                 "Cannot write the cache in %s (%s), so the next process will build its kernels again. "

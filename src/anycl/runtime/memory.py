@@ -53,7 +53,7 @@ class Buffer:
         pool.bytes_in_use -= capacity
         pool.bytes_free += capacity
         if pool.bytes_free > pool.free_limit:
-            pool.trim(pool.free_limit)
+            pool.trim(pool.free_limit * 7 // 8)  # with room to spare, as trimming looks at every block
 
     def leave_pool(self) -> None:
         """Never reuse this memory, since somebody else is to hold its handle."""
@@ -132,10 +132,9 @@ class Pool:
             handle = self._create_within_memory(capacity)
         if handle is None:
             raise self.out_of_memory(format_bytes(capacity))
-        # Twice the peak lets a run's blocks outlive a run at another shape.
-        self.free_limit = max(
-            self.free_limit, min(2 * (self.bytes_in_use + capacity), self._global_memory // 2)
-        )
+        # The pool must hold all that a run frees, or every run would allocate afresh.
+        wanted = (self.bytes_in_use + capacity) * 3 // 2
+        self.free_limit = max(self.free_limit, min(wanted, self._global_memory // 2))
         return handle
 
     def _create_within_memory(self, capacity: int) -> Any:

@@ -63,10 +63,11 @@ def _time(device: "OpenCLDevice") -> float:
 
     capabilities = device.capabilities
     width = 1 if capabilities.cooperative else capabilities.vector_bytes // 4
-    group = min(128, capabilities.max_group_size) if capabilities.cooperative else 1
     groups = 64 * capabilities.compute_units
     text = _TEXT.replace("VECTOR", f"float{width}" if width > 1 else "float")
-    launch = device.launch(KernelSource("time_multiply_add", text, group))
+    source = KernelSource("time_multiply_add", text, 1)
+    group = min(128, device.describe(source).group_limit) if capabilities.cooperative else 1
+    launch = device.launch(replace(source, group_size=group))
     result = np.empty(groups * group * width, np.float32)
     buffer = device.allocate(result.nbytes)
     launch.set_buffer(0, buffer)

@@ -3,6 +3,7 @@
 import atexit
 import os
 import weakref
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,8 @@ class _Parts:
 
 _every_device: "weakref.WeakSet[OpenCLDevice]" = weakref.WeakSet()
 _by_queue: "weakref.WeakValueDictionary[int, OpenCLDevice]" = weakref.WeakValueDictionary()
+# A caller holds its queue and not our device, which would lose its kernels between calls.
+_recently_wrapped: "deque[OpenCLDevice]" = deque(maxlen=8)
 
 
 class OpenCLDevice(Device):
@@ -74,6 +77,7 @@ class OpenCLDevice(Device):
             device = _by_queue[queue.int_ptr] = cls(queue.device, read_facts(queue.device))
             device._callers_queue = queue
             device.open()  # which takes hold of the queue's context
+            _recently_wrapped.append(device)
         return device
 
     def simulating(self, capabilities: Capabilities) -> "OpenCLDevice":

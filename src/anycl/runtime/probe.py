@@ -85,7 +85,7 @@ def probe(drivers: Sequence[Driver], system: System, *, refresh: bool = False) -
     if report.fault or any(verdict.fault for verdict in report.verdicts):
         lifetime = _HANG_SECONDS if report.hung else 0
     record = {**dataclasses.asdict(report), "time": time.time(), "lifetime": lifetime}
-    disk_cache.write(entry, json.dumps(record).encode())
+    disk_cache.write(entry, json.dumps(record).encode(), quiet=True)
     return report
 
 
@@ -122,7 +122,7 @@ def _stamp(file: str) -> object:
         status = os.stat(file)
     except (OSError, ValueError):
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ino
+    return status.st_size, int(status.st_mtime)  # no more than survives in a container image
 
 
 def _run_child(drivers: Sequence[Driver], report: Report) -> bool:

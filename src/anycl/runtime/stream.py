@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyopencl as cl
+from pyopencl._cl import _enqueue_copy_buffer
 
 from anycl.errors import DeviceError
 from anycl.runtime.capabilities import Capabilities
@@ -56,7 +57,7 @@ class Stream:
         self.failure: str | None = None
         self._name = name
         self._shared = shared  # the queue's owner adds work that we do not see
-        self._is_cpu = bool(queue.device.type & cl.device_type.CPU)
+        self._is_cpu = capabilities.unified_memory and bool(queue.device.type & cl.device_type.CPU)
         self._brief_work = _BRIEF_WORK * capabilities.compute_units
         self._queued_work = 0
         self._batches: deque[Any] = deque()
@@ -202,8 +203,7 @@ class Stream:
         try:
             handle = cl.Buffer(self.context, flags, nbytes)
             if not self._is_cpu and nbytes >= 1 << 20:
-                undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
-                cl.enqueue_migrate_mem_objects(self.queue, [handle], undefined)
+                _enqueue_copy_buffer(self.queue, handle, handle, 4, 0, 4)
         except cl.Error as error:
             if error.code not in _OUT_OF_MEMORY:
                 raise DeviceError(f"{self._name} cannot allocate {nbytes:,} bytes: {error}") from error
