@@ -1,11 +1,16 @@
 """The compiler's stages, in order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import anycl.compiler.rules  # noqa: F401
+from anycl.compiler.device_plan import DevicePlan
+from anycl.compiler.lowering import Lowering
 from anycl.compiler.plan import NumPyPlan, Plan
+from anycl.compiler.simplify import simplify
 from anycl.graph.node import Node
 from anycl.graph.sizes import Scope, Size
-from anycl.runtime import Device
+from anycl.runtime import Device, KernelLimitError, OpenCLDevice
 
 
 def compile_plan(
@@ -18,5 +23,20 @@ def compile_plan(
     fold: bool = True,
     extra_sizes: Sequence[Size] = (),
 ) -> Plan:
-    """A plan from the placeholders `inputs` to `outputs`, which also works out `extra_sizes`."""
-    return NumPyPlan(inputs, outputs, scope, device, extra_sizes)
+    """A plan from the placeholders `inputs` to `outputs`, which also works out `extra_sizes`.
+
+    With `fold`, whatever depends only on constants is computed now, on the host.
+    """
+    outputs = simplify(outputs, fold=fold)
+    if not isinstance(device, OpenCLDevice):
+        return NumPyPlan(inputs, outputs, scope, device, extra_sizes)
+    capabilities = device.capabilities
+    while True:
+        program = Lowering(device, capabilities, fold=fold, precision=precision).lower(inputs, outputs)
+        try:
+            return DevicePlan(program, inputs, outputs, scope, device, extra_sizes)
+        except KernelLimitError as error:
+            # A kernel's own limit shows only once it is built.
+            if error.group_size >= capabilities.max_group_size or error.source.group_size == 1:
+                raise
+            capabilities = replace(capabilities, max_group_size=1 << (error.group_size.bit_length() - 1))

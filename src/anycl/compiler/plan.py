@@ -57,7 +57,8 @@ class Plan(ABC):
         self._evaluate = scope.evaluator(expressions.values())
         self._extra_sizes = tuple(extra_sizes)
         self._symbols: tuple[int, ...] | None = None
-        self._values: tuple[int, ...] = ()
+        self.values: list[int] = []  # of the expressions, by position
+        self.sizes_changed = True
 
     def accepts(self, symbols: tuple[int, ...]) -> bool:
         """Check the guards and, if they hold, take these symbols as current. Needs the device's lock."""
@@ -65,14 +66,14 @@ class Plan(ABC):
             values = self._evaluate(*symbols)
             if values is None:
                 return False
-            self._symbols, self._values = symbols, values
+            self._symbols, self.values[:], self.sizes_changed = symbols, values, True
         return True
 
     def position(self, size: Symbolic) -> int:
         return self._positions[text_of(size)]
 
     def resolve(self, size: Symbolic) -> int:
-        return self._values[self.position(size)]
+        return self.values[self.position(size)]
 
     def extra_sizes(self) -> tuple[int, ...]:
         return substitute(self._extra_sizes, self.resolve)

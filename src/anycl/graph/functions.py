@@ -1,8 +1,9 @@
 """The scalar functions: one row each, with its types, its NumPy form and its OpenCL C form.
 
-In the C forms {0} and {1} are the operands, {T} is their type, and {U} the unsigned type that integer
-arithmetic wraps in. Forms for floats and bools must be valid for vectors too. A name that ends in _{T} is a
-function of kernels/functions.cl. All operands of a function have one dtype, except the condition of `where`.
+In the C forms {0} and {1} are the operands, {T} is their type and {bits} its width, and {U} is the unsigned
+type that integer arithmetic wraps in. A name that ends in _{T} may be a function of kernels/functions.cl.
+Forms must be valid for vectors too, unless they call such a function on integers. All operands of a function
+have one dtype, except the condition of `where`.
 """
 
 import math
@@ -44,7 +45,12 @@ def _row(
 
 
 def _wrapping(numpy: Callable[..., Any], sign: str, boolean: str | None = None) -> Function:
-    return _row(numpy, f"{{0}} {sign} {{1}}", f"({{U}}){{0}} {sign} ({{U}}){{1}}", boolean)
+    return _row(
+        numpy,
+        f"{{0}} {sign} {{1}}",
+        f"convert_{{T}}(convert_{{U}}({{0}}) {sign} convert_{{U}}({{1}}))",
+        boolean,
+    )
 
 
 def _comparison(numpy: Callable[..., Any], sign: str) -> Function:
@@ -55,6 +61,12 @@ def _comparison(numpy: Callable[..., Any], sign: str) -> Function:
 
 def _bitwise(numpy: Callable[..., Any], sign: str) -> Function:
     return _row(numpy, None, f"{{0}} {sign} {{1}}", f"{{0}} {sign} {{1}}")
+
+
+def _shift(sign: str) -> str:
+    # C takes a count modulo the width, where NumPy shifts everything out.
+    count = "convert_{U}({1})"
+    return f"convert_{{T}}({count} < {{bits}} ? convert_{{U}}({{0}}) {sign} {count} : ({{U}})0)"
 
 
 def _builtin(numpy: Callable[..., Any], name: str, operands: str = "{0}") -> Function:
@@ -125,11 +137,16 @@ FUNCTIONS: dict[str, Function] = {
     "remainder": _row(
         np.remainder, "floor_modulus_{T}({0}, {1})", "floor_remainder_{T}({0}, {1})", cheap=False
     ),
-    "fmod": _row(np.fmod, "fmod({0}, {1})", "truncate_remainder_{T}({0}, {1})", cheap=False),
+    "fmod": _row(np.fmod, "fmod_{T}({0}, {1})", "truncate_remainder_{T}({0}, {1})", cheap=False),
     "pow": _row(_power, "pow({0}, {1})", "whole_power_{T}({0}, {1})", cheap=False),
-    "negative": _row(np.negative, "-{0}", "-({U}){0}"),
-    "abs": _row(np.abs, "fabs({0})", "abs({0})", "{0}"),
-    "sign": _row(np.sign, "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})(-1) : fabs({0})", "({0} > 0) - ({0} < 0)"),
+    "negative": _row(np.negative, "-{0}", "convert_{T}(-convert_{U}({0}))"),
+    "abs": _row(np.abs, "fabs({0})", "convert_{T}(abs({0}))", "{0}"),
+    "sign": _row(
+        np.sign,
+        "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})(-1) : fabs({0})",
+        "clamp({0}, ({T})(-1), ({T})1)",
+        unsigned="min({0}, ({T})1)",
+    ),
     # Written out because fmax and fmin drop a NaN.
     "maximum": _row(np.maximum, "({0} > {1}) | ({0} != {0}) ? {0} : {1}", "max({0}, {1})", "{0} | {1}"),
     "minimum": _row(np.minimum, "({0} < {1}) | ({0} != {0}) ? {0} : {1}", "min({0}, {1})", "{0} & {1}"),
@@ -138,28 +155,28 @@ FUNCTIONS: dict[str, Function] = {
     "trunc": _row(np.trunc, "trunc({0})"),
     "round": _row(np.rint, "rint({0})"),
     "copysign": _row(np.copysign, "copysign({0}, {1})"),
-    "nextafter": _builtin(np.nextafter, "nextafter", "{0}, {1}"),
-    "hypot": _builtin(np.hypot, "hypot", "{0}, {1}"),
-    "atan2": _builtin(np.arctan2, "atan2", "{0}, {1}"),
+    "nextafter": _builtin(np.nextafter, "nextafter_{T}", "{0}, {1}"),
+    "hypot": _builtin(np.hypot, "hypot_{T}", "{0}, {1}"),
+    "atan2": _builtin(np.arctan2, "atan2_{T}", "{0}, {1}"),
     "sqrt": _builtin(np.sqrt, "sqrt"),
     "exp": _builtin(np.exp, "exp_{T}"),
-    "expm1": _builtin(np.expm1, "expm1"),
-    "log": _builtin(np.log, "log_{T}"),
-    "log1p": _builtin(np.log1p, "log1p"),
-    "log2": _builtin(np.log2, "log2"),
-    "log10": _builtin(np.log10, "log10"),
-    "sin": _builtin(np.sin, "sin"),
-    "cos": _builtin(np.cos, "cos"),
-    "tan": _builtin(np.tan, "tan"),
-    "asin": _builtin(np.arcsin, "asin"),
-    "acos": _builtin(np.arccos, "acos"),
-    "atan": _builtin(np.arctan, "atan"),
-    "sinh": _builtin(np.sinh, "sinh"),
-    "cosh": _builtin(np.cosh, "cosh"),
+    "expm1": _builtin(np.expm1, "expm1_{T}"),
+    "log": _builtin(np.log, "log"),
+    "log1p": _builtin(np.log1p, "log1p_{T}"),
+    "log2": _builtin(np.log2, "log2_{T}"),
+    "log10": _builtin(np.log10, "log10_{T}"),
+    "sin": _builtin(np.sin, "sin_{T}"),
+    "cos": _builtin(np.cos, "cos_{T}"),
+    "tan": _builtin(np.tan, "tan_{T}"),
+    "asin": _builtin(np.arcsin, "asin_{T}"),
+    "acos": _builtin(np.arccos, "acos_{T}"),
+    "atan": _builtin(np.arctan, "atan_{T}"),
+    "sinh": _builtin(np.sinh, "sinh_{T}"),
+    "cosh": _builtin(np.cosh, "cosh_{T}"),
     "tanh": _builtin(np.tanh, "tanh_{T}"),
-    "asinh": _builtin(np.arcsinh, "asinh"),
-    "acosh": _builtin(np.arccosh, "acosh"),
-    "atanh": _builtin(np.arctanh, "atanh"),
+    "asinh": _builtin(np.arcsinh, "asinh_{T}"),
+    "acosh": _builtin(np.arccosh, "acosh_{T}"),
+    "atanh": _builtin(np.arctanh, "atanh_{T}"),
     "erf": _builtin(_erf, "erf_{T}"),
     "equal": _comparison(np.equal, "=="),
     "not_equal": _comparison(np.not_equal, "!="),
@@ -172,13 +189,12 @@ FUNCTIONS: dict[str, Function] = {
     "or": _bitwise(np.bitwise_or, "|"),
     "xor": _bitwise(np.bitwise_xor, "^"),
     "not": _row(np.invert, None, "~{0}", "!{0}"),
-    # C takes a count modulo the width, where NumPy shifts everything out.
-    "left_shift": _row(np.left_shift, None, "({U}){1} < 8 * sizeof({T}) ? ({U}){0} << {1} : 0"),
+    "left_shift": _row(np.left_shift, None, _shift("<<")),
     "right_shift": _row(
         np.right_shift,
         None,
-        "{0} >> min(({U}){1}, ({U})(8 * sizeof({T}) - 1))",
-        unsigned="{1} < 8 * sizeof({T}) ? {0} >> {1} : 0",
+        "{0} >> convert_{T}(min(convert_{U}({1}), ({U})({bits} - 1)))",
+        unsigned=_shift(">>"),
     ),
     "where": _row(np.where, "{0} ? {1} : {2}", "{0} ? {1} : {2}", "{0} ? {1} : {2}"),
     # (index, extent): counts a negative index from the end, and reports one that is out of range.

@@ -1,0 +1,66 @@
+"""Compares each step of a device plan with the NumPy reference."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from anycl import reference
+from anycl.compiler.device_plan import DevicePlan
+from anycl.compiler.plan import Call
+from anycl.compiler.steps import HostStep, written_by
+from anycl.compiler.stored import Stored
+from anycl.graph.dtypes import is_float
+from anycl.graph.node import in_order
+from anycl.graph.sizes import substitute
+
+
+def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> str | None:
+    if is_float(expected.dtype):
+        found, expected = found.astype(np.float64), expected.astype(np.float64)
+        peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        wrong = ~np.isclose(found, expected, rtol=0, atol=tolerance * peak, equal_nan=True)
+    else:
+        wrong = found != expected
+    if not wrong.any():
+        return None
+    first = tuple(map(int, np.argwhere(wrong)[0]))
+    return f"{wrong.sum()} of {wrong.size} elements differ; at {first} it has {found[first]}, not {expected[first]}"
+
+
+def check(plan: DevicePlan, call: Call) -> tuple[list[Stored], str | None]:
+    """The reference starts each step from the device's own earlier results, so errors do not add up."""
+    buffers, results = plan.bind(call)
+    nodes = in_order(plan.outputs)
+    given = {node: stored.read() for node, stored in zip(plan.inputs, call.inputs, strict=True)}
+    given |= {node: node.payload.read() for node in nodes if node.op == "data"} | plan.parameters_in(
+        nodes, call
+    )
+    checkpoints: dict[int, list] = {}
+    for done, node, tensor in plan.program.checkpoints:
+        checkpoints.setdefault(done, []).append((node, tensor))
+    writers, finding = {}, None
+    for number, step in enumerate(plan.program.steps):
+        if isinstance(step, HostStep):
+            plan.run_on_host(step, buffers, call)
+        else:
+            plan.device.enqueue([plan.launches[step]])
+        writers.update(dict.fromkeys(written_by(step), number))
+        for node, tensor in checkpoints.get(number + 1, []):
+            if finding or node in given or tensor.memory not in writers:
+                continue
+            size, offset, shape, strides = substitute(
+                (tensor.memory.size, tensor.term.offset, tensor.shape, tensor.strides), plan.resolve
+            )
+            bits = plan.read(tensor.memory, size, buffers).view(f"u{node.dtype.itemsize}")
+            found = (
+                as_strided(bits[offset:], shape, [stride * bits.itemsize for stride in strides])
+                .copy()
+                .view(node.dtype)
+            )
+            (expected,) = reference.evaluate([node], given, plan.resolve)
+            given[node] = found
+            rough = node.dtype.itemsize == 2 or plan.program.precision != "native"
+            if difference := _difference(found, expected, 2e-2 if rough else 1e-4):
+                culprit = writers[tensor.memory]
+                report = plan.report().steps[culprit]
+                finding = f"step {culprit + 1} ({report.name} {report.description}): {difference}"
+    return results, finding

@@ -1,0 +1,299 @@
+"""A plan on an OpenCL device: a flat list of launches whose arguments stay bound between runs."""
+
+import logging
+import math
+import struct
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from anycl import reference
+from anycl.compiler import memory
+from anycl.compiler.plan import Call, Plan, PlanReport, StepReport
+from anycl.compiler.steps import HostStep, Program, memories_of, written_by
+from anycl.compiler.stored import Stored
+from anycl.graph.node import Node, in_order
+from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute
+from anycl.kernels.builder import Kernel, Number, Pointer
+from anycl.kernels.c_types import register_dtype
+from anycl.kernels.fields import Memory, Parameter
+from anycl.runtime import Buffer, Launch, OpenCLDevice
+
+_log = logging.getLogger(__name__)
+_warned: WeakSet[OpenCLDevice] = WeakSet()
+_OFFSET = struct.Struct("=q").pack
+_PACKERS = {np.dtype(code): struct.Struct("=" + code).pack for code in "iIq"}
+
+Slot = tuple[Launch, int]  # a launch and the number of one of its arguments
+
+
+def _packer(dtype: np.dtype) -> Callable[[Any], bytes]:
+    registers = register_dtype(dtype)
+    return lambda value: np.asarray(value).astype(dtype).astype(registers).tobytes()
+
+
+def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
+    yield tuple(node.shape for node in outputs)
+    for step in program.steps:
+        yield tuple(item.size for item in memories_of(step))
+        if isinstance(step, Kernel):
+            yield step.groups, step.work, step.iterations, step.extents
+            yield tuple(item.offset for item in step.pointers)
+            yield tuple(item.value for item in step.arguments if isinstance(item, Number))
+        else:
+            yield tuple(
+                (node.shape, node.attributes) for node in in_order(step.results, step.given.__contains__)
+            )
+
+
+class DevicePlan(Plan):
+    """Inputs, outputs and arenas are taken anew for each run, and rebound only where the buffer differs."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        scope: Scope,
+        device: OpenCLDevice,
+        extra_sizes: Sequence[Size],
+    ) -> None:
+        super().__init__(scope, list(expressions_in(tuple(_sizes_in(program, outputs)))), extra_sizes)
+        self.program, self.device, self.inputs, self.outputs = program, device, inputs, outputs
+        kernels = [step for step in program.steps if isinstance(step, Kernel)]
+        device.build([kernel.source for kernel in kernels])
+        self.launches = {kernel: device.launch(kernel.source) for kernel in kernels}
+        # Launches between host steps go to the device together.
+        self._stretches: list[list[Launch] | HostStep] = []
+        for is_kernel, steps in groupby(program.steps, self.launches.__contains__):
+            self._stretches += [[self.launches[step] for step in steps]] if is_kernel else steps  # type: ignore[index,arg-type]
+        self._own = {item: number for number, item in enumerate([*program.inputs, *program.outputs])}
+        lifetimes: dict[Memory, memory.Lifetime] = {}
+        for number, step in enumerate(program.steps):
+            for item in memories_of(step):
+                if item not in self._own and item not in program.bound:
+                    lifetimes[item] = lifetimes.get(item, (number, number))[0], number
+        self._intermediates = {item: number for number, item in enumerate(lifetimes)}
+        self._lifetimes = list(lifetimes.values())
+        self._neighbours = memory.overlaps(self._lifetimes)
+        self._placement: memory.Placement | None = None
+        self._bound_values: tuple[int, ...] | None = None
+        self._bound_serials: list[int | None] = []
+        self._buffer_slots: list[list[Slot]] = []
+        self._output_shapes: list[tuple[int, ...]] = []
+        self._output_bytes: list[int] = []
+        self._pointer_slots: list[tuple[Launch, int, Pointer]] = []
+        self._parameter_slots: list[tuple[Launch, int, int, Callable[[Any], bytes]]] = []
+        # What to do again when the size at each position changes.
+        self._number_slots: dict[int, list[tuple[Launch, int, Callable[[Any], bytes]]]] = defaultdict(list)
+        self._offset_slots: dict[int, list[tuple[Launch, int, Pointer]]] = defaultdict(list)
+        self._grids: list[tuple[Launch, list[Callable[[], int]]]] = []
+        self._can_fault = False
+        self._byte_counts = [(self._getter(item.size), item.dtype.itemsize) for item in self._intermediates]
+        self._shapes = [[self._getter(size) for size in node.shape] for node in outputs]
+        for kernel, launch in self.launches.items():
+            self._bind_fixed(kernel, launch)
+
+    def _getter(self, size: Size) -> Callable[[], int]:
+        if isinstance(size, Symbolic):
+            position, values = self.position(size), self.values
+            return lambda: values[position]
+        return lambda: size
+
+    def _bind_fixed(self, kernel: Kernel, launch: Launch) -> None:
+        grid = kernel.groups, kernel.work, kernel.iterations
+        if any(isinstance(size, Symbolic) for size in grid):
+            self._grids.append((launch, [self._getter(size) for size in grid]))
+        else:
+            launch.resize(*grid)  # type: ignore[arg-type]
+        index = 0
+        for argument in kernel.arguments:
+            if isinstance(argument, Pointer):
+                self._pointer_slots.append((launch, index, argument))
+                if argument.memory in self.program.bound:
+                    launch.set_buffer(index, self.program.bound[argument.memory].buffer)
+                if isinstance(argument.offset, Symbolic):
+                    self._offset_slots[self.position(argument.offset)].append((launch, index, argument))
+                index += 1
+            elif not isinstance(argument, Number):
+                launch.set_buffer(index, self.device.fault_buffer())
+                self._can_fault = True
+            elif isinstance(argument.value, Parameter):
+                self._parameter_slots.append((launch, index, argument.value.number, _packer(argument.dtype)))
+            else:
+                is_size = isinstance(argument.value, int | Symbolic) and argument.dtype in _PACKERS
+                pack = _PACKERS[argument.dtype] if is_size else _packer(argument.dtype)
+                if isinstance(argument.value, Symbolic):
+                    self._number_slots[self.position(argument.value)].append((launch, index, pack))
+                else:
+                    launch.set_value(index, pack(argument.value))
+            index += 1
+
+    def _place_of(self, item: Memory) -> tuple[int, int]:
+        """Which of a run's buffers holds a memory that is not bound, and at which byte."""
+        if item in self._own:
+            return self._own[item], 0
+        assert self._placement is not None
+        arena, offset = self._placement.places[self._intermediates[item]]
+        return len(self._own) + arena, offset
+
+    def _bind_offset(self, launch: Launch, index: int, pointer: Pointer) -> None:
+        start = 0 if pointer.memory in self.program.bound else self._place_of(pointer.memory)[1]
+        offset = self.resolve(pointer.offset) if isinstance(pointer.offset, Symbolic) else pointer.offset
+        launch.set_value(index + 1, _OFFSET(start // pointer.memory.dtype.itemsize + offset))
+
+    def _intermediate_bytes(self) -> list[int]:
+        return [count() * itemsize for count, itemsize in self._byte_counts]
+
+    def _place_intermediates(self) -> None:
+        """Keep the placement while everything fits it, and it is not far too large."""
+        sizes, old = self._intermediate_bytes(), self._placement
+        limit = self.device.capabilities.max_allocation
+        if old is not None:
+            if all(map(int.__le__, sizes, old.room)):
+                if sum(old.room) <= 2 * sum(sizes) + (1 << 20):
+                    return
+            elif sum(sizes) < 1.1 * sum(old.room):
+                # Sizes that creep up, as a key-value cache's do, get room to go on.
+                sizes = [
+                    room if size <= room else max(size, min(size * 3 // 2, limit))
+                    for size, room in zip(sizes, old.room, strict=True)
+                ]
+        self._placement = memory.place(sizes, self._neighbours, limit)
+        self._buffer_slots = [[] for _ in range(len(self._own) + len(self._placement.arena_bytes))]
+        self._bound_serials = [None] * len(self._buffer_slots)
+        for launch, index, pointer in self._pointer_slots:
+            self._bind_offset(launch, index, pointer)
+            if pointer.memory not in self.program.bound:
+                self._buffer_slots[self._place_of(pointer.memory)[0]].append((launch, index))
+
+    def _bind_sizes(self) -> None:
+        old, self._bound_values = self._bound_values, None  # None while half done, in case of an error
+        values = self.values
+        try:
+            self._place_intermediates()
+        except BaseException:
+            self._placement = None
+            raise
+        for position, slots in self._number_slots.items():
+            if old is None or old[position] != values[position]:
+                for launch, index, pack in slots:
+                    launch.set_value(index, pack(values[position]))
+        for position, pointers in self._offset_slots.items():
+            if old is None or old[position] != values[position]:
+                for slot in pointers:
+                    self._bind_offset(*slot)
+        for launch, (groups, work, iterations) in self._grids:
+            launch.resize(groups(), work(), iterations())
+        self._output_shapes = [tuple([size() for size in shape]) for shape in self._shapes]
+        self._output_bytes = [
+            math.prod(shape) * node.dtype.itemsize
+            for shape, node in zip(self._output_shapes, self.outputs, strict=True)
+        ]
+        self._bound_values = tuple(values)
+        self.sizes_changed = False
+
+    def bind(self, call: Call) -> tuple[list[Buffer], list[Stored]]:
+        """Make the launches ready for `call`. Gives the run's buffers, which must outlive its enqueueing."""
+        if self.sizes_changed:
+            self._bind_sizes()
+        assert self._placement is not None
+        device = self.device
+        outputs = [device.allocate(size) for size in self._output_bytes]
+        buffers = [stored.buffer for stored in call.inputs] + outputs
+        buffers += [device.allocate(size) for size in self._placement.arena_bytes]
+        serials = self._bound_serials
+        for number, buffer in enumerate(buffers):
+            if buffer.serial != serials[number]:
+                serials[number] = None
+                for launch, index in self._buffer_slots[number]:
+                    launch.set_buffer(index, buffer)
+                serials[number] = buffer.serial
+        for launch, index, number, pack in self._parameter_slots:
+            launch.set_value(index, pack(call.parameters[number]))
+        if self._can_fault:
+            device.fault_buffer()
+        results = zip(self._output_shapes, self.outputs, outputs, strict=True)
+        return buffers, [Stored(device, shape, node.dtype, buffer=buffer) for shape, node, buffer in results]
+
+    def run(self, call: Call) -> list[Stored]:
+        buffers, results = self.bind(call)
+        for stretch in self._stretches:
+            if isinstance(stretch, HostStep):
+                self.run_on_host(stretch, buffers, call)
+            else:
+                self.device.enqueue(stretch)
+        return results
+
+    def profile(self, call: Call) -> tuple[list[Stored], list[float]]:
+        buffers, results = self.bind(call)
+        seconds: list[float] = []
+        for stretch in self._stretches:
+            if isinstance(stretch, HostStep):
+                start = time.perf_counter()
+                self.run_on_host(stretch, buffers, call)
+                seconds.append(time.perf_counter() - start)
+            else:
+                seconds += self.device.time(stretch)
+        return results, seconds
+
+    def check(self, call: Call) -> tuple[list[Stored], str | None]:
+        from anycl.compiler.check import check
+
+        return check(self, call)
+
+    def _locate(self, item: Memory, buffers: Sequence[Buffer]) -> tuple[Buffer, int]:
+        if item in self.program.bound:
+            return self.program.bound[item].buffer, 0
+        number, offset = self._place_of(item)
+        return buffers[number], offset
+
+    def read(self, item: Memory, size: int, buffers: Sequence[Buffer]) -> np.ndarray:
+        value = np.empty(size, item.dtype)
+        buffer, offset = self._locate(item, buffers)
+        self.device.download(buffer, value, offset)
+        return value
+
+    def parameters_in(self, nodes: Sequence[Node], call: Call) -> dict[Node, np.ndarray]:
+        parameters = [node for node in nodes if node.op == "parameter"]
+        return {node: np.broadcast_to(call.parameters[node["number"]], node.shape) for node in parameters}  # type: ignore[arg-type]
+
+    def run_on_host(self, step: HostStep, buffers: Sequence[Buffer], call: Call) -> None:
+        if self.device not in _warned:
+            _warned.add(self.device)
+            _log.warning(
+                "%s has no float64, so work in float64 runs on the host, which is slower.", self.device.name
+            )
+        self.device.count_host_step()
+        given = self.parameters_in(in_order(step.results, step.given.__contains__), call)
+        for node, item in step.given.items():
+            shape = substitute(node.shape, self.resolve)
+            given[node] = self.read(item, math.prod(shape), buffers).reshape(shape)
+        values = reference.evaluate(list(step.results), given, self.resolve)
+        for item, value in zip(step.results.values(), values, strict=True):
+            buffer, offset = self._locate(item, buffers)
+            self.device.upload(buffer, np.ascontiguousarray(value), offset)
+
+    def report(self) -> PlanReport:
+        if self.sizes_changed:
+            self._bind_sizes()
+        steps = []
+        for step in self.program.steps:
+            size = sum(substitute(item.size, self.resolve) * item.dtype.itemsize for item in written_by(step))
+            if isinstance(step, Kernel):
+                sizes = "x".join(map(str, substitute(step.extents, self.resolve)))
+                description = f"{sizes} {', '.join(step.fused) or 'copy'}" + f" [{step.variant}]" * bool(
+                    step.variant
+                )
+                steps.append(StepReport(step.family, description, "device", size))
+            else:
+                steps.append(StepReport("float64", "the device has no float64", "host", size))
+        assert self._placement is not None
+        constants = {id(stored): stored.buffer.nbytes for stored in self.program.bound.values()}
+        live = memory.most_live_bytes(self._intermediate_bytes(), self._lifetimes)
+        return PlanReport(steps, sum(self._placement.arena_bytes), live, sum(constants.values()))

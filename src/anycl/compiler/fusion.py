@@ -1,0 +1,88 @@
+"""Decides which results are stored, and joins element-wise work to the kernel that produces its input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from anycl.graph.node import Node
+from anycl.graph.primitives import VIEWS
+from anycl.graph.sizes import Shape, Size, current, same
+from anycl.kernels.fields import Epilogue, Field, Term
+
+INLINE = frozenset({*VIEWS, "map", "cast", "bitcast", "gather", "keep"})
+
+
+@dataclass(eq=False)
+class Producer:
+    """A kernel that has been put off until it is known what its consumer does with its result.
+
+    Its result would be dense, with `extents` as the sizes of its indices.
+    """
+
+    node: Node
+    extents: Shape
+    emit: Callable[[Epilogue], None]
+
+
+def shared_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+    """The nodes whose consumers lie in more than one kernel."""
+    kernels: dict[Node, set[Node]] = {node: set() for node in nodes}
+    results, shared = set(outputs), set()
+    for node in reversed(nodes):
+        if len(kernels[node]) + (node in results) > 1:
+            shared.add(node)
+        is_root = node in shared or node in results or node.op not in INLINE
+        for source in node.inputs:
+            if source in kernels:
+                kernels[source] |= {node} if is_root else kernels[node]
+    return shared
+
+
+def _regrouped(shape: Shape, extents: Shape) -> tuple[Shape, list[list[int]]] | None:
+    """Split the axes of `shape` so that stretches of them make up `extents`."""
+    remaining, finer = list(shape), []
+    groups: list[list[int]] = []
+    for extent in extents:
+        groups.append([])
+        left: Size = extent
+        while left != 1:
+            if not remaining:
+                return None
+            size = remaining.pop(0)
+            if current(size) > current(left):
+                if size % left != 0:
+                    return None
+                remaining.insert(0, size // left)
+                size = left
+            elif left % size != 0:
+                return None
+            groups[-1].append(len(finer))
+            finer.append(size)
+            left = left // size
+    return None if remaining else (tuple(finer), groups)
+
+
+def as_epilogue(field: Field, load: Term, output: Field, producer: Producer) -> Epilogue | None:
+    """The epilogue that stores `field` in `output`, if `load` reads each of the producer's values once."""
+    loads = [term for term in field.loads() if term.memory is load.memory]
+    alike = all(
+        not term.operands
+        and same(term.offset, 0)
+        and all(
+            extent == 1 or same(*pair)
+            for extent, *pair in zip(field.shape, term.strides, load.strides, strict=True)
+        )
+        for term in loads
+    )
+    order = Field(field.shape, load).memory_order()
+    if not alike or not Field(field.shape, load).is_dense(order):
+        return None
+    regrouped = _regrouped(
+        tuple(field.shape[axis] for axis in order if field.shape[axis] != 1), producer.extents
+    )
+    if regrouped is None:
+        return None
+    shape, groups = regrouped
+    value = Term("value", load.dtype)
+    with_value = field.rewritten(field.shape, lambda term: value if term.memory is load.memory else term)
+    finer, target = (part.transposed(order).reshaped(shape) for part in (with_value, output))
+    return Epilogue(finer, target, groups) if finer and target else None

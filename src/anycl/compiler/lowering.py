@@ -1,0 +1,205 @@
+"""Walks a graph and writes the kernels that compute it.
+
+Each node becomes a field. Views and element-wise functions only grow their field's expression. A heavier
+primitive gives a tensor whose producer is put off. Kernels are written when a field has to be stored: as that
+producer with the field as its epilogue if possible, and otherwise as a map.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from anycl.compiler.constants import folded, should_fold
+from anycl.compiler.fusion import Producer, as_epilogue, shared_nodes
+from anycl.compiler.steps import HostStep, Program
+from anycl.compiler.stored import Stored
+from anycl.graph.dtypes import FLOAT64
+from anycl.graph.functions import FUNCTIONS
+from anycl.graph.node import Node, in_order
+from anycl.graph.sizes import Shape
+from anycl.kernels.builder import Kernel
+from anycl.kernels.fields import Epilogue, Field, Memory, Term
+from anycl.kernels.map import store
+from anycl.runtime import Capabilities, Device
+
+Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], Field])
+
+RULES: dict[str, Callable[["Lowering", Node], Field]] = {}
+_MOST_TERMS = 160
+
+
+def lowers(*ops: str) -> Callable[[Rule], Rule]:
+    """Register the function that gives the field of these primitives."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+class Lowering:
+    def __init__(self, device: Device, capabilities: Capabilities, *, fold: bool, precision: str) -> None:
+        self.device, self.capabilities, self.precision = device, capabilities, precision
+        self.program = Program(precision)
+        self.producers: dict[Memory, Producer] = {}
+        self._fold = fold
+        self._fields: dict[Node, Field] = {}
+        self._shared: set[Node] = set()
+
+    def lower(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Program:
+        self._fields = {node: Field.fresh(node.shape, node.dtype) for node in inputs}
+        self.program.inputs = [field.memory for field in self._fields.values()]
+        nodes = in_order(outputs, lambda node: self.is_folded(node) or node.size == 0)
+        self._shared = shared_nodes(nodes, outputs)
+        wanted, results = set(outputs), {}
+        for node in nodes:
+            # Constants wait until they are asked for, since a consumer may want them packed instead.
+            if not self.is_folded(node) and not self._stays_on_host(node):
+                self.field(node)
+                if node in wanted:
+                    results[node] = self._result(node, results.values())
+        on_host = [node for node in outputs if node not in results and self._stays_on_host(node)]
+        results |= self._compute_on_host(on_host) if on_host else {}
+        memories: list[Memory] = []
+        for node in outputs:
+            is_new = node in results and results[node] not in memories
+            memories.append(results[node] if is_new else self._result(node, [*results.values(), *memories]))
+        self.program.outputs = memories
+        return self.program
+
+    def is_folded(self, node: Node) -> bool:
+        return node.op == "constant" or (self._fold and should_fold(node))
+
+    def field(self, node: Node) -> Field:
+        if node not in self._fields:
+            field = self._lower(node)
+            self._fields[node] = field
+            if node in self._shared and not self.is_cheap(field):
+                self.tensor(node)
+        return self._fields[node]
+
+    def tensor(self, node: Node, order: Sequence[int] | None = None) -> Field:
+        """The node's value in memory: where it lies already, or dense with its axes in `order` if that is given."""
+        field = self.field(node)
+        tensor = self.stored(field, order)
+        if not field.is_tensor or self.pending(field):
+            self._fields[node] = tensor
+        self.program.checkpoints.append((len(self.program.steps), node, tensor))
+        return tensor
+
+    def stored(self, field: Field, order: Sequence[int] | None = None) -> Field:
+        if field.is_tensor and (order is None or field.is_dense(order)):
+            self.settle(field)
+            return field
+        if order is None:
+            produced = self.pending(field)
+            order = (Field(field.shape, produced[-1]) if produced else field).memory_order()
+        tensor = Field.fresh(field.shape, field.dtype, order)
+        self.store(field, tensor)
+        return tensor
+
+    def store(self, field: Field, output: Field) -> None:
+        """Write the kernel that stores `field` in the tensor `output`."""
+        if field.size == 0:
+            return
+        for load in reversed(self.pending(field)):
+            assert load.memory is not None
+            producer = self.producers[load.memory]
+            if epilogue := as_epilogue(field, load, output, producer):
+                self.settle(epilogue.field)
+                producer.emit(epilogue)
+                return
+        self.settle(field)
+        self.add(store(field, output, self.capabilities))
+
+    def put_off(self, node: Node, extents: Shape, emit: Callable[[Epilogue], None]) -> Field:
+        """The dense result of a kernel that `emit` will write once its epilogue is known."""
+        field = Field.fresh(node.shape, node.dtype)
+        self.producers[field.memory] = Producer(node, extents, emit)
+        return field
+
+    def pending(self, field: Field) -> list[Term]:
+        """The field's loads of results that have been put off, oldest first."""
+        loads = [load for load in field.loads() if load.memory in self.producers]
+        return sorted(loads, key=lambda load: self.producers[load.memory].node.depth)  # type: ignore[index]
+
+    def settle(self, field: Field) -> Field:
+        """Write the kernels of everything that `field` reads."""
+        for load in field.loads():
+            if load.memory in self.producers:
+                producer = self.producers.pop(load.memory)
+                producer.emit(Epilogue.plain(Field.dense(load.memory, producer.extents), load.dtype))
+        return field
+
+    def add(self, *kernels: Kernel) -> None:
+        self.program.steps += kernels
+
+    def bind(self, stored: Stored) -> Field:
+        field = Field.fresh(stored.shape, stored.dtype)
+        self.program.bound[field.memory] = stored
+        return field
+
+    def constant(self, node: Node) -> Field:
+        return self.bind(folded(node, self.device))
+
+    def is_cheap(self, field: Field) -> bool:
+        """Whether computing the field again for each use costs no more than storing it."""
+        terms = field.terms()
+        calls = [term for term in terms if term.operands]
+        simple = all(
+            term.op in ("cast", "bitcast") or (term.op in FUNCTIONS and FUNCTIONS[term.op].cheap)
+            for term in calls
+        )
+        loads = len(field.loads())
+        return simple and loads <= 2 and len(calls) <= (3 if loads else 12) and not self.pending(field)
+
+    def has_room(self, field: Field) -> bool:
+        """Whether a kernel's arguments can hold `field` twice over, as its source and as its epilogue."""
+        terms = field.terms()
+        strided = 16 + 4 * len(field.shape)
+        needed = sum(strided if term.is_strided else 8 if term.op == "number" else 0 for term in terms)
+        return len(terms) <= _MOST_TERMS and needed <= min(self.capabilities.max_argument_bytes, 2048) * 0.35
+
+    def _lower(self, node: Node) -> Field:
+        if node.size == 0:
+            return Field.fresh(node.shape, node.dtype)
+        if self.is_folded(node):
+            return self.constant(node)
+        if node.op == "data":
+            return self.bind(node.payload)
+        if not self.capabilities.fp64 and FLOAT64 in (node.dtype, *[source.dtype for source in node.inputs]):
+            return Field.dense(self._compute_on_host([node])[node], node.shape)
+        return RULES[node.op](self, node)
+
+    def _result(self, node: Node, taken: Iterable[Memory]) -> Memory:
+        """Dense memory that holds the node's value and is no input, constant or other result."""
+        if self._stays_on_host(node):
+            return self._compute_on_host([node])[node]
+        rows = range(node.ndim)
+        tensor = self.tensor(node, rows) if node.size != 0 else None
+        if tensor and tensor.memory not in (*self.program.inputs, *self.program.bound, *taken):
+            return tensor.memory
+        copy = Field.fresh(node.shape, node.dtype)
+        if tensor:
+            self.store(tensor, copy)
+        return copy.memory
+
+    def _stays_on_host(self, node: Node) -> bool:
+        return node.dtype == FLOAT64 and not self.capabilities.fp64
+
+    def _compute_on_host(self, results: Sequence[Node]) -> dict[Node, Memory]:
+        """One host step for `results` and all the float64 work that leads to them."""
+
+        def is_given(node: Node) -> bool:
+            if node.op in ("data", "placeholder"):
+                return True
+            computed = self._stays_on_host(node) or node.static or node.op == "parameter" or node in results
+            return not computed
+
+        given = [node for node in in_order(results, is_given) if is_given(node)]
+        step = HostStep(
+            {node: self.tensor(node, range(node.ndim)).memory for node in given},
+            {node: Memory(node.dtype, node.size) for node in results},
+        )
+        self.program.steps.append(step)
+        return step.results

@@ -1,0 +1,68 @@
+"""Lowering of reductions, pooling, softmax and normalisation."""
+
+from collections.abc import Sequence
+
+from anycl.compiler.lowering import Lowering, lowers
+from anycl.graph.dtypes import identity
+from anycl.graph.node import Node
+from anycl.graph.sizes import product
+from anycl.kernels import rows, window
+from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.reduce import reduce
+
+
+def reduced(lowering: Lowering, node: Node, source: Field, kept: Sequence[int], reduction: str) -> Field:
+    """`node` as a reduction of `source`, lying in memory in the order of `kept`."""
+    lowering.settle(source)
+
+    def emit(epilogue: Epilogue) -> None:
+        lowering.add(*reduce(source, kept, reduction, epilogue, lowering.capabilities))
+
+    return lowering.put_off(node, (node.size,), emit)
+
+
+def nothing_reduced(node: Node, reduction: str) -> Field:
+    return Field(node.shape, Term("number", node.dtype, value=identity(reduction, node.dtype)))
+
+
+@lowers("reduce")
+def _reduce(lowering: Lowering, node: Node) -> Field:
+    if node.inputs[0].size == 0:
+        return nothing_reduced(node, node["reduction"])
+    source = lowering.field(node.inputs[0])
+    order = source.memory_order()
+    kept = [axis for axis in order if axis not in node["axes"]]
+    return Field.dense(reduced(lowering, node, source, kept, node["reduction"]).memory, node.shape, order)
+
+
+@lowers("softmax", "normalize")
+def _rows(lowering: Lowering, node: Node) -> Field:
+    source, capabilities = lowering.settle(lowering.field(node.inputs[0])), lowering.capabilities
+
+    def emit(epilogue: Epilogue) -> None:
+        if node.op == "softmax":
+            lowering.add(rows.softmax(source, epilogue, capabilities))
+        else:
+            lowering.add(rows.normalize(source, node["epsilon"], node["center"], epilogue, capabilities))
+
+    return lowering.put_off(node, (product(node.shape[:-1]), node.shape[-1]), emit)
+
+
+def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | None, reduction: str) -> Field:
+    def emit(epilogue: Epilogue) -> None:
+        placement = node["window"], node["before"], node.shape[1:3]
+        lowering.add(window.slide(source, weights, reduction, *placement, epilogue, lowering.capabilities))
+
+    return lowering.put_off(node, (product(node.shape[:3]), node.shape[3]), emit)
+
+
+def channels_last(lowering: Lowering, images: Node) -> Field:
+    field = lowering.field(images)
+    return lowering.tensor(images, None if field.has_unit_stride(3) else range(4))
+
+
+@lowers("pool")
+def _pool(lowering: Lowering, node: Node) -> Field:
+    if node.inputs[0].size == 0:
+        return nothing_reduced(node, node["reduction"])
+    return windowed(lowering, node, channels_last(lowering, node.inputs[0]), None, node["reduction"])

@@ -1,0 +1,1 @@
+"""The OpenCL kernel families. Each is a `.cl` file, and a Python file that configures it for one use."""

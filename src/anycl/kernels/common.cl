@@ -1,0 +1,24 @@
+// What every kernel may use. INDEX is int unless some array has 2^31 elements.
+
+// Division by an argument that came with its multiplier and shift.
+#if INDEX_BITS == 32
+#define DIVIDE(n, by) ((int)((mul_hi((uint)(n), by##_multiplier) + (uint)(n)) >> by##_shift))
+#else
+#define DIVIDE(n, by) ((n) / by)
+#endif
+
+// Runs the block after it for this group's tasks: one on a GPU, and a stretch of them on a CPU.
+#if COOPERATIVE
+#define EACH_TASK(task) const INDEX task = GROUP_INDEX;
+#define ITEM ((int)get_local_id(0))
+#else
+#define EACH_TASK(task) \
+    for (INDEX task = GROUP_INDEX * tasks_each, task_end = min(task + tasks_each, tasks); task < task_end; task++)
+#define ITEM 0
+#endif
+
+// How many lanes of the vector that starts at `at` lie before `end`.
+#define LANES_BEFORE(at, end) (RAGGED ? (int)min((INDEX)WIDTH, (end) - (at)) : WIDTH)
+
+#define JOIN_(first, second) first##second
+#define JOIN(first, second) JOIN_(first, second)

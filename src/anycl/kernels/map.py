@@ -1,0 +1,58 @@
+"""The kernel that stores a field: every chain of element-wise functions, views and gathers."""
+
+from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, product, same
+from anycl.kernels.accessors import can_vectorize, runs_of, writer
+from anycl.kernels.builder import Builder, Kernel, vector_width
+from anycl.kernels.fields import Epilogue, Field, terms_of
+from anycl.runtime import Capabilities
+
+_CPU_BLOCK = 4096  # elements of one task
+_CPU_TRANSPOSE_BLOCK = 32
+
+
+def fitting_width(extent: Size, widest: int) -> int:
+    """The vector width for rows of `extent` elements. Few widths are used, as each is another kernel."""
+    if isinstance(extent, Symbolic) or extent >= widest:
+        return widest
+    return 4 if extent >= 4 else 1
+
+
+def _block_rows(columns: int) -> int:
+    return max(1, _CPU_BLOCK // max(columns, 1))
+
+
+def store(field: Field, output: Field, capabilities: Capabilities) -> Kernel:
+    terms = terms_of([field.term, output.term])
+    strided = [term for term in terms if term.is_strided]
+    order = output.memory_order()
+    runs = runs_of(field.shape, order, strided)
+    split = order.index(runs[-2].axis) + 1 if len(runs) > 1 else 0
+    row_axes, column_axes = order[:split], order[split:]
+    rows, columns = (product(field.shape[axis] for axis in axes) for axes in (row_axes, column_axes))
+    widest = max((term.dtype for term in terms if term.op == "load"), key=lambda dtype: dtype.itemsize)
+    width = fitting_width(columns, vector_width(widest, capabilities))
+    if not can_vectorize([field.term, output.term], field.shape, column_axes, width):
+        width = 1
+    builder = Builder("map", capabilities)
+    builder.vectors(field.dtype, width, columns)
+    builder.sizes(rows=rows, columns=columns)
+    builder.counts_to(rows * columns)
+    writer(builder, "store", Epilogue(field, output, [row_axes, column_axes]), ["row", "column"], width)
+    work = field.size * len(terms) * 4
+    if capabilities.cooperative:
+        group_size, span = min(256, capabilities.max_group_size), 1 if width > 1 else 2
+        builder.define(SPAN=span)
+        builder.divisor("row_vectors", divide_up(columns, width))
+        tasks = divide_up(rows * divide_up(columns, width), group_size * span)
+        return builder.finish(["map"], extents=(rows, columns), tasks=tasks, group_size=group_size, work=work)
+    # A transposed read uses whole cache lines only if neighbouring rows are done together.
+    across = len(runs) > 1 and any(
+        same(term.strides[runs[-2].axis], 1) and abs(current(term.strides[runs[-1].axis])) > 1
+        for term in strided
+    )
+    block_columns = _CPU_TRANSPOSE_BLOCK if across else _CPU_BLOCK
+    block_rows = _CPU_BLOCK // _CPU_TRANSPOSE_BLOCK if across else derive(_block_rows, columns)
+    builder.sizes(block_columns=block_columns, block_rows=block_rows)
+    builder.divisor("column_blocks", divide_up(columns, block_columns))
+    tasks = divide_up(rows, block_rows) * divide_up(columns, block_columns)
+    return builder.finish(["map"], extents=(rows, columns), tasks=tasks, work=work, iterations=_CPU_BLOCK)

@@ -1,0 +1,91 @@
+// The multiply tile for CPUs: TILE_ROWS rows by one panel of VECTORS vectors, held in registers.
+//
+// B is packed as [panel][depth][PANEL], and a task reads its panels once from start to end, depth_block steps
+// at a time. That block stays in the first-level cache while every tile of the task's rows passes over it,
+// and meanwhile the next block is fetched. A is read where it lies, and stays in the second-level cache.
+
+#define PANEL (VECTORS * WIDTH)
+#if defined(__has_builtin)
+#if __has_builtin(__builtin_prefetch) && !defined(__SPIR__)
+#define PREFETCH(address) __builtin_prefetch((const void *)(ulong)(address), 0, 2)
+#endif
+#endif
+#ifndef PREFETCH
+#define PREFETCH(address)
+#endif
+
+KERNEL(PARAMETERS) {
+    EACH_TASK(task) {
+        const INDEX strip = DIVIDE(task, column_blocks), batch = DIVIDE(strip, row_blocks);
+        const INDEX first_row = (strip - batch * row_blocks) * block_rows;
+        const INDEX first_column = (task - strip * column_blocks) * block_columns;
+        const INDEX end_column = min(first_column + block_columns, columns);
+        const int row_count = min(block_rows, rows - first_row);
+        global const SCALAR *const matrix = a + a_offset + a_start(ARGUMENTS, batch, 1);
+        global const B_STORED *block = b + b_offset + b_start(ARGUMENTS, batch, 1) + (long)first_column * depth;
+
+        // A tile that runs over the edge repeats the last row.
+        Place places[MOST_ROWS];
+        for (int row = 0; row < (row_count + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS; row++) {
+#if PATCHES
+            places[row] = window_at(ARGUMENTS, min(first_row + row, rows - 1));
+#else
+            places[row].offset = min(first_row + row, rows - 1) * a_row_stride;
+#endif
+        }
+
+        VECTOR partial[MOST_ROWS][VECTORS];
+        for (INDEX column = first_column; column < end_column; column += PANEL)
+            for (INDEX begin = 0; begin < depth; begin += depth_block) {
+                const INDEX end = min(begin + depth_block, depth);
+                global const B_STORED *const next_block = block + (end - begin) * PANEL;
+                global const char *ahead = (global const char *)next_block;
+                for (int tile = 0; tile < row_count; tile += TILE_ROWS) {
+                    VECTOR sums[TILE_ROWS][VECTORS];
+                    UNROLL for (int row = 0; row < TILE_ROWS; row++)
+                        UNROLL for (int part = 0; part < VECTORS; part++) sums[row][part] = (VECTOR)0;
+                    global const B_STORED *line = block;
+                    for (INDEX at = begin, run; at < end; at += run) {
+                        global const SCALAR *from[TILE_ROWS];
+#if PATCHES
+                        const Place tap = tap_at(ARGUMENTS, at);
+                        run = min(end, (DIVIDE(at, channels) + 1) * channels) - at;
+                        UNROLL for (int row = 0; row < TILE_ROWS; row++) {
+                            const Place window = places[tile + row];
+                            from[row] = IN_IMAGE(window, tap) ? matrix + window.offset + tap.offset : zeros + zeros_offset;
+                        }
+#else
+                        run = end - at;
+                        UNROLL for (int row = 0; row < TILE_ROWS; row++) from[row] = matrix + places[tile + row].offset + at;
+#endif
+                        _Pragma("unroll 2") for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {
+                            VECTOR right[VECTORS];
+                            UNROLL for (int part = 0; part < VECTORS; part++) right[part] = B_VECTOR(line + part * WIDTH);
+                            PREFETCH(ahead);
+                            UNROLL for (int row = 0; row < TILE_ROWS; row++) {
+                                const VECTOR factor = (VECTOR)from[row][step];
+                                UNROLL for (int part = 0; part < VECTORS; part++)
+                                    sums[row][part] = ACCUMULATE(factor, right[part], sums[row][part]);
+                            }
+                        }
+                    }
+                    // With one block there is nothing to carry over, so every tile uses the same few cache lines.
+                    const int slot = depth <= depth_block ? 0 : tile;
+                    if (begin) {
+                        UNROLL for (int row = 0; row < TILE_ROWS; row++)
+                            UNROLL for (int part = 0; part < VECTORS; part++) sums[row][part] += partial[slot + row][part];
+                    }
+                    UNROLL for (int row = 0; row < TILE_ROWS; row++)
+                        UNROLL for (int part = 0; part < VECTORS; part++) partial[slot + row][part] = sums[row][part];
+                    if (end < depth) continue;
+                    for (int row = 0; row < min(TILE_ROWS, row_count - tile); row++)
+                        for (int part = 0; part < VECTORS; part++) {
+                            const INDEX at = column + part * WIDTH;
+                            if (at < columns)
+                                store(ARGUMENTS, partial[slot + row][part], batch, first_row + tile + row, at, LANES_BEFORE(at, columns));
+                        }
+                }
+                block = next_block;
+            }
+    }
+}

@@ -1,0 +1,166 @@
+"""Matrix products and convolutions for CPU devices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from anycl.graph.dtypes import FLOAT32, computed_as, is_float
+from anycl.graph.primitives import Window, replaced
+from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product, same
+from anycl.kernels.accessors import reader, writer
+from anycl.kernels.builder import Builder, Kernel, vector_width
+from anycl.kernels.c_types import converted, decoded, storage_type
+from anycl.kernels.fields import Epilogue, Field, dense_strides
+from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
+from anycl.runtime import Capabilities
+
+_MOST_ROWS = 264  # of a task; a multiple of every tile's rows
+_FIRST_LEVEL_BYTES = 24 * 1024  # of B, in one block
+_SECOND_LEVEL_BYTES = 400 * 1024  # of A, in one task
+_PACK_DEPTH = 16
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    width: int
+
+    @property
+    def panel(self) -> int:
+        return self.vectors * self.width
+
+    @classmethod
+    def choose(cls, columns: Size, dtype: np.dtype, capabilities: Capabilities) -> "Tile":
+        """The widest tile that fills the registers and pads the columns little."""
+        width = vector_width(computed_as(dtype), capabilities)
+        shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if capabilities.vector_registers >= 32 else [(6, 2), (8, 1)]
+        tiles = [cls(rows, vectors, width) for rows, vectors in shapes]
+        if isinstance(columns, Symbolic):
+            return tiles[0]
+        # A narrow tile makes more loads for each multiplication.
+        slowness = {4: 1.0, 3: 1.04, 2: 1.12, 1: 1.6}
+        return min(tiles, key=lambda tile: -(-columns // tile.panel) * tile.panel * slowness[tile.vectors])
+
+
+def pack(b: Field, tile: Tile, sums: np.dtype, capabilities: Capabilities) -> tuple[Kernel, Field]:
+    """A kernel that lays out [*batch, depth, columns] as the [*batch, panels, depth, panel] that it gives too."""
+    *batch, depth, columns = b.shape
+    panels = divide_up(columns, tile.panel)
+    packed = Field.fresh((*batch, panels, depth, tile.panel), sums)
+    builder = Builder("pack", capabilities)
+    builder.vectors(sums, tile.width, columns)
+    builder.define(VECTORS=tile.vectors, DEPTH_BLOCK=_PACK_DEPTH)
+    builder.pointer("packed", packed.memory, writes=True)
+    builder.sizes(depth=depth, columns=columns, panels=panels)
+    builder.divisor("depth_blocks", divide_up(depth, _PACK_DEPTH))
+    rank = len(batch)
+    reader(builder, "source", b, {"batch": range(rank), "at": [rank], "column": [rank + 1]}, tile.width)
+    tasks = product(batch) * divide_up(depth, _PACK_DEPTH)
+    return builder.finish(["matmul/pack"], extents=b.shape, tasks=tasks, work=b.size * 4), packed
+
+
+@lru_cache(maxsize=4096)
+def _blocks(
+    batch: int, rows: int, panels: int, row_bytes: int, tile_rows: int, cores: int
+) -> tuple[int, int]:
+    """The rows and the panels of one task: as many rows as the cache holds, in enough tasks for every core."""
+    tiles = max(1, -(-rows // tile_rows))
+    most_tiles = min(_MOST_ROWS, max(48, _SECOND_LEVEL_BYTES // max(row_bytes, 1))) // tile_rows
+    row_blocks, wanted = -(-tiles // most_tiles), -(-4 * cores // max(batch, 1))
+    # Few rows in a task would leave it waiting for B, so then the columns are shared out instead.
+    row_blocks = max(row_blocks, min(wanted, tiles // 16), min(-(-wanted // max(panels, 1)), tiles))
+    if row_blocks > cores:
+        row_blocks += -row_blocks % cores
+    block_tiles = -(-tiles // row_blocks)
+    column_blocks = max(1, min(panels, -(-wanted // -(-tiles // block_tiles))))
+    return block_tiles * tile_rows, max(1, panels // column_blocks)
+
+
+def _block_rows(*sizes: int) -> int:
+    return _blocks(*sizes)[0]
+
+
+def _block_panels(*sizes: int) -> int:
+    return _blocks(*sizes)[1]
+
+
+def _even_block(depth: int, most: int, unit: int) -> int:
+    """The size of equal blocks, in whole `unit`s where they fit."""
+    unit = unit if unit <= most else 1
+    units = -(-depth // unit)
+    return -(-units // -(-units // (most // unit))) * unit
+
+
+def _ahead_step(block_rows: int, tile_rows: int, line_bytes: int) -> int:
+    """How far to prefetch at each step, so that a task's tiles between them cover the next block."""
+    return -(-line_bytes * tile_rows // block_rows)
+
+
+def _with_joined_taps(problem: Problem) -> Problem:
+    """Where no window overhangs a side, a row of its taps is one stretch of memory: a tap with more channels."""
+    patches, a = problem.patches, problem.a
+    if patches is None or patches.window.dilations[1] != 1 or not same(a.strides[3], a.shape[4]):
+        return problem
+    window = patches.window
+    if (
+        not same(patches.before[1], 0)
+        or (patches.extents[1] - 1) * window.strides[1] + window.size[1] > a.shape[3]
+    ):
+        return problem
+    joined = Window((window.size[0], 1), window.strides, window.dilations)
+    a = Field(replaced(a.shape, 4, a.shape[4] * window.size[1]), a.term)
+    return replace(problem, a=a, patches=replace(patches, window=joined))
+
+
+def multiply(
+    problem: Problem,
+    packed: Field,
+    tile: Tile,
+    zeros: Callable[[int], Field],
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+) -> Kernel:
+    """`problem.a` holds the sums' type at unit stride along the depth, and `packed` stands for `problem.b`."""
+    problem = _with_joined_taps(problem)
+    sums, rank = problem.sums, len(problem.batch)
+    builder = Builder("conv" if problem.patches else "matmul", capabilities)
+    builder.vectors(sums, tile.width, problem.columns)
+    declare_problem(builder, problem)
+    declare_operand(builder, "a", problem.a, rank)
+    declare_operand(builder, "b", packed, rank)
+    line_bytes = tile.panel * packed.dtype.itemsize
+    most_depth = _FIRST_LEVEL_BYTES * 4 // 3 // line_bytes
+    unit: Size = 1
+    if problem.patches:
+        unit = problem.a.shape[4]
+        builder.pointer("zeros", zeros(most_depth).memory)
+    else:
+        builder.size("a_row_stride", problem.a.strides[-2])
+    stored = decoded(f"vload{tile.width}(0, at)", packed.dtype, tile.width)
+    builder.define(**{"B_VECTOR(at)": converted(stored, packed.dtype, sums, tile.width)})
+    builder.define(
+        TILE_ROWS=tile.rows, VECTORS=tile.vectors, MOST_ROWS=_MOST_ROWS, B_STORED=storage_type(packed.dtype)
+    )
+    row_bytes = (unit * 2 if problem.patches else problem.depth) * sums.itemsize
+    panels = divide_up(problem.columns, tile.panel)
+    sizes = product(problem.batch), problem.rows, panels, row_bytes, tile.rows, capabilities.compute_units
+    block_rows, block_panels = derive(_block_rows, *sizes), derive(_block_panels, *sizes)
+    builder.sizes(block_rows=block_rows, block_columns=block_panels * tile.panel)
+    builder.size("depth_block", derive(_even_block, problem.depth, most_depth, unit))
+    builder.size("ahead_step", derive(_ahead_step, block_rows, tile.rows, line_bytes))
+    row_blocks, column_blocks = divide_up(problem.rows, block_rows), divide_up(panels, block_panels)
+    builder.divisor("row_blocks", row_blocks)
+    builder.divisor("column_blocks", column_blocks)
+    builder.fused.append(builder.family)
+    writer(builder, "store", epilogue, ["batch", "row", "column"], tile.width)
+    return builder.finish(
+        ["matmul/patches", "matmul/cpu"],
+        extents=problem.extents,
+        tasks=product(problem.batch) * row_blocks * column_blocks,
+        work=problem.work,
+        standalone=True,
+        variant=f"{tile.rows}x{tile.panel}",
+    )

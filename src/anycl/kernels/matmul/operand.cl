@@ -1,0 +1,47 @@
+// The loader of one operand on a GPU, written out once for "a" and once for "b". A line is a row of A or a
+// column of B. A group fetches ${X}_LINES lines by TILE_DEPTH at a time, in chunks of ${X}_CHUNK elements that
+// are neighbours in memory: along the depth if ${X}_ALONG_DEPTH, and otherwise across the lines.
+
+#define ${X}_CHUNKS (${X}_LINES * TILE_DEPTH / ${X}_CHUNK)
+#define ${X}_TURNS ((${X}_CHUNKS + GROUP_SIZE - 1) / GROUP_SIZE)
+#define ${X}_HAS_TURN(turn) (${X}_CHUNKS % GROUP_SIZE == 0 || (turn) * GROUP_SIZE + ITEM < ${X}_CHUNKS)
+// The line and depth of this item's chunk within the tile.
+#if ${X}_ALONG_DEPTH
+#define ${X}_ACROSS (TILE_DEPTH / ${X}_CHUNK)
+#define ${X}_LINE(turn) INDEX_OVER(turn, ${X}_ACROSS)
+#define ${X}_DEPTH(turn) (INDEX_WITHIN(turn, ${X}_ACROSS) * ${X}_CHUNK)
+#else
+#define ${X}_ACROSS (${X}_LINES / ${X}_CHUNK)
+#define ${X}_LINE(turn) (INDEX_WITHIN(turn, ${X}_ACROSS) * ${X}_CHUNK)
+#define ${X}_DEPTH(turn) INDEX_OVER(turn, ${X}_ACROSS)
+#endif
+
+// Lines past the edge repeat the last one: their sums are never stored.
+INLINE Place ${x}_line_at(PARAMETERS, INDEX line) {
+    line = min(line, ${X}_ALONG_DEPTH ? $count - 1 : ($count - 1) / ${X}_CHUNK * ${X}_CHUNK);
+#if ${X}_PATCHES
+    return window_at(ARGUMENTS, line);
+#else
+    const Place place = {line * ${X}_LINE_STRIDE, line, 0};
+    return place;
+#endif
+}
+
+INLINE Place ${x}_depth_at(PARAMETERS, INDEX at) {
+#if ${X}_PATCHES
+    return tap_at(ARGUMENTS, at);
+#else
+    const Place place = {at * ${X}_DEPTH_STRIDE, 0, 0};
+    return place;
+#endif
+}
+
+// How many elements of the chunk at `line` and `at` exist. The others count as zeros.
+INLINE int ${x}_present(PARAMETERS, Place line, Place step, INDEX at) {
+    if (DEPTH_RAGGED && at >= depth) return 0;
+#if ${X}_PATCHES
+    return IN_IMAGE(line, step) ? ${X}_CHUNK : 0;
+#else
+    return ${X}_WHOLE_CHUNKS ? ${X}_CHUNK : min((INDEX)${X}_CHUNK, ${X}_ALONG_DEPTH ? depth - at : $count - line.y);
+#endif
+}

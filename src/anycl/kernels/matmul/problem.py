@@ -1,0 +1,87 @@
+"""One description for matrix products and convolutions, and the loader of their left operand."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from anycl.graph.dtypes import FLOAT32, INT64, computed_as
+from anycl.graph.primitives import Window
+from anycl.graph.sizes import Shape, Size, product
+from anycl.kernels.accessors import reader
+from anycl.kernels.builder import Builder
+from anycl.kernels.fields import Field, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """Makes a left operand of [groups, images, height, width, channels] a matrix with a row for each window."""
+
+    window: Window
+    before: Shape
+    extents: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`a` is a [*batch, rows, depth] tensor, or images. The epilogue's indices are batch, row and column."""
+
+    a: Field
+    b: Field  # [*batch, depth, columns]
+    dtype: np.dtype  # of the result
+    patches: Patches | None = None
+
+    @property
+    def sums(self) -> np.dtype:
+        return computed_as(self.dtype)
+
+    @property
+    def batch(self) -> Shape:
+        return self.b.shape[:-2]
+
+    @property
+    def rows(self) -> Size:
+        return self.a.shape[1] * product(self.patches.extents) if self.patches else self.a.shape[-2]
+
+    @property
+    def depth(self) -> Size:
+        return self.b.shape[-2]
+
+    @property
+    def columns(self) -> Size:
+        return self.b.shape[-1]
+
+    @property
+    def extents(self) -> Shape:
+        return product(self.batch), self.rows, self.columns, self.depth
+
+    @property
+    def work(self) -> Size:
+        return 2 * product(self.extents)
+
+
+def declare_operand(builder: Builder, name: str, tensor: Field, batch_rank: int) -> None:
+    """Declare the pointer `name`, and `name`_start, which gives the offset of one matrix of the batch."""
+    builder.pointer(name, tensor.memory, tensor.term.offset)
+    starts = Field(tensor.shape[:batch_rank], Term("position", INT64, strides=tensor.strides[:batch_rank]))
+    reader(builder, f"{name}_start", starts, {"batch": range(batch_rank)}, 1)
+
+
+def declare_problem(builder: Builder, problem: Problem) -> None:
+    """Declare the sizes, and what patches.cl needs if the left operand is images."""
+    builder.sizes(rows=problem.rows, columns=problem.columns, depth=problem.depth)
+    plain = "((a) * (b) + (c))"
+    builder.define(**{"ACCUMULATE(a, b, c)": "MULTIPLY_ADD(a, b, c)" if problem.sums == FLOAT32 else plain})
+    builder.define(PATCHES=problem.patches is not None)
+    if patches := problem.patches:
+        (_, _, height, width, channels), window = problem.a.shape, patches.window
+        _, image_stride, y_stride, x_stride, _ = problem.a.strides
+        builder.sizes(
+            height=height, width=width, image_stride=image_stride, y_stride=y_stride, x_stride=x_stride
+        )
+        builder.sizes(top=patches.before[0], left=patches.before[1])
+        builder.sizes(step_y=window.strides[0], step_x=window.strides[1])
+        builder.sizes(dilation_y=window.dilations[0], dilation_x=window.dilations[1])
+        builder.divisor("out_height", patches.extents[0])
+        builder.divisor("out_width", patches.extents[1])
+        builder.divisor("channels", channels)
+        builder.divisor("window_width", window.size[1])

@@ -1,0 +1,27 @@
+// What every GPU multiply tile starts from: which block of the result, and which stretch of the depth, is this
+// group's. With the depth in several parts, `slot` tells the parts' results apart.
+
+// Chunk number turn * GROUP_SIZE + ITEM in rows of `across`, written so that turns differ by a constant.
+#define INDEX_OVER(turn, across) \
+    (GROUP_SIZE % (across) ? ((turn) * GROUP_SIZE + ITEM) / (across) : (turn) * (GROUP_SIZE / (across)) + ITEM / (across))
+#define INDEX_WITHIN(turn, across) (GROUP_SIZE % (across) ? ((turn) * GROUP_SIZE + ITEM) % (across) : ITEM % (across))
+
+typedef struct {
+    INDEX slot, batch, row, column, begin, end;
+} Block;
+
+INLINE Block block_of(PARAMETERS, INDEX task) {
+    const INDEX strip = DIVIDE(task, column_tiles), slot = DIVIDE(strip, row_tiles), part = DIVIDE(slot, batch_count);
+    const Block block = {
+        slot,
+        slot - part * batch_count,
+        (strip - slot * row_tiles) * A_LINES,
+        (task - strip * column_tiles) * B_LINES,
+        part * part_depth,
+        min((part + 1) * part_depth, depth),
+    };
+    return block;
+}
+
+#define STORE_INSIDE(value, block, row, column) \
+    if ((row) < rows && (column) < columns) store(ARGUMENTS, value, (block).slot, row, column, LANES_BEFORE(column, columns))

@@ -1,0 +1,143 @@
+"""Sums, products, maxima and minima of a field over some of its axes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anycl.graph.dtypes import BOOL, INT32, computed_as, identity
+from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product
+from anycl.kernels.accessors import can_vectorize, reader, writer
+from anycl.kernels.builder import Builder, Kernel, vector_width
+from anycl.kernels.c_types import literal, value_type
+from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.map import fitting_width
+from anycl.kernels.teams import teams
+from anycl.runtime import Capabilities
+
+_LONGEST_RUN = 1024  # values that one accumulator takes in, which bounds both rounding and a launch's time
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """How a group's items share out the work."""
+
+    along: bool  # lanes lie along the reduced index
+    width: int
+    team: int
+    group_size: int
+    span: int
+
+    @property
+    def outputs(self) -> int:
+        """Of one task."""
+        if self.along:
+            return self.group_size // self.team
+        return self.width * (self.group_size // self.team) * self.span
+
+    @property
+    def accumulators(self) -> int:
+        """That share one output."""
+        return self.team * (self.width * self.span if self.along else 1)
+
+
+def _class_of(size: Size) -> int:
+    """A size's value, or for a symbolic one a typical value of the wide range that a guard holds it to."""
+    if isinstance(size, Symbolic):
+        return 256 if size <= 2048 else 16384
+    return size
+
+
+def _layout(
+    source: Field, kept: Sequence[int], reduced: Sequence[int], capabilities: Capabilities
+) -> _Layout:
+    kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
+    along = not kept or source.memory_order()[-1] in reduced
+    width = fitting_width(count if along else kept_count, vector_width(source.dtype, capabilities))
+    if not can_vectorize([source.term], source.shape, reduced if along else kept, width):
+        width = 1
+    if not capabilities.cooperative:
+        return _Layout(along, width, 1, 1, 4 if along else 32)
+    group_size = min(256, capabilities.max_group_size)
+    if along:
+        team = 1 if _class_of(count) <= 16 else 32 if _class_of(count) <= 2048 else group_size
+        return _Layout(True, width, min(team, group_size), group_size, 4)
+    across = group_size if _class_of(count) <= 32 else 8 if _class_of(kept_count) >= 8 * width else 2
+    return _Layout(False, width, group_size // min(across, group_size), group_size, 1)
+
+
+def _part_size(count: int, blocks: int, accumulators: int, wanted_tasks: int, shortest_run: int) -> int:
+    """Long enough for one part to do, unless the device would stand idle or the sums grow too long."""
+    run = -(-count // accumulators)
+    parts = max(-(-run // _LONGEST_RUN), min(wanted_tasks // max(blocks, 1), run // shortest_run), 1)
+    return max(-(-run // parts), 1) * accumulators
+
+
+def _launch(
+    source: Field,
+    kept: Sequence[int],
+    reduced: Sequence[int],
+    reduction: str,
+    layout: _Layout,
+    part_size: Size,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+) -> Kernel:
+    kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
+    builder, dtype = Builder("reduce", capabilities), source.dtype
+    builder.vectors(dtype, layout.width, count if layout.along else kept_count)
+    step = 1 if layout.along else layout.group_size // layout.team
+    templates = teams(builder, dtype, layout.width, layout.team, step)
+    if not layout.along:
+        builder.define(SHUFFLES=False)
+    start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
+    builder.define(ALONG=layout.along, SPAN=layout.span, COMBINE=reduction.upper(), IDENTITY=start)
+    builder.sizes(kept_count=kept_count, reduced_count=count, part_size=part_size)
+    blocks = divide_up(kept_count, layout.outputs)
+    builder.divisor("kept_blocks", blocks)
+    groups = {"kept": kept, "reduced": reduced} if layout.along else {"reduced": reduced, "kept": kept}
+    reader(builder, "source", source, groups, layout.width)
+    builder.fused.append(reduction)
+    writer(builder, "store", epilogue, ["part", "kept"], 1 if layout.along else layout.width)
+    parts = product(epilogue.field.shape[axis] for axis in epilogue.groups[0])
+    return builder.finish(
+        [*templates, "reduce"],
+        extents=(kept_count, count),
+        tasks=parts * blocks,
+        group_size=layout.group_size,
+        work=source.size * len(source.terms()) * 4,
+        iterations=part_size // layout.accumulators * layout.span + layout.team,
+    )
+
+
+def _through_integers(source: Field, epilogue: Epilogue) -> tuple[Field, Epilogue]:
+    """Reduce bools as the integers 0 and 1."""
+    value = Term("cast", BOOL, (Term("value", INT32),))
+    field = epilogue.field.rewritten(epilogue.field.shape, lambda term: value if term.op == "value" else term)
+    return Field(source.shape, Term("cast", INT32, (source.term,))), Epilogue(
+        field, epilogue.output, epilogue.groups
+    )
+
+
+def reduce(
+    source: Field, kept: Sequence[int], reduction: str, epilogue: Epilogue, capabilities: Capabilities
+) -> list[Kernel]:
+    """Reduce over all axes but `kept`, whose row-major order is the epilogue's one index."""
+    reduced = [axis for axis in source.memory_order() if axis not in kept]
+    kept = [axis for axis in kept if source.shape[axis] != 1]
+    if source.dtype == BOOL:
+        source, epilogue = _through_integers(source, epilogue)
+    layout = _layout(source, kept, reduced, capabilities)
+    kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
+    blocks, units = divide_up(kept_count, layout.outputs), capabilities.compute_units
+    shortest_run = (8 if layout.along else 32) if capabilities.cooperative else 256
+    part_size = derive(_part_size, count, blocks, layout.accumulators, units * 4, shortest_run)
+    if part_size >= count:
+        whole = Epilogue(epilogue.field, epilogue.output, [[], *epilogue.groups])
+        return [_launch(source, kept, reduced, reduction, layout, part_size, whole, capabilities)]
+    sums: np.dtype = computed_as(source.dtype)
+    partial = Field.fresh((divide_up(count, part_size), kept_count), sums)
+    first = _launch(
+        source, kept, reduced, reduction, layout, part_size, Epilogue.plain(partial, sums), capabilities
+    )
+    return [first, *reduce(partial, [1], reduction, epilogue, capabilities)]

@@ -1,0 +1,70 @@
+"""Turns a kernel's parts into text that can share a program with any other kernel."""
+
+import re
+from functools import cache, lru_cache
+from hashlib import blake2b
+from importlib import resources
+from string import Template
+
+from anycl.kernels.c_types import vector_of
+from anycl.runtime import KernelSource
+
+_TYPES = r"(u?(?:char|short|int|long)|float|double)(2|4|8|16)?"
+_OWN_NAME = re.compile(r"^INLINE [\w *]+?(\w+)\(|^\} (\w+);", re.MULTILINE)
+_MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
+
+
+@cache
+def template(name: str) -> str:
+    return resources.files("anycl.kernels").joinpath(f"{name}.cl").read_text(encoding="utf-8")
+
+
+@cache
+def _library() -> dict[str, Template]:
+    paragraphs = template("functions").split("\n\n")[1:]
+    library = {}
+    for paragraph in paragraphs:
+        heading = paragraph.splitlines()[0]
+        names = heading.partition("//")[2].split() or re.findall(r"(\w+)_\$T\(", heading)
+        library |= dict.fromkeys(names, Template(paragraph))
+    return library
+
+
+@cache
+def _library_call() -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(_library())})_{_TYPES}\b")
+
+
+def calls_library(form: str) -> bool:
+    """Whether a scalar function's C form names a function of functions.cl."""
+    return any(name in _library() for name in re.findall(r"(\w+)_\{T\}", form))
+
+
+def _add_library_functions(text: str, cooperative: bool, found: dict[str, str]) -> None:
+    for name, element, lanes in _library_call().findall(text):
+        full_name, width = f"{name}_{element}{lanes}", int(lanes or 1)
+        if full_name not in found and not re.search(rf"INLINE \w+ {full_name}\(", text):
+            types = {word.upper(): vector_of(word, width) for word in ("int", "uint", "ushort")}
+            flags = {"IS_DOUBLE": int(element == "double"), "COOPERATIVE": int(cooperative)}
+            body = _library()[name].substitute(
+                types | flags, NAME=name, T=element + lanes, E=element, W=width, N=lanes
+            )
+            _add_library_functions(body, cooperative, found)
+            found[full_name] = f"#ifndef HAS_{full_name}\n#define HAS_{full_name}\n{body}\n#endif\n"
+
+
+@lru_cache(maxsize=1024)
+def assemble(family: str, text: str, group_size: int, cooperative: bool, standalone: bool) -> KernelSource:
+    """Name the kernel, and its own functions and types, after a digest of `text`, and confine its macros."""
+    library: dict[str, str] = {}
+    _add_library_functions(text, cooperative, library)
+    shared = "".join(library.values())
+    name = f"{family}_{blake2b((shared + text).encode(), digest_size=8).hexdigest()}"
+    own_names = dict.fromkeys(function or struct for function, struct in _OWN_NAME.findall(text))
+    text = (
+        "".join(f"#define {own} {name}_{own}\n" for own in own_names)
+        + f"#define KERNEL kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}\n"
+        + text
+    )
+    ending = "".join(f"#undef {macro}\n" for macro in dict.fromkeys(_MACRO.findall(text)))
+    return KernelSource(name, f"{shared}{text}\n{ending}", group_size, standalone)

@@ -1,0 +1,22 @@
+"""Sets up teams.cl, the reductions that several families share."""
+
+import numpy as np
+
+from anycl.graph.dtypes import FLOAT32, computed_as, is_float
+from anycl.kernels.builder import Builder
+from anycl.kernels.c_types import mask_type
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+def teams(builder: Builder, dtype: np.dtype, width: int, team: int, step: int = 1) -> list[str]:
+    """Define teams of `team` items that lie `step` apart, and give the templates that they need."""
+    # Shuffles move scalars, which is what teams of neighbours reduce.
+    shuffles = builder.capabilities.inline_ptx >= 70 and step == 1 and computed_as(dtype) == FLOAT32
+    shuffles = shuffles and builder.capabilities.max_group_size >= 32
+    mask = mask_type(dtype, width)
+    builder.define(TEAM=team, TEAM_STEP=step, IS_FLOAT=is_float(dtype), SHUFFLES=shuffles, MASK=mask)
+    builder.define(LANE_NUMBERS=f"({mask})({', '.join(map(str, range(width)))})")
+    return ["shuffle_nvidia", "teams"] if shuffles else ["teams"]

@@ -1,0 +1,69 @@
+// Pooling and depthwise convolution, channels last. An item computes SPAN neighbouring pixels of one vector of
+// channels, so that each input and each weight is loaded once for all of them.
+
+#if SPAN > 1
+#define REACH ((SPAN - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1)
+#endif
+#if WEIGHTED
+#define TAKE_IN(sum, value) sum += (value) * weight
+#else
+#define TAKE_IN(sum, value) sum = COMBINE(sum, value)
+#endif
+
+INLINE VECTOR pixel(PARAMETERS, INDEX image, INDEX y, INDEX x, INDEX channel, int count) {
+    return x >= 0 && x < width ? source(ARGUMENTS, image, y, x, channel, count) : (VECTOR)(IDENTITY);
+}
+
+INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDEX channel) {
+    const int count = LANES_BEFORE(channel, channels);
+    const INDEX first_x = out_x * STRIDE_X - left;
+    VECTOR sums[SPAN];
+    UNROLL for (int step = 0; step < SPAN; step++) sums[step] = (VECTOR)(IDENTITY);
+    for (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) {
+        const INDEX y = out_y * STRIDE_Y - top + tap_y * DILATION_Y;
+        if (y < 0 || y >= height) continue;
+#if SPAN > 1
+        VECTOR line[REACH];
+        if (!COOPERATIVE && first_x >= 0 && first_x + REACH <= width) {
+            UNROLL for (int x = 0; x < REACH; x++) line[x] = source(ARGUMENTS, image, y, first_x + x, channel, count);
+        } else {
+            UNROLL for (int x = 0; x < REACH; x++) line[x] = pixel(ARGUMENTS, image, y, first_x + x, channel, count);
+        }
+        UNROLL
+#endif
+        for (int tap_x = 0; tap_x < WINDOW_X; tap_x++) {
+#if WEIGHTED
+            const VECTOR weight = weights(ARGUMENTS, tap_y * WINDOW_X + tap_x, channel, count);
+#endif
+#if SPAN > 1
+            UNROLL for (int step = 0; step < SPAN; step++) TAKE_IN(sums[step], line[step * STRIDE_X + tap_x * DILATION_X]);
+#else
+            const VECTOR value = pixel(ARGUMENTS, image, y, first_x + tap_x * DILATION_X, channel, count);
+            TAKE_IN(sums[0], value);
+#endif
+        }
+    }
+    const INDEX first_row = (image * out_height + out_y) * out_width + out_x;
+#if COOPERATIVE
+    UNROLL
+#endif
+    for (int step = 0; step < SPAN; step++)
+        if (out_x + step < out_width) store(ARGUMENTS, sums[step], first_row + step, channel, count);
+}
+
+KERNEL(PARAMETERS) {
+    EACH_TASK(task) {
+#if COOPERATIVE
+        const INDEX item = task * GROUP_SIZE + ITEM, span = DIVIDE(item, channel_vectors);
+#else
+        const INDEX span = task;
+#endif
+        const INDEX line = DIVIDE(span, line_spans), image = DIVIDE(line, out_height);
+        const INDEX out_y = line - image * out_height, out_x = (span - line * line_spans) * SPAN;
+#if COOPERATIVE
+        if (image < images) compute_span(ARGUMENTS, image, out_y, out_x, (item - span * channel_vectors) * WIDTH);
+#else
+        for (INDEX channel = 0; channel < channels; channel += WIDTH) compute_span(ARGUMENTS, image, out_y, out_x, channel);
+#endif
+    }
+}

@@ -1,0 +1,62 @@
+"""Pooling and depthwise convolution. The epilogue's indices are the pixel and the channel."""
+
+from anycl.graph.dtypes import identity
+from anycl.graph.primitives import Window
+from anycl.graph.sizes import Shape, always_multiple, divide_up, product
+from anycl.kernels.accessors import reader, writer
+from anycl.kernels.builder import Builder, Kernel, vector_width
+from anycl.kernels.c_types import literal, value_type
+from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.map import fitting_width
+from anycl.kernels.teams import teams
+from anycl.runtime import Capabilities
+
+_LONGEST_LINE = 16  # vectors of one input row that an item holds in registers
+
+
+def slide(
+    source: Field,
+    weights: Field | None,
+    reduction: str,
+    window: Window,
+    before: Shape,
+    extents: Shape,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+) -> Kernel:
+    """Reduce each window of `source`, after multiplying it by the [height, width, channels] `weights`."""
+    images, height, width, channels = source.shape
+    builder, dtype = Builder("depthwise" if weights else "pool", capabilities), source.dtype
+    lanes = fitting_width(channels, vector_width(dtype, capabilities))
+    if lanes > 8 and not always_multiple(channels, lanes) and always_multiple(channels, 8):
+        lanes = 8
+    reach = 3 * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
+    # Ragged loads are too much code to repeat for a whole line.
+    span = 4 if reach <= _LONGEST_LINE and always_multiple(channels, lanes) else 1
+    builder.vectors(dtype, lanes, channels)
+    for name, values in (("WINDOW", window.size), ("STRIDE", window.strides), ("DILATION", window.dilations)):
+        builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
+    start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
+    builder.define(SPAN=span, WEIGHTED=weights is not None, COMBINE=reduction.upper(), IDENTITY=start)
+    builder.sizes(images=images, height=height, width=width, channels=channels, out_width=extents[1])
+    builder.sizes(top=before[0], left=before[1])
+    line_spans, vectors = divide_up(extents[1], span), divide_up(channels, lanes)
+    for name, value in (("out_height", extents[0]), ("line_spans", line_spans), ("channel_vectors", vectors)):
+        builder.divisor(name, value)
+    reader(builder, "source", source, {"image": [0], "y": [1], "x": [2], "channel": [3]}, lanes)
+    if weights:
+        reader(builder, "weights", weights, {"tap": [0, 1], "channel": [2]}, lanes)
+    builder.fused.append(builder.family if weights else f"{reduction} pool")
+    writer(builder, "store", epilogue, ["row", "channel"], lanes)
+    tasks, taps, group_size = images * extents[0] * line_spans, product(window.size), 1
+    if capabilities.cooperative:
+        group_size = min(128, capabilities.max_group_size)
+        tasks = divide_up(tasks * vectors, group_size)
+    return builder.finish(
+        [*teams(builder, dtype, lanes, 1), "window"],
+        extents=(images, *extents, channels),
+        tasks=tasks,
+        group_size=group_size,
+        work=epilogue.field.size * taps * 4,
+        iterations=taps * span * (1 if capabilities.cooperative else vectors),
+    )
