@@ -2,7 +2,19 @@ import numpy as np
 import pytest
 
 import anycl
-from tests.onnx.operators.oracle import MICROSOFT, check, floats, integers, maybe, pick, run, trials
+from tests.onnx.operators.oracle import (
+    MICROSOFT,
+    assert_close,
+    check,
+    expected_of,
+    floats,
+    integers,
+    maybe,
+    one_node,
+    pick,
+    run,
+    trials,
+)
 
 
 def padding_mask(random, queries, keys):
@@ -128,3 +140,23 @@ def test_rotary_embedding(device):
         ]
         options = {"num_heads": 3, "rotary_embedding_dim": 4} if pairs == 2 else {}
         check(device, "RotaryEmbedding", inputs, domain=MICROSOFT, interleaved=pick(random, 0, 1), **options)
+
+
+def test_decoding_is_neither_traced_nor_built_at_a_new_length(device):
+    random = np.random.default_rng(0)
+    tables = [floats(random, 40, 8) for _ in range(2)]
+
+    def step(past):
+        inputs = [floats(random, 1, 1, 128), None, None, *[floats(random, 1, 2, past, 16) for _ in range(2)]]
+        inputs += [np.int32([past]), np.array(past + 1, np.int32), *tables]
+        options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "varying": {3: 2, 4: 2}}
+        return one_node(
+            "GroupQueryAttention", inputs, domain=MICROSOFT, outputs=3, constants=[7, 8], **options
+        )
+
+    model, costs = anycl.load(step(2)[0], device=device), []
+    for past in range(2, 36):
+        source, feeds = step(past)
+        assert_close(list(model.run(feeds).values()), expected_of(source, feeds))
+        costs.append((model._setting.trace_count, device.stats().builds))
+    assert len(set(costs[4:])) == 1
