@@ -2,13 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from anycl.array.core import Array
+from anycl.caffe import is_caffe
 from anycl.compiler.plan import StepReport
 from anycl.errors import DeviceError, InputError, ModelError
 from anycl.onnx import feeds
@@ -55,6 +56,17 @@ class Model:
     def run_on_device(self, inputs: Any, *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """As `run`, but it takes anycl arrays too, gives anycl arrays, and does not wait for them."""
         return {name: _detached(value) for name, value in self._run(inputs, outputs, keep=False).items()}
+
+    def map(self, batches: Iterable[Any], *, client: Any = None) -> Iterator[dict[str, Any]]:
+        """As `run` on each batch, in order, while the next loads. `client` is a dask.distributed.Client."""
+        from anycl.batching import map_batches
+
+        return map_batches(self, batches, client)
+
+    def _upload(self, inputs: Any) -> dict[str, Value]:
+        """Checked inputs on the device, which no longer depend on the caller's arrays."""
+        given, declared = self._by_name(inputs), self._declared
+        return {name: feeds.as_value(declared[name], x, self.device, keep=False) for name, x in given.items()}
 
     def explain(self, inputs: Any) -> Explanation:
         """Run once, and say what each step does, where it runs, and how much memory the run takes."""
@@ -188,13 +200,27 @@ def _unpickle(source: Callable[[Device], Model], device: Device) -> Model:
     return source(device)
 
 
-def load(source: Any, *, device: Device | str | None = None, precision: str = "native") -> Model:
+def load(
+    source: Any,
+    *,
+    device: Device | str | None = None,
+    precision: str = "native",
+    weights: str | os.PathLike[str] | None = None,
+) -> Model:
     """Load an ONNX model from a path, bytes, an onnx.ModelProto or "hf:owner/repo[@revision]/path/file.onnx".
 
     `precision` is "native", or "tf32" or "float16" to let products and convolutions round their inputs.
+    A Caffe .prototxt is converted; `weights` is its .caffemodel, by default the one beside it.
     """
+    converted = None
+    if weights is not None and not is_caffe(source):
+        raise InputError("weights are for a Caffe net, whose file's name ends in .prototxt")
+    if is_caffe(source):
+        from anycl.caffe.net import convert
+
+        converted = convert(source, weights=weights)
     try:
-        definition, files = read_model(source)
+        definition, files = read_model(source if converted is None else converted)
         check_supported(definition.graph)
     except (ModelError, MemoryError) as error:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import anycl
 from tests.caffe.nets import run_converted, write_layer
 
 
@@ -9,7 +10,7 @@ def check_net():
     """Check a net's outputs, by name and in order, in anycl and as a converted file in ONNX Runtime."""
 
     def check(path, inputs, expected):
-        for outputs in (run_converted(path, inputs),):
+        for outputs in (run_converted(path, inputs), anycl.load(path, device="numpy").run(inputs)):
             assert list(outputs) == list(expected)
             for name, wanted in expected.items():
                 assert outputs[name].dtype == np.float32

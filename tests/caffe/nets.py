@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from anycl.caffe import convert
+from anycl.caffe.net import convert
 
 
 def varint(number):

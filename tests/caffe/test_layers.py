@@ -164,7 +164,8 @@ CASES = [
          [random(4, 3)], TIED @ random(4, 3)),
     case("Embed", "embed: num_output: 4 input_dim: 2", [INDICES], [TIED, C], TIED[[1, 0, 1]] + C),
     case("Parameter", "parameter: shape { dim: [2, 4] }", [], [TIED], TIED),
-    case("DummyData", "dummy_data: shape { dim: [2, 3] } data_filler { value: 7 }", [], [], np.full((2, 3), 7)),
+    case("DummyData", "dummy_data: shape { dim: [2, 3] } data_filler { value: 7 }", [], [],
+         np.full((2, 3), 7)),
 
     case("BatchNorm", "batch_norm: eps: 0.1", [X], [C, C**2, np.float32([4])],
          (X - C4 / 4) / np.sqrt(C4**2 / 4 + 0.1)),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anycl import ModelError
-from anycl.caffe import convert
+from anycl.caffe.net import convert
 from tests.caffe.nets import caffemodel, declare, random, write_net
 
 X = random(2, 3, 4, 4)

@@ -1,7 +1,6 @@
 """Reads a .prototxt, and finds and reads its .caffemodel."""
 
 import math
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -9,26 +8,19 @@ from typing import Any
 import numpy as np
 from google.protobuf import message, text_format
 
+from anycl.caffe import NET_SUFFIXES, WEIGHTS_SUFFIX
 from anycl.caffe.schema import RawType, new_caffemodel, new_prototxt
 from anycl.errors import ModelError
 
-_NET_SUFFIXES = (".prototxt", ".prototxt.txt")
-_WEIGHTS_SUFFIX = ".caffemodel"
 _RAW_DTYPES = {RawType.DOUBLE: "<f8", RawType.FLOAT: "<f4", RawType.FLOAT16: "<f2"}
 _TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w.+-]+|[:{}<>]""")
 
 FieldPath = tuple[str, ...]
 
 
-def is_caffe(source: object) -> bool:
-    """Whether a model's source is named like one of Caffe's files."""
-    suffixes = (*_NET_SUFFIXES, _WEIGHTS_SUFFIX)
-    return isinstance(source, str | os.PathLike) and str(source).lower().endswith(suffixes)
-
-
 def read_net(path: Path) -> tuple[Any, set[FieldPath], list[set[FieldPath]]]:
     """The net, the fields written outside its layers, and those written in each layer."""
-    if path.name.lower().endswith(_WEIGHTS_SUFFIX):
+    if path.name.lower().endswith(WEIGHTS_SUFFIX):
         raise ModelError(f"{path} holds a Caffe net's weights: load the .prototxt that describes the net")
     # Comments come in every encoding, and nothing depends on them.
     text = _read(path).decode("utf-8-sig", errors="replace")
@@ -75,8 +67,8 @@ def _written_fields(text: str) -> tuple[set[FieldPath], list[set[FieldPath]]]:
 def find_weights(net_path: Path) -> Path:
     """The .caffemodel of the same name, or else the only one in the folder that is no other net's."""
     files = sorted(net_path.parent.iterdir())
-    nets = {_stem(file) for file in files if file.name.lower().endswith(_NET_SUFFIXES)}
-    weights = [file for file in files if file.name.lower().endswith(_WEIGHTS_SUFFIX)]
+    nets = {_stem(file) for file in files if file.name.lower().endswith(NET_SUFFIXES)}
+    weights = [file for file in files if file.name.lower().endswith(WEIGHTS_SUFFIX)]
     candidates = [file for file in weights if _stem(file) == _stem(net_path)]
     candidates = candidates or [file for file in weights if _stem(file) not in nets]
     if len(candidates) == 1:
@@ -85,7 +77,7 @@ def find_weights(net_path: Path) -> Path:
     cause = (
         f"they could be any of {found}"
         if found
-        else f"there is no {_stem(net_path)}{_WEIGHTS_SUFFIX} beside it"
+        else f"there is no {_stem(net_path)}{WEIGHTS_SUFFIX} beside it"
     )
     raise ModelError(f"cannot find the weights of {net_path}: {cause}. Name them with weights= or --weights")
 

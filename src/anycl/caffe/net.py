@@ -26,7 +26,7 @@ def convert(
     path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None
 ) -> onnx.ModelProto:
     """The net in a .prototxt as an ONNX model, as Caffe runs it in the TEST phase."""
-    path = Path(path)
+    path = Path(os.path.expanduser(path))
     net, outside_fields, layer_fields = read_net(path)
     running = [
         (layer, fields)
@@ -112,7 +112,7 @@ class _Weights:
 
     def __init__(self, net_path: Path, path: str | os.PathLike[str] | None) -> None:
         self._net_path = net_path
-        self._named = None if path is None else read_weights(Path(path))
+        self._named = None if path is None else read_weights(Path(os.path.expanduser(path)))
         self._shared: dict[str, np.ndarray] = {}
         self._seen: Counter[str] = Counter()
 
