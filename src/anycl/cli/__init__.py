@@ -18,6 +18,10 @@ __all__: list[str] = []
 
 COMMANDS: dict[str, str] = {
     # name: the summary that `anycl --help` shows
+    "run": "Run a model on pictures or arrays, or on a folder of them.",
+    "explain": "Print a model's plan: its steps, what they fuse, and its memory.",
+    "bench": "Time a model, and profile its steps.",
+    "convert": "Save a Caffe net as ONNX.",
     "devices": "List the devices, best first.",
     "doctor": "Check the drivers and devices, and say what to install.",
     "cache": "Show or clear the cache of built kernels.",

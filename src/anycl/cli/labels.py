@@ -1,0 +1,60 @@
+"""Class names, and the classes that a model's scores rank first."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anycl.cli.saving import standard_array
+from anycl.cli.shapes import shape_text
+from anycl.errors import InputError
+
+
+def read_labels(path: Path) -> list[str]:
+    """One name a line; or JSON: a list, names by number, or a Hugging Face config.json."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    if path.suffix.lower() != ".json":
+        return [line.strip() for line in text.split("\n") if line.strip()]
+    try:
+        names = json.loads(text)
+        if isinstance(names, dict):
+            names = names.get("id2label", names)
+            names = [names[str(index)] for index in range(len(names))]
+        return [str(name[-1] if isinstance(name, list) else name) for name in names]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(
+            f"{path} is neither a JSON list of names, nor names by number from 0 ({error})"
+        ) from None
+
+
+def scores_output(outputs: Mapping[str, Any], labels: list[str]) -> str:
+    """The name of the first output that has one score for each label."""
+    shapes = {name: output.shape for name, output in outputs.items() if isinstance(output, np.ndarray)}
+    for name, shape in shapes.items():
+        # Convolutional classifiers leave axes of size one after the classes.
+        if [size for size in (1, *shape) if size != 1][-1:] == [len(labels)]:
+            return name
+    found = ", ".join(f"{name} {shape_text(shape)}" for name, shape in shapes.items())
+    raise InputError(f"there are {len(labels)} labels, and no output has that many classes: {found}")
+
+
+def best_classes(scores: np.ndarray, labels: list[str], count: int) -> list[list[dict[str, Any]]]:
+    """For each row of scores, its best classes. Scores that are not probabilities go through a softmax."""
+    rows = standard_array(scores).reshape(-1, len(labels)).astype(np.float64)
+    probabilities = rows
+    if not (np.all(rows >= 0) and np.allclose(rows.sum(1), 1, atol=1e-2)):
+        with np.errstate(invalid="ignore"):
+            powers = np.exp(rows - rows.max(1, keepdims=True))
+        probabilities = powers / powers.sum(1, keepdims=True)
+    return [
+        [
+            {"index": index, "label": labels[index], "score": row[index], "probability": chances[index]}
+            for index in np.argsort(-row, kind="stable")[:count].tolist()
+        ]
+        for row, chances in zip(rows, probabilities, strict=True)
+    ]

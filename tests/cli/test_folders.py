@@ -1,0 +1,184 @@
+import csv
+import json
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import anycl
+from tests.cli.models import DIGITS, DOUBLE, ECHO, TWO_WAY, save_model
+
+pytestmark = pytest.mark.usefixtures("scratch")
+
+
+@pytest.fixture
+def job(command):
+    def run(model, *options, status=0):
+        outcome = command("run", model, "in", "-o", "out", "--batch-size", 4, "--json", *options)
+        assert outcome.status == status, outcome.errors
+        return json.loads(outcome.output)
+
+    return run
+
+
+@pytest.fixture
+def batch_sizes(monkeypatch):
+    sizes, run = [], anycl.Model.run
+
+    def counting(model, inputs, **options):
+        sizes.append(len(next(iter(inputs.values()))))
+        return run(model, inputs, **options)
+
+    monkeypatch.setattr(anycl.Model, "run", counting)
+    return sizes
+
+
+def make_arrays(count):
+    Path("in").mkdir()
+    for index in range(count):
+        np.save(f"in/{index:04}.npy", np.full(3, index, np.float32))
+
+
+def results():
+    return [np.load(path).tolist() for path in sorted(Path("out").glob("*.npy"))]
+
+
+def doubles(count):
+    return [[[2 * index] * 3] for index in range(count)]
+
+
+def test_pictures_of_every_kind_with_bad_ones_among_them(command):
+    Path("in/more").mkdir(parents=True)
+    seven = Image.open(DIGITS / "seven.png")
+    good = {"=cat.png": "L", "=cat.BMP": "RGB", "more/\u00e9t\u00e9 1.png": "RGBA", "z.gif": "P"}
+    for name, mode in good.items():
+        seven.convert(mode).save(f"in/{name}")
+    Path("in/cut.png").write_bytes((DIGITS / "seven.png").read_bytes()[:200])
+    Path("in/empty.jpg").touch()
+    np.save("in/wrong.npy", np.zeros((1, 1, 2, 2), np.float32))
+    for name in ("notes.txt", ".DS_Store", "._z.gif"):
+        Path("in", name).touch()
+    model = DIGITS / "digits.onnx"
+    outcome = command("run", model, "in", "-o", "in/out", "--labels", DIGITS / "labels.txt")
+    assert outcome.status == 1
+    assert "4 done, 3 failed, 1 ignored" in outcome.output
+    assert [line.split(": ")[1] for line in outcome.errors.splitlines() if line.startswith("error")] == [
+        str(Path("in", name)) for name in ("cut.png", "empty.jpg", "wrong.npy")
+    ]
+    command("run", model, DIGITS / "seven.png", "-o", "alone.npy")
+    for name in good:
+        np.testing.assert_allclose(np.load(f"in/out/{name}.npy"), np.load("alone.npy"), atol=1e-6)
+    with open("in/out/labels.csv", encoding="utf-8-sig", newline="") as file:
+        rows = [(row["file"], row["label"]) for row in csv.DictReader(file)]
+    assert rows == [
+        (name, "seven") for name in ("'=cat.BMP", "'=cat.png", "z.gif", "more/\u00e9t\u00e9 1.png")
+    ]
+    assert "0 done, 4 done before, 3 failed" in command("run", model, "in", "-o", "in/out").output
+
+
+def test_files_run_in_batches(job, batch_sizes):
+    make_arrays(12)
+    assert job(save_model(DOUBLE))["done"] == 12
+    assert results() == doubles(12)
+    assert [size for size in batch_sizes if size > 1] == [4, 4, 4]
+
+
+def test_a_fixed_batch_is_filled(job, batch_sizes):
+    make_arrays(6)
+    job(save_model(DOUBLE.replace("n,", "3,")))
+    assert results() == doubles(6)
+    assert set(batch_sizes) == {3}
+
+
+@pytest.mark.parametrize(
+    ("graph", "expected"),
+    [
+        ("(float[n, 3] x) => (float[n, 3] y) { y = Softmax<axis = 0>(x) }", lambda index: [[1, 1, 1]]),
+        ("(float[n, 3] x) => (float[3, n] y) { y = Transpose(x) }", lambda index: [[index]] * 3),
+    ],
+)
+def test_a_model_that_mixes_its_batch_gets_one_file_at_a_time(job, graph, expected):
+    make_arrays(7)
+    job(save_model(graph), "--batch-size", 3)
+    assert results() == [expected(index) for index in range(7)]
+
+
+def test_sizes_may_differ_and_outputs_be_several(job):
+    Path("in").mkdir()
+    shapes = [(1, 2), (1, 3), (5, 2), (1, 2)]
+    for index, shape in enumerate(shapes):
+        np.savez(f"in/{index}.npz", a=np.full(shape, index, np.float32), b=np.ones(shape, np.float32))
+    job(save_model(TWO_WAY))
+    for index, shape in enumerate(shapes):
+        assert np.load(f"out/{index}.npz.npz")["sum"].tolist() == np.full(shape, index + 1).tolist()
+
+
+def test_only_what_changed_is_done_again(job):
+    make_arrays(6)
+    job(save_model(DOUBLE))
+    np.save("in/0000.npy", np.full((1, 3), 7, np.float32))
+    Path("out/0001.npy.npy").unlink()
+    Path("out/0002.npy.npy").write_bytes(b"")
+    Path("in/0005.npy").write_bytes(b"damaged")
+    report = job("model.onnx", status=1)
+    assert (report["done"], report["done_before"], list(report["failed"])) == (3, 2, ["0005.npy"])
+    assert results() == [[[14] * 3], *doubles(5)[1:]]
+
+
+def test_a_killed_job_resumes(job):
+    make_arrays(600)
+    arguments = ["run", save_model(DOUBLE), "in", "-o", "out", "--batch-size", "1"]
+    with subprocess.Popen([sys.executable, "-m", "anycl", *arguments]) as process:
+        while process.poll() is None and not Path("out/0010.npy.npy").exists():
+            time.sleep(0.001)
+        process.kill()
+    report = job("model.onnx")
+    assert 10 <= report["done_before"] < 600 == report["done_before"] + report["done"]
+    assert results() == doubles(600)
+    assert len(list(Path("out").iterdir())) == 601
+
+
+def test_results_of_different_jobs_are_never_mixed(job, refusal):
+    make_arrays(2)
+    job(save_model(DOUBLE))
+    other = save_model(DOUBLE.replace("Add", "Sub"), "other.onnx")
+    assert "another model" in refusal("run", other, "in", "-o", "out")
+    assert "another --precision" in refusal("run", "model.onnx", "in", "-o", "out", "--precision", "float16")
+    with closing(sqlite3.connect("out/.anycl-job")) as database:
+        database.executescript("PRAGMA user_version = 2; BEGIN EXCLUSIVE")
+        assert "another job is writing" in refusal("run", "model.onnx", "in", "-o", "out")
+    assert "newer version" in refusal("run", "model.onnx", "in", "-o", "out")
+    assert results() == doubles(2)
+    assert job(other, "--restart")["done"] == 2
+    assert results() == [[[0] * 3]] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("in", "with -o"),
+        ("in -o in", "a folder of their own"),
+        ("in -o all.npz", "must name a folder"),
+        ("in -o out --mean 0,0,0,0", "3 channels"),
+        ("in -o out --workers 2 --scheduler 127.0.0.1:1", "only one"),
+        ("empty -o out", "no pictures"),
+    ],
+)
+def test_faults_of_the_whole_job(refusal, arguments, cause):
+    Path("in").mkdir()
+    Path("empty").mkdir()
+    Image.new("RGB", (2, 2)).save("in/a.png")
+    assert cause in refusal("run", save_model(ECHO), *arguments.split())
+
+
+def test_local_workers(job):
+    make_arrays(30)
+    Path("in/bad.npy").touch()
+    assert list(job(save_model(DOUBLE), "--workers", 2, status=1)["failed"]) == ["bad.npy"]
+    assert results() == doubles(30)

@@ -1,0 +1,193 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+from anycl.cli.saving import whole_file
+from anycl.errors import Error
+from tests.cli.models import DIGITS, DOUBLE, TWO_WAY, save_model
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def test_the_bundled_picture_is_a_seven(command, any_device, tmp_path):
+    model, picture = DIGITS / "digits.onnx", DIGITS / "seven.png"
+    outcome = command("run", model, picture, "--labels", DIGITS / "labels.txt", "-o", tmp_path / "y.npy")
+    assert outcome.status == 0
+    lines = outcome.output.splitlines()
+    assert any_device.name in lines[0]
+    assert lines[3].endswith("%  seven")
+    pixels = np.asarray(Image.open(picture).resize((16, 16), Image.Resampling.BILINEAR), np.float32) / 255
+    (expected,) = onnxruntime.InferenceSession(model).run(None, {"picture": pixels[None, None]})
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-5)
+
+
+def test_kernel_builds_are_shown(real_device, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((100, 3), np.float32))
+    arguments = [
+        sys.executable,
+        "-m",
+        "anycl",
+        "run",
+        save_model(DOUBLE, tmp_path / "m.onnx"),
+        tmp_path / "x.npy",
+    ]
+    environment = os.environ | {"ANYCL_CACHE_DIR": str(tmp_path / "cache")}
+    first, second = (
+        subprocess.run(arguments, env=environment, capture_output=True, check=True) for _ in "12"
+    )
+    assert b"Building" in first.stderr
+    assert b"Building" not in second.stderr
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, anycl.cli; anycl.cli.main(['--help']); print(*sys.modules)"
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "explain" in output
+    assert not {"onnx", "pyopencl", "PIL", "distributed", "anycl.model"} & set(output.split())
+
+
+@pytest.mark.usefixtures("scratch")
+class TestArrays:
+    @pytest.mark.parametrize("x", [X, X.astype(">f4"), np.asfortranarray(X), X.astype(np.float16)])
+    def test_any_byte_order_or_layout(self, command, x):
+        with open("my data=1.NPY", "wb") as file:
+            np.save(file, x)
+        outcome = command("run", save_model(DOUBLE), "my data=1.NPY", "-o", "y.npy")
+        assert "float32 [2, 3], from 0 to 10, mean 5" in outcome.output
+        np.testing.assert_array_equal(np.load("y.npy"), 2 * X)
+
+    @pytest.mark.parametrize(
+        "files",
+        [
+            "x.npy one.npy",
+            "b=one.npy a=x.npy",
+            "one.npy a=x.npy",
+            "named.npz",
+            "unnamed.npz",
+            "a=named.npz one.npy",
+        ],
+    )
+    def test_ways_to_give_two_inputs(self, command, files):
+        one = np.ones_like(X)
+        np.save("x.npy", X)
+        np.save("one.npy", one)
+        np.savez_compressed("named.npz", b=one, a=X)
+        np.savez("unnamed.npz", X, one)
+        assert command("run", save_model(TWO_WAY), *files.split(), "-o", "y.npz").status == 0
+        saved = np.load("y.npz")
+        assert saved.files == ["sum", "file"]
+        np.testing.assert_array_equal(saved["file"], X - 1)
+
+    def test_json_is_strict(self, command):
+        np.savez("x.npz", a=np.float32([[1, np.inf, np.nan]]), b=np.float32([[1, 1, 1]]))
+        report = json.loads(command("run", save_model(TWO_WAY), "x.npz", "--only", "sum", "--json").output)
+        assert report["device"] == {"name": "NumPy", "kind": "numpy"}
+        assert report["outputs"] == {
+            "sum": {"dtype": "float32", "shape": [1, 3], "values": [[2, "Infinity", "NaN"]]}
+        }
+
+    @pytest.mark.parametrize(
+        ("name", "content"),
+        [
+            ("labels.txt", "\ufeffcat\r\n dog \r\n\u00e9lan\r\n\r\n"),
+            ("labels.json", '["cat", "dog", "\u00e9lan"]'),
+            ("index.json", '{"2": ["n2", "\u00e9lan"], "0": ["n0", "cat"], "1": ["n1", "dog"]}'),
+            ("config.json", '{"size": 3, "id2label": {"0": "cat", "1": "dog", "2": "\u00e9lan"}}'),
+        ],
+    )
+    def test_labels(self, command, scratch, name, content):
+        (scratch / name).write_bytes(content.encode())
+        np.save("x.npy", np.log(np.float32([[1, 3, 6]])) / 2)
+        outcome = command("run", save_model(DOUBLE), "x.npy", "--labels", name, "--top", 2)
+        assert outcome.output.split()[-4:] == ["60.00%", "\u00e9lan", "30.00%", "dog"]
+
+
+@pytest.mark.usefixtures("scratch")
+class TestBadInput:
+    @pytest.mark.parametrize("verb", ["run", "explain", "bench"])
+    @pytest.mark.parametrize(
+        ("content", "cause"),
+        [
+            (None, "no such file"),
+            (b"", "empty"),
+            ((DIGITS / "digits.onnx").read_bytes()[:9000], "truncated"),
+            (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "LFS"),
+        ],
+        ids=["missing", "empty", "truncated", "pointer"],
+    )
+    def test_model_file(self, refusal, scratch, verb, content, cause):
+        if content is not None:
+            (scratch / "net.onnx").write_bytes(content)
+        message = refusal(verb, "net.onnx", DIGITS / "seven.png")
+        assert "net.onnx" in message and cause in message
+
+    def test_all_unsupported_operators_are_listed(self, refusal):
+        model = save_model("(float[1] x) => (float[1] y) { t = other.Spin(x)  y = other.Twirl(t) }")
+        message = refusal("run", model)
+        assert "Spin" in message and "Twirl" in message
+
+    @pytest.mark.parametrize(
+        ("arguments", "words"),
+        [
+            ("", ["x (float32 [n, 3])"]),
+            ("z=x.npy", ["no input 'z'", "x (float32 [n, 3])"]),
+            ("z.npz", ["'z'", "'x'"]),
+            ("x.npy x.npy", ["no input left"]),
+            ("x=x.npy x=x.npy", ["already given"]),
+            ("double.npy", ["float32", "float64"]),
+            ("rank.npy", ["rank 2", "rank 1"]),
+            ("size.npy", ["[3, 2]", "size 3"]),
+            ("absent.npy", ["absent.npy", "No such file"]),
+            ("empty.npy", ["empty.npy", "empty"]),
+            ("short.npy", ["short.npy", "truncated"]),
+            ("short.npz", ["short.npz", "truncated"]),
+            ("objects.npy", ["objects.npy", "not plain arrays"]),
+            ("two.txt", ["two.txt", "not a picture"]),
+            ("x.npy --mean 0.5", ["for pictures"]),
+            ("x.npy --labels two.txt", ["2 labels", "[2, 3]"]),
+            ("x.npy --labels absent.txt", ["absent.txt"]),
+            ("x.npy --only z", ["no output 'z'"]),
+            ("x.npy --device abacus", ["abacus"]),
+            ("x.npy --precision int3", ["int3", "float16"]),
+            ("x.npy --workers 2", ["folder"]),
+            ("x.npy -o absent/y.npy", ["absent does not exist"]),
+            ("x.npy -o y.txt", [".npy or .npz"]),
+            ("x.npy -o x.npy", ["being read"]),
+        ],
+    )
+    def test_arguments(self, refusal, scratch, arguments, words):
+        arrays = {"x": X, "double": X / np.float64(7), "rank": X[0], "size": X.T, "objects": X.astype(object)}
+        for name, array in arrays.items():
+            np.save(name, array)
+        np.savez("z.npz", z=X)
+        (scratch / "empty.npy").touch()
+        (scratch / "short.npy").write_bytes((scratch / "x.npy").read_bytes()[:-4])
+        (scratch / "short.npz").write_bytes((scratch / "z.npz").read_bytes()[:-30])
+        (scratch / "two.txt").write_text("a\nb\n")
+        np.save("kept.npy", X)
+        save_model(DOUBLE)
+        before = {path: path.read_bytes() for path in scratch.iterdir()}
+        message = refusal("run", "model.onnx", "-o", "kept.npy", *arguments.split())
+        assert all(word in message for word in words), message
+        assert {path: path.read_bytes() for path in scratch.iterdir()} == before
+
+    def test_several_outputs_do_not_fit_in_npy(self, refusal):
+        assert "sum, file" in refusal("run", save_model(TWO_WAY), "-o", "y.npy")
+
+
+@pytest.mark.parametrize(
+    ("fault", "seen"), [(OSError(28, "No space"), Error), (KeyboardInterrupt, KeyboardInterrupt)]
+)
+def test_a_failed_write_leaves_the_old_file(tmp_path, fault, seen):
+    path = tmp_path / "y.npy"
+    path.write_bytes(b"old")
+    with pytest.raises(seen), whole_file(path) as file:
+        file.write(b"half")
+        raise fault
+    assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, b"old")]
