@@ -36,7 +36,10 @@ def test_writes_land_at_once_and_only_in_the_view(queue, view, dtype):
 def test_the_callers_later_writes_are_seen_but_change_no_earlier_result(queue):
     theirs = cla.to_device(queue, VALUES)
     x = xp.asarray(theirs)
-    row, earlier = x[1], [x + 0, +x, xp.reshape(xp.reshape(x.T, (-1,)), (8, 6)).T, xp.asarray(theirs, copy=True)]
+    row, earlier = (
+        x[1],
+        [x + 0, +x, xp.reshape(xp.reshape(x.T, (-1,)), (8, 6)).T, xp.asarray(theirs, copy=True)],
+    )
     np.asarray(row)
     theirs.set(-VALUES)
     np.testing.assert_array_equal(np.asarray(row), -VALUES[1])

@@ -65,9 +65,8 @@ def _times(x: Array, y: Array) -> Array:
 def _exp(a: Array, b: Array) -> Parts:
     length = real.exp(a)
     unknown = isinf(a) & ~isfinite(b)
-    return where(unknown, length, length * real.cos(b)), where(
-        (b == 0) | (a == -math.inf), _times(length, real.sin(b)), length * real.sin(b)
-    )
+    y = where(b == 0, b, where(unknown & (a < 0), 0, length * real.sin(b)))
+    return where(unknown, length, length * real.cos(b)), y
 
 
 def _expm1(a: Array, b: Array) -> Parts:
@@ -121,7 +120,7 @@ def _sinh(a: Array, b: Array) -> Parts:
 
 
 def _tanh(a: Array, b: Array) -> Parts:
-    tangent, sinh, far = real.tan(b), real.sinh(a), abs(a) > _TANH_IS_ONE
+    tangent, sinh, far = real.tan(b), real.sinh(a), (abs(a) > _TANH_IS_ONE) & (isfinite(b) | isinf(a))
     secant_squared = 1 + tangent * tangent
     divisor = 1 + secant_squared * sinh * sinh
     x = where(far, copysign(1.0, a), secant_squared * real.sqrt(1 + sinh * sinh) * sinh / divisor)

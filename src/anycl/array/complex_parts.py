@@ -65,7 +65,9 @@ def as_array(operand: Any, dtype: np.dtype, device: Device) -> Array:
         operand = from_numpy(np.array(operand), device)
     if category(dtype) != "complex":
         if isinstance(operand, ComplexArray | complex):
-            raise DtypeError(f"a complex value does not fit in {dtype}; take its real part or its abs")
+            raise DtypeError(
+                f"{common_dtype([operand])} does not fit in {dtype}; take its real part or its abs"
+            )
         return Array(as_node(operand, dtype, device), device)
     part = real_dtype(dtype)
     if isinstance(operand, ComplexArray):

@@ -192,6 +192,11 @@ def _diagonal_numbers(rows: Any, columns: Any, device: Device | str | None) -> A
     return arange(columns, device=device) - reshape(arange(rows, device=device), (rows, 1))
 
 
+def _nearby(diagonal: Any) -> Any:
+    """A Python int may be past the range of int64."""
+    return max(-(2**62), min(diagonal, 2**62)) if isinstance(diagonal, int) else diagonal
+
+
 def eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -202,7 +207,7 @@ def eye(
     device: Device | str | None = None,
 ) -> Array:
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    return astype(_diagonal_numbers(rows, columns, device) == k, FLOAT32 if dtype is None else dtype)
+    return astype(_diagonal_numbers(rows, columns, device) == _nearby(k), FLOAT32 if dtype is None else dtype)
 
 
 def _diagonals_of(x: Array) -> Array:
@@ -212,11 +217,11 @@ def _diagonals_of(x: Array) -> Array:
 
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
-    return where(_diagonals_of(x) <= k, x, False)
+    return where(_diagonals_of(x) <= _nearby(k), x, False)
 
 
 def triu(x: Array, /, *, k: int = 0) -> Array:
-    return where(_diagonals_of(x) >= k, x, False)
+    return where(_diagonals_of(x) >= _nearby(k), x, False)
 
 
 def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:

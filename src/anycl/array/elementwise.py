@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array.complex_parts import as_array, from_parts, inexact, part_view, parts
+from anycl.array.complex_parts import as_array, from_parts, inexact, part_view, parts, promoted
 from anycl.array.core import (
     Array,
     ComplexArray,
@@ -68,7 +68,7 @@ def _comparison(name: str) -> Binary:
 
 
 add, subtract, multiply = map(_binary, ("add", "subtract", "multiply"))
-floor_divide, remainder, pow = map(_binary, ("floor_divide", "remainder", "pow"))
+remainder, pow = map(_binary, ("remainder", "pow"))
 negative, abs, sign = map(_unary, ("negative", "abs", "sign"))
 maximum, minimum = map(_binary, ("maximum", "minimum"))
 equal, not_equal, less, less_equal = map(_comparison, ("equal", "not_equal", "less", "less_equal"))
@@ -88,6 +88,15 @@ sqrt, sin, cos, tan, asin, acos, atan = map(
 )
 sinh, cosh, tanh, asinh, acosh, atanh = map(_of_a_float, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 isnan, isinf, signbit = map(_of_a_float, ("isnan", "isinf", "signbit"))
+
+
+def floor_divide(x1: Any, x2: Any, /) -> Array:
+    quotient = apply("floor_divide", x1, x2)
+    if quotient.dtype.kind in "iu":
+        return quotient
+    # Beside an infinity the standard follows IEEE division, where NumPy follows Python.
+    a, b = promoted(x1, x2)
+    return where(isinf(a) | isinf(b), a / b, quotient)
 
 
 def logical_not(x: Any, /) -> Array:

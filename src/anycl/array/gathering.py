@@ -68,21 +68,23 @@ def flat_index(x: Array, indices: Sequence[Array], extents: Sequence[Size]) -> A
     return where(inside, position, product(extents))
 
 
-def scatter(x: Array, indices: Sequence[Array], values: Any, *, combine: str | None = None) -> Array:
+def scatter(
+    x: Array, indices: Sequence[Array], values: Any, *, combine: str | None = None, distinct: bool = False
+) -> Array:
     """A copy of `x` after `x[*indices] = values`, with one integer array for each leading axis.
 
     Where an index repeats, the last value wins, or all are combined with the old one by "sum", "prod",
-    "max" or "min".
+    "max" or "min". `distinct` promises that none repeats, which saves a GPU two launches.
     """
     index = flat_index(x, indices, x.shape[: len(indices)])
     values = as_array(values, x.dtype, common_device((x, values)))
-    change, _ = row_writer(x, len(indices), index, values, combine)
+    change, _ = row_writer(x, len(indices), index, values, combine, distinct)
     result = x.like(change(x._real.node))
     return ComplexArray(result) if isinstance(x, ComplexArray) else result
 
 
 def row_writer(
-    x: Array, leading: int, index: Array, values: Array, combine: str | None = None
+    x: Array, leading: int, index: Array, values: Array, combine: str | None = None, distinct: bool = False
 ) -> tuple[Callable[[Node], Node], list[Node]]:
     """A function that scatters into a node with the elements of `x`, and the other nodes that it reads.
 
@@ -100,7 +102,9 @@ def row_writer(
         if rows.size == 0:
             return base
         matrix = primitives.reshape(base, (count, width))
-        return primitives.reshape(primitives.scatter(matrix, operands[0], operands[1], combine), base.shape)
+        return primitives.reshape(
+            primitives.scatter(matrix, operands[0], operands[1], combine, distinct=distinct), base.shape
+        )
 
     return change, operands
 
@@ -133,7 +137,7 @@ def partition(mask: Array) -> tuple[Array, Array]:
     ranks = astype(mask.like(primitives.scan(astype(flags, counting).node, "sum")), INT64)
     count = ranks[-1]
     targets = where(flags, ranks - 1, count + places - ranks)
-    return scatter(zeros(mask.size, dtype=INT64, device=mask.device), [targets], places), count
+    return scatter(zeros(mask.size, dtype=INT64, device=mask.device), [targets], places, distinct=True), count
 
 
 def flat_nonzero(mask: Array) -> Array:

@@ -131,7 +131,7 @@ def unique_all(x: Array, /) -> UniqueAll:
     begins = concat([first, ordered[1:] != ordered[:-1]])
     starts = flat_nonzero(begins)
     indices = take(order, starts)
-    inverse = scatter(zeros_like(order), [order], cumulative_sum(begins) - 1)
+    inverse = scatter(zeros_like(order), [order], cumulative_sum(begins) - 1, distinct=True)
     ends = concat([starts[1:], full(first.size, x.size, dtype=INT64, device=x.device)])
     return UniqueAll(take(flat, indices), indices, reshape(inverse, x.shape), ends - starts)
 

@@ -22,19 +22,23 @@ def compile_plan(
     precision: str = "native",
     fold: bool = True,
     extra_sizes: Sequence[Size] = (),
+    in_place: bool = False,
 ) -> Plan:
     """A plan from the placeholders `inputs` to `outputs`, which also works out `extra_sizes`.
 
-    With `fold`, whatever depends only on constants is computed now, on the host.
+    With `fold`, whatever depends only on constants is computed now, on the host. With `in_place`, for an
+    OpenCL device that has the dtype, the one output is a strided update or a scatter whose base is an input.
+    The plan then changes that input's memory, and has no results.
     """
     outputs = simplify(outputs, fold=fold)
     if not isinstance(device, OpenCLDevice):
         return NumPyPlan(inputs, outputs, scope, device, extra_sizes)
     capabilities = device.capabilities
     while True:
-        program = Lowering(device, capabilities, fold=fold, precision=precision).lower(inputs, outputs)
+        lowering = Lowering(device, capabilities, fold=fold, precision=precision)
+        program = lowering.lower(inputs, outputs, in_place=in_place)
         try:
-            return DevicePlan(program, inputs, outputs, scope, device, extra_sizes)
+            return DevicePlan(program, inputs, [] if in_place else outputs, scope, device, extra_sizes)
         except KernelLimitError as error:
             # A kernel's own limit shows only once it is built.
             if error.group_size >= capabilities.max_group_size or error.source.group_size == 1:

@@ -16,6 +16,7 @@ from anycl.compiler.compile import compile_plan
 from anycl.compiler.plan import Call, Plan
 from anycl.compiler.static import fingerprint
 from anycl.compiler.stored import Stored
+from anycl.graph.dtypes import FLOAT64
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS, placeholder
 from anycl.graph.sizes import Scope, Size
@@ -109,9 +110,12 @@ def overwrite(change: Node, device: Device) -> None:
         if not isinstance(device, OpenCLDevice):
             values = _on_host(in_order(operands), operands)
             IN_PLACE[change.op](stored.host.reshape(base.shape), *values, **change.attributes)
-        else:
+            return
+        if change.dtype == FLOAT64 and not device.capabilities.fp64:
             device.upload(stored.buffer, _run(in_order([change]), [change], device)[0].read())
-            stored.host = None
+        else:
+            _run(in_order([change]), [change], device, in_place=True)
+        stored.host = None
 
 
 def _on_host(members: list[Node], outputs: list[Node]) -> list[np.ndarray]:
@@ -138,11 +142,11 @@ def _scale(start: int) -> int:
     return 0 if start == 0 else 1 if start % _ALIGNMENT else _ALIGNMENT
 
 
-def _run(members: list[Node], outputs: list[Node], device: Device) -> list[Stored]:
+def _run(members: list[Node], outputs: list[Node], device: Device, *, in_place: bool = False) -> list[Stored]:
     if device.kind == "numpy":
         return [Stored.of(_compact(value), device) for value in _on_host(members, outputs)]
     numbers: dict[Node, int] = {}
-    key: list[Any] = []
+    key: list[Any] = [in_place]
     data, parameters, symbols = [], [], []
     for number, node in enumerate(members):
         numbers[node] = number
@@ -176,7 +180,7 @@ def _plan_for(key: Any, call: Call, members: list[Node], outputs: list[Node], de
             return plan
     _compiling.add(device)
     try:
-        plan = _compile(members, outputs, device)
+        plan = _compile(members, outputs, device, in_place=key[0])
     finally:
         _compiling.discard(device)
     plan.accepts(call.symbols)
@@ -186,7 +190,7 @@ def _plan_for(key: Any, call: Call, members: list[Node], outputs: list[Node], de
     return plan
 
 
-def _compile(members: list[Node], outputs: list[Node], device: Device) -> Plan:
+def _compile(members: list[Node], outputs: list[Node], device: Device, *, in_place: bool) -> Plan:
     """Compile a copy of the graph in which arrays, numbers and starts are arguments."""
     copies: dict[Node, Node] = {}
     inputs, parameters, scope = [], 0, Scope()
@@ -211,4 +215,6 @@ def _compile(members: list[Node], outputs: list[Node], device: Device) -> Plan:
             elif "offset" in attributes:
                 attributes = attributes | {"offset": symbolic(node["offset"])}
             copies[node] = Node(node.op, sources, node.shape, node.dtype, attributes)
-    return compile_plan(inputs, [copies[node] for node in outputs], scope, device, fold=False)
+    return compile_plan(
+        inputs, [copies[node] for node in outputs], scope, device, fold=False, in_place=in_place
+    )

@@ -14,7 +14,7 @@ from anycl.compiler.steps import HostStep, Program
 from anycl.compiler.stored import Stored
 from anycl.graph.dtypes import FLOAT64
 from anycl.graph.functions import FUNCTIONS
-from anycl.graph.node import Node, in_order
+from anycl.graph.node import Node, consumers_of, in_order
 from anycl.graph.sizes import Shape
 from anycl.kernels.builder import Kernel
 from anycl.kernels.fields import Epilogue, Field, Memory, Term
@@ -45,12 +45,18 @@ class Lowering:
         self._fold = fold
         self._fields: dict[Node, Field] = {}
         self._shared: set[Node] = set()
+        self._consumers: dict[Node, list[Node]] = {}
+        self._outputs: set[Node] = set()
+        self.in_place: set[Node] = set()  # writes that change an input
 
-    def lower(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Program:
+    def lower(self, inputs: Sequence[Node], outputs: Sequence[Node], *, in_place: bool = False) -> Program:
         self._fields = {node: Field.fresh(node.shape, node.dtype) for node in inputs}
         self.program.inputs = [field.memory for field in self._fields.values()]
         nodes = in_order(outputs, lambda node: self.is_folded(node) or node.size == 0)
         self._shared = shared_nodes(nodes, outputs)
+        self._consumers, self._outputs = consumers_of(nodes), set(outputs)
+        if in_place:
+            self.in_place, outputs = set(outputs), ()
         wanted, results = set(outputs), {}
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.
@@ -69,6 +75,18 @@ class Lowering:
 
     def is_folded(self, node: Node) -> bool:
         return node.op == "constant" or (self._fold and should_fold(node))
+
+    def is_last_use(self, source: Node, consumer: Node) -> bool:
+        """Whether all else that reads `source` only serves to compute the operands of `consumer`."""
+        stack, seen = [source], {source, consumer}
+        while stack:
+            node = stack.pop()
+            if node in self._outputs or node.depth >= consumer.depth:
+                return False
+            later = [other for other in self._consumers[node] if other not in seen]
+            seen.update(later)
+            stack += later
+        return True
 
     def field(self, node: Node) -> Field:
         if node not in self._fields:

@@ -209,12 +209,17 @@ def gather(x: Node, index: Node, axis: int) -> Node:
     return Node("gather", (x, index), index.shape, x.dtype, {"axis": axis})
 
 
-def scatter(base: Node, index: Node, rows: Node, combine: str | None = None) -> Node:
+def scatter(
+    base: Node, index: Node, rows: Node, combine: str | None = None, *, distinct: bool = False
+) -> Node:
     """`base[index[i], :] = rows[i, :]`, where the last write wins, or a "sum", "prod", "max" or "min".
 
-    `base` and `rows` are matrices. `index` is an int64 vector, checked as in `gather`.
+    `base` and `rows` are matrices. `index` is an int64 vector, checked as in `gather`. `distinct` promises
+    that no index repeats.
     """
-    return Node("scatter", (base, index, rows), base.shape, base.dtype, {"combine": combine})
+    return Node(
+        "scatter", (base, index, rows), base.shape, base.dtype, {"combine": combine, "distinct": distinct}
+    )
 
 
 def reduce(x: Node, reduction: str, axes: Sequence[int]) -> Node:

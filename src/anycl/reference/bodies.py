@@ -140,7 +140,7 @@ def _gather(shape: Extents, dtype: np.dtype, x: Array, index: Array, *, axis: in
     return np.take_along_axis(x, index, axis)
 
 
-def _write_rows(base: Array, index: Array, rows: Array, *, combine: str | None) -> None:
+def _write_rows(base: Array, index: Array, rows: Array, *, combine: str | None, distinct: bool) -> None:
     index = checked_index(index, base.shape[0])
     if combine is None:
         base[index] = rows
@@ -149,11 +149,9 @@ def _write_rows(base: Array, index: Array, rows: Array, *, combine: str | None) 
 
 
 @_body
-def _scatter(
-    shape: Extents, dtype: np.dtype, base: Array, index: Array, rows: Array, *, combine: str | None
-) -> Array:
+def _scatter(shape: Extents, dtype: np.dtype, base: Array, index: Array, rows: Array, **manner: Any) -> Array:
     result = _widened(base).copy()
-    _write_rows(result, index, rows, combine=combine)
+    _write_rows(result, index, rows, **manner)
     return result
 
 

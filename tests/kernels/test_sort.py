@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+import anycl.array as xp
+from tests.comparing import Compiled, check, random
+
+
+@pytest.mark.parametrize("shape", [(1,), (300, 3), (5, 41), (2048,), (3, 2049), (40_001,)])
+def test_ties_keep_their_order_and_nan_is_last(opencl_device, shape):
+    x = np.round(random(*shape) * 30) / 7
+    x.flat[::11], x.flat[1::13], x.flat[2::17], x.flat[3::19] = np.nan, -np.nan, -0.0, np.inf
+    check(xp.argsort, opencl_device, x)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint32])
+def test_integers_over_their_whole_range(opencl_device, dtype):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, (100, 3), dtype, endpoint=True)
+    x[5], x[9] = limits.max, limits.min
+    check(lambda x: xp.argsort(x, axis=0), opencl_device, x)
+
+
+def test_one_plan_serves_many_lengths(opencl_device):
+    compiled = Compiled(xp.argsort, opencl_device, labels=[["length"]])
+    for length in (100, 2, 1500):
+        compiled.check(random(length))
+    assert compiled.traced.trace_count == 1
