@@ -107,7 +107,8 @@ class NumPyPlan(Plan):
         self._device, self._inputs, self._outputs = device, inputs, outputs
         self._bound = {node: folded(node, device) for node in nodes if should_fold(node)}
         self._bound |= {node: node.payload for node in nodes if node.op == "data"}
-        self._nodes = [node for node in nodes if node not in self._bound and node.op != "placeholder"]
+        self._numbers = [node for node in nodes if node.op == "parameter"]
+        self._nodes = [n for n in nodes if n not in self._bound and n.op not in ("placeholder", "parameter")]
         self._uses = Counter([source for node in self._nodes for source in node.inputs] + list(outputs))
         self._steps = [node for node in self._nodes if node.op not in (*VIEWS, "fill", "keep")]
         sizes = [size for node in self._nodes for size in expressions_in((node.shape, node.attributes))]
@@ -119,6 +120,8 @@ class NumPyPlan(Plan):
     def profile(self, call: Call) -> tuple[list[Stored], list[float]]:
         given = self._bound | dict(zip(self._inputs, call.inputs, strict=True))
         values: dict[Node, Any] = {node: stored.host for node, stored in given.items()}
+        for node in self._numbers:
+            values[node] = np.full(substitute(node.shape, self.resolve), call.parameters[node["number"]])
         uses, seconds = self._uses.copy(), {}
         for node in self._nodes:
             start = time.perf_counter()

@@ -241,12 +241,24 @@ def argsort(x: Node) -> Node:
     return Node("argsort", (x,), x.shape, INT64)
 
 
-def matmul(a: Node, b: Node, dtype: np.dtype | None = None) -> Node:
+def matmul(a: Node, b: Node, dtype: np.dtype | None = None, *, needed: str | None = None) -> Node:
     """[..., rows, depth] times [..., depth, columns], with equal leading axes.
 
     Operands may be stored in narrower types than the result `dtype`, in which the sums are computed.
+    If only the "lower" or "upper" triangle is `needed`, the rest of the result may be anything.
     """
-    return Node("matmul", (a, b), (*a.shape[:-1], b.shape[-1]), a.dtype if dtype is None else dtype)
+    shape, attributes = (*a.shape[:-1], b.shape[-1]), {"needed": needed} if needed else None
+    return Node("matmul", (a, b), shape, a.dtype if dtype is None else dtype, attributes)
+
+
+def substitute(a: Node, b: Node, *, lower: bool, unit_diagonal: bool = False, band: bool = False) -> Node:
+    """Solve A @ x = b row by row, for a matrix `b`. The work is serial, so a dense A should be small.
+
+    A is one triangle of `a`, and nothing else in `a` is read. With `band`, `a[:, i]` is instead the stretch
+    of row i that ends at the diagonal if `lower`, and else starts there.
+    """
+    attributes = {"lower": lower, "unit_diagonal": unit_diagonal, "band": band}
+    return Node("substitute", (a, b), b.shape, b.dtype, attributes)
 
 
 @dataclass(frozen=True)

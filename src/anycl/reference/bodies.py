@@ -176,12 +176,27 @@ def _argsort(shape: Extents, dtype: np.dtype, x: Array) -> Array:
 
 
 @_body
-def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array) -> Array:
+def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array, *, needed: str | None = None) -> Array:
     sums = computed_as(dtype)
     # BLAS has no integers, but float64 holds sums of 8-bit products exactly.
     exact = dtype.kind in "iu" and a.itemsize == b.itemsize == 1 and dtype != BOOL
     a, b = (operand.astype(np.float64 if exact else sums, copy=False) for operand in (a, b))
     return (a @ b).astype(np.int64) if exact else a @ b
+
+
+@_body
+def _substitute(
+    shape: Extents, dtype: np.dtype, a: Array, b: Array, *, lower: bool, unit_diagonal: bool, band: bool
+) -> Array:
+    # Read backwards, an upper triangle is a lower one.
+    step = 1 if lower else -1
+    a, x = np.ascontiguousarray(a[::step, ::step]), b[::step].copy()
+    for row in range(len(x)):
+        stretch = a[-row - 1 :, row] if band else a[row, : row + 1]
+        x[row] -= stretch[:-1] @ x[row + 1 - len(stretch) : row]
+        if not unit_diagonal:
+            x[row] /= stretch[-1]
+    return x[::step]
 
 
 def _taps(x: Array, shape: Extents, window: Window, before: Extents, outside: Any) -> Iterator[Array]:
