@@ -1,0 +1,132 @@
+"""Turns a function from arrays to new arrays into a routine that checks its arguments and works in place."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+import anycl.array as xp
+from anycl.array import Array
+from anycl.array.core import common_device
+from anycl.array.promotion import real_dtype
+from anycl.blas.operands import as_factor, as_operand, check_shapes, is_number, shared_dtype, uploaded
+from anycl.blas.plans import Job
+from anycl.errors import InputError
+from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
+
+Body = Callable[..., Any]
+
+
+class _Routine:
+    def __init__(
+        self,
+        body: Body,
+        axes: dict[str, str],
+        writes: list[str],
+        factors: list[str],
+        widen: bool,
+        listed: bool,
+    ) -> None:
+        self._body, self._axes, self._writes, self._factors = body, axes, writes, factors
+        self._widen, self._listed = widen, listed
+        self._signature = inspect.signature(body)
+
+    def compute(self, arguments: dict[str, Any]) -> tuple[Array, ...]:
+        """The results, from arguments whose arrays are all anycl's."""
+        operands = {name: arguments[name] for name in self._axes if name in arguments}
+        check_shapes(operands, self._axes)
+        dtype = next(iter(operands.values())).dtype
+        arguments = dict(arguments)
+        for name, value in arguments.items():
+            # BLAS's own letters, such as "U" and "N", would all count as true.
+            if self._signature.parameters[name].annotation is bool and value not in (False, True):
+                raise InputError(f"{name} must be True or False, got {value!r}")
+        for name in self._factors:
+            if isinstance(factor := arguments.get(name), Array):
+                working = dtype if factor.dtype.kind == "c" else computed_as(real_dtype(dtype))
+                arguments[name] = xp.astype(factor, working, copy=False)
+        if dtype == FLOAT16 and self._widen:
+            arguments |= {name: xp.astype(operand, FLOAT32) for name, operand in operands.items()}
+        results = self._body(**arguments)
+        results = results if isinstance(results, tuple) else (results,)
+        return tuple(
+            xp.astype(x, dtype if dtype == FLOAT16 and x.dtype == FLOAT32 else x.dtype) for x in results
+        )
+
+    def __call__(self, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        given = self._signature.bind(*arrays, **options).arguments
+        arguments = dict(given)
+        for name in self._writes:
+            if name in given and given[name] is None and self._signature.parameters[name].default is None:
+                del arguments[name]
+        operands = {
+            name: given[name] if not axes and is_number(given[name]) else as_operand(name, given[name])
+            for name, axes in self._axes.items()
+            if name in arguments
+        }
+        dtype = shared_dtype(operands)
+        outputs = [name for name in self._writes if name in operands]
+        for name in outputs:
+            require_writable(name, operands[name])
+        arguments |= {name: np.asarray(x, dtype) if is_number(x) else x for name, x in operands.items()}
+        for name in self._factors:
+            if name in given:
+                arguments[name] = as_factor(name, given[name], dtype, listed=self._listed)
+        device = common_device(list(arguments.values()))
+        on_host = not any(isinstance(value, Array) for value in arguments.values())
+        for name, value in arguments.items():
+            if isinstance(value, np.ndarray) and (name in operands or name in self._factors):
+                # A result that stays on the device must not follow later changes to the host's array.
+                arguments[name] = uploaded(value, device, copy=not on_host)
+        numbers = [name for name in self._factors if isinstance(arguments.get(name), np.generic)]
+        targets = [name if isinstance(operands[name], Array) else None for name in outputs]
+        results = Job(self.compute, arguments, numbers, targets, device).run()
+        if not outputs:
+            values = [np.asarray(result) for result in results] if on_host else results
+            return values[0] if len(values) == 1 else tuple(values)
+        for place, name in enumerate(outputs):
+            if targets[place] is None:
+                operands[name][...] = np.asarray(results[place])
+        return given[outputs[0]] if len(outputs) == 1 else tuple(given[name] for name in outputs)
+
+
+def require_writable(name: str, operand: Array | np.ndarray) -> None:
+    if isinstance(operand, Array):
+        operand._real._writable_base(operand._real._layout)
+    elif not operand.flags.writeable:
+        raise InputError(f"{name} is written to, but it is read-only")
+
+
+def naming_errors(function: Body) -> Body:
+    """Start the message of each error with the name of the routine that the user called."""
+
+    @wraps(function)
+    def wrapper(*arrays: Any, **options: Any) -> Any:
+        try:
+            return function(*arrays, **options)
+        except InputError as error:
+            reason = getattr(error, "reason", str(error))
+            error.args, error.reason = (f"{function.__name__}: {reason}",), reason  # type: ignore[attr-defined]
+            raise
+
+    return wrapper
+
+
+def routine(
+    *, writes: str = "", factors: str = "alpha beta", widen: bool = True, listed: bool = False, **axes: str
+) -> Callable[[Body], Body]:
+    """Make a routine from a function that gives the new values of the arguments that `writes` names.
+
+    `axes` gives each array argument a letter for each axis, as `check_shapes` takes them. `factors` arrive as
+    `arithmetic.Factor`s, which may be vectors if `listed`. Halves arrive as float32 if `widen`, and results
+    are rounded back. An output that the caller leaves out is returned as a new array.
+    """
+
+    def decorate(body: Body) -> Body:
+        call = _Routine(body, axes, writes.split(), factors.split(), widen, listed)
+
+        return naming_errors(wraps(body)(lambda *arrays, **options: call(arrays, options)))
+
+    return decorate
