@@ -1,0 +1,237 @@
+"""Nine float32 BLAS routines at large sizes, against CLBlast and, on NVIDIA's GPUs, cuBLAS.
+
+Every library's first result is checked against NumPy in float64. Data stays on the device.
+Targets: 1.0 of CLBlast (0.95 where memory sets the pace), and a geometric mean of 0.8 of cuBLAS.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from clblast import CPU_SETS, GPU_SETS, CLBlast
+
+import anycl
+import anycl.array as xp
+from anycl import blas
+
+TOLERANCE = 1e-4  # by relative norm
+
+
+@dataclass
+class Case:
+    name: str
+    routine: str
+    arrays: list[np.ndarray]  # the last one is the output
+    check: Callable[[np.ndarray], float]  # the error of a result
+    amount: float  # of bytes or of operations
+    unit: str
+    transposed: bool = False  # the first array is passed as its transpose
+    scalars: tuple[float, ...] = ()
+
+
+class Anycl:
+    """anycl behind the peers' interface."""
+
+    def __init__(self, device: anycl.Device) -> None:
+        self.device = device
+
+    def array(self, value: np.ndarray) -> Any:
+        return xp.asarray(value, device=self.device)
+
+    def axpy(self, x: Any, y: Any, alpha: float) -> Any:
+        return blas.axpy(x, y, alpha=alpha)
+
+    def dot(self, x: Any, y: Any, result: Any) -> Any:
+        return blas.dot(x, y)
+
+    def nrm2(self, x: Any, result: Any) -> Any:
+        return blas.nrm2(x)
+
+    def gemv(self, a: Any, x: Any, y: Any) -> Any:
+        return blas.gemv(a, x, y)
+
+    def ger(self, x: Any, y: Any, a: Any, alpha: float) -> Any:
+        return blas.ger(x, y, a, alpha=alpha)
+
+    def gemm(self, a: Any, b: Any, c: Any) -> Any:
+        return (blas.gemm if c.ndim == 2 else blas.gemm_strided_batched)(a, b, c)
+
+    def syrk(self, a: Any, c: Any) -> Any:
+        return blas.syrk(a, c, lower=True)
+
+    def trsm(self, a: Any, b: Any) -> Any:
+        return blas.trsm(a, b, lower=True)
+
+
+def error(actual: np.ndarray, expected: Any) -> float:
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def cases(side: int, order: int, batch: tuple[int, int]) -> Iterator[Case]:
+    """Vectors have side * side elements. Matrices are checked through their products with a random one."""
+    random = np.random.default_rng(0)
+    x, y = random.random((2, side * side), np.float32)
+    x -= 0.25
+    wide_x, wide_y, result = x.astype(float), y.astype(float), np.zeros(1, np.float32)
+
+    def against(expected: Callable[[], Any]) -> Callable[[np.ndarray], float]:
+        once = cache(expected)
+        return lambda actual: error(actual, once())
+
+    sums = against(lambda: 0.5 * wide_x + wide_y)
+    yield Case("axpy", "axpy", [x, y], sums, 12 * x.size, "GB/s", scalars=(0.5,))
+    yield Case("dot", "dot", [x, y, result], against(lambda: wide_x @ wide_y), 8 * x.size, "GB/s")
+    yield Case("nrm2", "nrm2", [x, result], against(lambda: np.linalg.norm(wide_x)), 4 * x.size, "GB/s")
+
+    matrix, wide = x.reshape(side, side), wide_x.reshape(side, side)
+    u, v = random.standard_normal((2, side), np.float32)
+    yield Case("gemv", "gemv", [matrix, u, v], against(lambda: wide @ u), 4 * x.size, "GB/s")
+    yield Case(
+        "gemv, transposed", "gemv", [matrix, u, v], against(lambda: u @ wide), 4 * x.size, "GB/s", True
+    )
+    outer = against(lambda: wide + np.outer(0.5 * u, v))
+    yield Case("ger", "ger", [u, v, matrix], outer, 8 * x.size, "GB/s", scalars=(0.5,))
+
+    a, b = random.standard_normal((2, order, order), np.float32)
+    probe, work = random.standard_normal((order, 8)), order**3
+    c = np.zeros_like(a)
+    yield Case("gemm", "gemm", [a, b, c], lambda c: error(c @ probe, a @ (b @ probe)), 2 * work, "GFLOP/s")
+
+    def check_syrk(c: np.ndarray) -> float:
+        return error((c + np.tril(c, -1).T) @ probe, a @ (a.T @ probe))
+
+    yield Case("syrk", "syrk", [a, c], check_syrk, work, "GFLOP/s")
+    # Near the identity, so that solving again and again in place neither overflows nor underflows.
+    t = np.tril(a) / np.float32(30 * order**0.5) + np.eye(order, dtype=np.float32)
+    yield Case("trsm", "trsm", [t, b], lambda x: error(t @ (x @ probe), b @ probe), work, "GFLOP/s")
+
+    count, size = batch
+    left, right = random.standard_normal((2, count, size, size), np.float32)
+
+    def check_batch(c: np.ndarray) -> float:
+        return error(c @ probe[:size], left @ (right @ probe[:size]))
+
+    arrays = [left, right, np.zeros_like(left)]
+    yield Case("batched gemm", "gemm", arrays, check_batch, 2 * count * size**3, "GFLOP/s")
+
+
+@dataclass
+class Library:
+    name: str
+    routines: Any
+    read: Callable[[Any], np.ndarray]
+    wait: Callable[[], object]
+
+    def prepare(self, case: Case) -> Callable[[], object]:
+        """Upload the arrays, check one result, and give the call to be timed."""
+        arrays = [self.routines.array(value) for value in case.arrays]
+        if case.transposed:
+            arrays[0] = arrays[0].T
+        call = partial(getattr(self.routines, case.routine), *arrays, *case.scalars)
+        result = call()
+        found = case.check(self.read(arrays[-1] if result is None else result))
+        if not found < TOLERANCE:
+            raise RuntimeError(f"a wrong result, off by {found:.1e}")
+        return call
+
+    def seconds(self, call: Callable[[], object], count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        self.wait()
+        return (time.perf_counter() - start) / count
+
+
+def measure(case: Case, libraries: list[Library], rounds: int) -> dict[str, float]:
+    """Median seconds of a call. The libraries take turns, so that a drift in the machine's speed hits all."""
+    ready = []
+    for library in libraries:
+        try:
+            call = library.prepare(case)
+            library.seconds(call, 1)
+            ready.append((library, call, min(50, max(1, int(0.03 / library.seconds(call, 1))))))
+        except Exception as failure:  # the other rows are still worth having
+            print(f"{case.name}: {library.name} failed: {failure!r}", flush=True)
+    samples = [[library.seconds(call, count) for library, call, count in ready] for _ in range(rounds)]
+    columns = zip(ready, zip(*samples, strict=True), strict=True)
+    return {library.name: statistics.median(column) for (library, *_), column in columns}
+
+
+def peers(device: Any, options: argparse.Namespace) -> Iterator[Library]:
+    if "clblast" in options.peers:
+        try:
+            clblast = CLBlast(device.queue, options.clblast)
+        except RuntimeError as failure:
+            print(f"No CLBlast: {failure}")
+        else:
+            if options.gemm_parameters:
+                clblast.use_gemm_parameters(options.gemm_parameters)
+            print(f"Peer: {clblast.name}, with GEMM parameters: {options.gemm_parameters or 'as shipped'}")
+            yield Library("CLBlast", clblast, lambda x: x.get(), device.queue.finish)
+    if "cublas" in options.peers and device.capabilities.vendor == "nvidia":
+        try:
+            import torch
+            from cublas import CuBLAS
+
+            cublas = CuBLAS()
+        except Exception as failure:
+            print(f"No cuBLAS: {failure!r}")
+        else:
+            print(f"Peer: {cublas.name}")
+            yield Library("cuBLAS", cublas, lambda x: x.cpu().numpy(), torch.cuda.synchronize)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="as for anycl.get_device")
+    parser.add_argument("--clblast", metavar="PATH", help="libclblast.so, if not the system's")
+    parser.add_argument("--gemm-parameters", choices=[*GPU_SETS, *CPU_SETS], help="a set for CLBlast to use")
+    parser.add_argument("--peers", nargs="*", choices=["clblast", "cublas"], default=["clblast", "cublas"])
+    parser.add_argument("--only", nargs="+", metavar="ROUTINE", help="such as gemv or trsm")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    # anycl turns this off to build sooner, but CLBlast's kernels need it on PoCL.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "1")
+    device = anycl.get_device(options.device)
+    if device.kind == "numpy":
+        parser.error("this benchmark needs an OpenCL device")
+    side, order, batch = (4096, 1536, (32, 256)) if device.kind == "cpu" else (8192, 4096, (64, 512))
+    print(f"Device: {device.name} ({device.kind})")
+    print(f"Level 1: n = {side**2:,}. Level 2: {side}. Level 3: {order}. Batch: {batch[0]} of {batch[1]}.")
+    ours = Library("anycl", Anycl(device), np.asarray, device.synchronize)
+    others = list(peers(device, options))
+    ratios: dict[str, dict[str, float]] = {peer.name: {} for peer in others}
+    complete = True
+    for case in cases(side, order, batch):
+        if options.only and case.routine not in options.only:
+            continue
+        seconds = measure(case, [ours, *others], options.rounds)
+        complete &= len(seconds) == 1 + len(others)
+        line = f"{case.name:17}{case.unit:8}"
+        for name, taken in seconds.items():
+            line += f"  {name} {case.amount / taken / 1e9:8.1f}"
+            if name in ratios and ours.name in seconds:
+                ratio = taken / seconds[ours.name]
+                line += f" (anycl is {ratio:.2f}x)"
+                if not case.transposed:
+                    ratios[name][case.name] = ratio
+        print(line, flush=True)
+    for name, found in ratios.items():
+        if found:
+            mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.__getitem__)
+            print(
+                f"Against {name}, {len(found)} routines: geometric mean {mean:.2f}, "
+                f"lowest {found[worst]:.2f} ({worst})"
+            )
+    return 0 if complete else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
