@@ -1,0 +1,163 @@
+"""Our InferenceSession beside ONNX Runtime's own."""
+
+import importlib.util
+import queue
+import runpy
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper
+
+import anycl
+import anycl.onnxruntime as ours
+from tests.onnx.graphs import assert_same, parsed
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+X = np.float32([[1, -2, 3], [4, 5, -6]])
+
+
+@pytest.fixture
+def path(tmp_path):
+    model = parsed(
+        """g (float[batch, 3] x, float[3] w) => (float[batch, 3] y, int64[2] size, seq(float[]) rows) {
+            y = Mul(x, w)
+            size = Shape(x)
+            rows = SplitToSequence(x)
+        }""",
+        w=np.float32([1, 2, 3]),
+    )
+    model.producer_name, model.model_version, model.doc_string = "tests", 3, "A scaling"
+    helper.set_model_props(model, {"character": "a\nb"})
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    return tmp_path / "model.onnx"
+
+
+def session_of(module, source):
+    options = module.SessionOptions()
+    options.graph_optimization_level = module.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers = [("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"})]
+    return module.InferenceSession(source, sess_options=options, providers=providers)
+
+
+def described(module, path):
+    session = session_of(module, str(path))
+    values = (*session.get_inputs(), *session.get_outputs(), *session.get_overridable_initializers())
+    metadata = session.get_modelmeta()
+    fields = ("custom_metadata_map", "producer_name", "version", "description", "graph_name", "domain")
+    return [(value.name, value.type, value.shape) for value in values], [
+        getattr(metadata, name) for name in fields
+    ]
+
+
+def plain_runs(module, path):
+    session = session_of(module, path.read_bytes())
+    value = module.OrtValue.ortvalue_from_numpy(X)
+    return [
+        session.run(None, {"x": X}),
+        session.run([], {"x": X.tolist()}, module.RunOptions()),
+        session.run(["size", "y"], {"x": value, "w": X[0]}),
+        [result.numpy() for result in session.run_with_ort_values(["y"], {"x": value})],
+    ]
+
+
+def bound_runs(module, path):
+    session, target = session_of(module, path), np.zeros_like(X)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    [first], copies = binding.get_outputs(), binding.copy_outputs_to_cpu()
+    assert (first.shape(), first.data_type(), first.device_name()) == ([2, 3], "tensor(float)", "cpu")
+    binding.bind_ortvalue_input("x", first)
+    binding.bind_output("y", "cpu", 0, np.float32, target.shape, target.ctypes.data)
+    session.run_with_iobinding(binding)
+    return [*copies, target]
+
+
+def test_it_describes_a_model_alike(path):
+    assert described(ours, path) == described(onnxruntime, path)
+
+
+@pytest.mark.parametrize("program", [plain_runs, bound_runs])
+def test_it_gives_the_same_results(program, path):
+    assert_same(program(ours, path), program(onnxruntime, path))
+
+
+def test_asking_for_the_cpu_provider_leaves_the_best_device(path, any_device):
+    session = ours.InferenceSession(path, providers=["CPUExecutionProvider"])
+    assert session.model.device is any_device
+    session.set_providers(["AnyclExecutionProvider"], [{"device": "numpy"}])
+    assert session.model.device.kind == "numpy"
+    with pytest.raises(anycl.InputError, match="device and precision"):
+        ours.InferenceSession(path, providers=[("AnyclExecutionProvider", {"gpu": 1})])
+
+
+def test_run_async_reports_results_and_errors(path):
+    session, reports = ours.InferenceSession(path), queue.Queue()
+    session.run_async(["size"], {"x": X}, lambda *report: reports.put(report), "mine")
+    [size], *rest = reports.get(timeout=120)
+    assert (size.tolist(), rest) == ([2, 3], ["mine", ""])
+    session.run_async(None, {}, lambda *report: reports.put(report), None)
+    assert "'x' is missing" in reports.get(timeout=120)[2]
+
+
+def test_set_seed_repeats_random_numbers(monkeypatch):
+    monkeypatch.setattr(ours.InferenceSession, "_seed", None)
+    data = parsed("g () => (float[8] y) { y = RandomUniform<shape = [8]>() }").SerializeToString()
+
+    def draw():
+        return (
+            ours.InferenceSession(data, providers=[("AnyclExecutionProvider", {"device": "numpy"})])
+            .run(None, {})[0]
+            .tolist()
+        )
+
+    assert draw() != draw()
+    ours.set_seed(5)
+    assert draw() == draw()
+
+
+def test_install_answers_to_every_usual_import(path):
+    script = """
+import importlib.util, sys
+import anycl.onnxruntime
+anycl.onnxruntime.install()
+import onnxruntime as ort
+from onnxruntime import InferenceSession, get_available_providers
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+assert ort is anycl.onnxruntime and importlib.util.find_spec("onnxruntime")
+try:
+    InferenceSession(sys.argv[1], providers=get_available_providers()).run(None, {"z": 1})
+except InvalidArgument as error:
+    print(error)
+"""
+    assert "no input 'z'" in subprocess.check_output([sys.executable, "-c", script, path], text=True)
+
+
+def run_example(name, package, *arguments):
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
+    return subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], text=True)
+
+
+def test_rapidocr_reads_a_page():
+    printed = run_example("read_page.py", "rapidocr_onnxruntime").replace(" ", "")
+    for line in runpy.run_path(str(EXAMPLES / "read_page.py"))["LINES"]:
+        assert line.replace(" ", "") in printed
+
+
+def test_piper_speaks(tmp_path):
+    run_example("speak.py", "piper", "Hello from any device.", tmp_path / "speech.wav")
+    with wave.open(str(tmp_path / "speech.wav")) as sound:
+        samples = np.frombuffer(sound.readframes(-1), np.int16) / 32768
+        assert 0.8 < len(samples) / sound.getframerate() < 4
+    # Speech is loud, and changes slowly from one sample to the next, which noise does not.
+    assert samples.std() > 0.03
+    assert np.corrcoef(samples[1:], samples[:-1])[0, 1] > 0.5
