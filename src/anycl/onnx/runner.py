@@ -22,7 +22,6 @@ from anycl.array.context import NeedsValueError, is_tracing, using
 from anycl.array.core import Array, constant, evaluate, from_numpy
 from anycl.array.tracing import Traced
 from anycl.compiler.static import SMALL, followed_sizes, is_constant
-from anycl.graph import primitives
 from anycl.graph.dtypes import INT64, is_float
 from anycl.graph.sizes import Symbolic
 from anycl.onnx.structure import Graph
@@ -65,7 +64,6 @@ class _Segment:
         self._outputs = [name for name in made if runner.last_use.get(name, -1) >= stop]
         self._finished = [name for name in self._inputs if runner.last_use[name] < stop]
         self._narrow: dict[str, np.dtype] = {}
-        self._layouts: list[list[Any] | None] = []
         self._traced: Traced | None = None
 
     def run(self, values: Values) -> None:
@@ -79,10 +77,10 @@ class _Segment:
                 [self._runner.labels_for(name, values[name]) for name in self._inputs],
             )
             self._traced = Traced(self._trace, setting.device, precision=setting.precision, labels=labels)
-        marker, *results = self._traced(arguments)  # type: ignore[arg-type]
+        results = self._traced(arguments)  # type: ignore[arg-type]
         for name in self._finished:
             del values[name]
-        layout = self._layouts[marker.node["value"]]
+        layout = self._traced.note
         values.update(
             zip(self._outputs, results if layout is None else _nested(layout, iter(results)), strict=True)
         )
@@ -110,12 +108,10 @@ class _Segment:
         for name, result in zip(self._outputs, results, strict=True):
             if isinstance(result, Array):
                 self._runner.labels.setdefault(name, _labels_of(result))
-        # Traces may differ in the lengths of their sequences, so each says which layout its results have.
-        layout = None if all(isinstance(result, Array) for result in results) else _layout_of(results)
-        if layout not in self._layouts:
-            self._layouts.append(layout)
-        marker = Array(primitives.fill(self._layouts.index(layout), (), INT64), setting.device)
-        return [marker, *arrays_in(results)]
+        # Traces may differ in the lengths of their sequences, so each notes the layout of its results.
+        assert self._traced is not None
+        self._traced.note = None if all(isinstance(x, Array) for x in results) else _layout_of(results)
+        return arrays_in(results)
 
 
 def _layout_of(value: Value) -> Any:
