@@ -158,7 +158,7 @@ def flexible_attention(
     scores = attend(xp.astype(q, real), xp.astype(k, real), xp.astype(v, real), scale=scale).products
     weights = nn.softmax(scores if score_mod is None else score_mod(scores)[0])
     weights = weights if prob_mod is None else prob_mod(weights)[0]
-    return xp.astype(weights @ repeat_each(v, q.shape[1] // v.shape[1], 1), q.dtype)
+    return xp.astype(weights @ repeat_each(v, {1: q.shape[1] // v.shape[1]}), q.dtype)
 
 
 def rotate(x: Array, cos: Array, sin: Array, *, interleaved: bool) -> Array:

@@ -186,9 +186,13 @@ def multi_head_attention(
 
 def _cached(past: Array | None, new: Array, offset: Array, room: Size) -> Array:
     """A cache of `room` tokens: those of `past` up to each row's `offset`, then the `new` ones."""
-    place = xp.arange(room)[:, None] - offset
+    token = xp.arange(room)
+    place = token[:, None] - offset
     fresh = xp.take_along_axis(new, xp.clip(place, 0, new.shape[2] - 1), axis=2)
-    old: Any = 0 if past is None else nn.pad(past, [(0, 0), (0, 0), (0, room - past.shape[2]), (0, 0)])
+    old: Any = 0
+    if past is not None and past.shape[2] != 0:
+        # Gathering, unlike padding, needs no copy of its own.
+        old = xp.take(past, xp.minimum(token, past.shape[2] - 1), axis=2)
     return xp.where(place < 0, old, xp.where(place < new.shape[2], fresh, 0))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array import Array, nn
-from anycl.array.promotion import checked_axis
+from anycl.array.promotion import checked_axes, checked_axis
 from anycl.array.statistics import reduce as reduce_axes
 from anycl.compiler.static import is_constant
 from anycl.errors import InputError
@@ -45,9 +45,12 @@ def compact(x: Narrow, select: Callable[[Array], Array] = lambda codes: codes) -
     bits = bits_of(x.dtype)
     if 8 % bits or not is_constant(x.codes.node) or x.size < _SMALLEST_KEPT or x.shape[-1] % (8 // bits):
         return Narrow(select(kept(x.codes)), x.dtype)
-    fields = xp.reshape(x.codes & (1 << bits) - 1, (*x.shape[:-1], -1, 8 // bits))
-    packed = xp.sum(fields << xp.arange(0, 8, bits, dtype=np.uint8), axis=-1, dtype=np.uint8)
-    return Narrow(unpacked(select(kept(packed)), bits), x.dtype)
+    # A byte's fields come from equal parts of the row, so that neighbouring bytes unpack to neighbours.
+    shifts = xp.arange(0, 8, bits, dtype=np.uint8)[:, None]
+    fields = xp.reshape(x.codes & (1 << bits) - 1, (*x.shape[:-1], 8 // bits, -1))
+    packed = select(kept(xp.sum(fields << shifts, axis=-2, dtype=np.uint8)))
+    codes = (packed[..., None, :] >> shifts) & (1 << bits) - 1
+    return Narrow(xp.reshape(codes, (*packed.shape[:-1], x.shape[-1])), x.dtype)
 
 
 def _with_parameters(
@@ -141,10 +144,12 @@ def dequantize(
 def quantize_by_range(x: Array, axes: Sequence[int] | None) -> tuple[Array, Array, Array]:
     """uint8 values, and the scales and zero points that span each range over `axes`, which they keep."""
     x = xp.astype(x, FLOAT32)
-    low, high = (
-        xp.minimum(reduce_axes(x, "min", axes, True), 0),
-        xp.maximum(reduce_axes(x, "max", axes, True), 0),
+    # One reduction finds both ends.
+    mirrored = x * xp.reshape(xp.asarray([-1.0, 1.0]), (2, *[1] * x.ndim))
+    ends = xp.maximum(
+        reduce_axes(mirrored, "max", [1 + axis for axis in checked_axes(axes, x.ndim)], True), 0
     )
+    low, high = -ends[0], ends[1]
     scale = xp.where(high == low, 1, (high - low) / 255)
     zero = xp.round(xp.clip(-low / scale, 0, 255))
     return (

@@ -130,13 +130,14 @@ class _Layer(Recurrence):
     def _laid_out(self, state: Array) -> Array:
         return xp.moveaxis(state, 0, 1) if self.batch_first else state
 
-    def cell(self, given: Arrays, state: Arrays, projected: Array) -> Arrays:
-        return {"hidden": self.activate(0, projected + self.times(state["hidden"], given, "r"))}
+    def cell(self, given: Arrays, state: Arrays, now: Arrays) -> Arrays:
+        """The next state. Only its hidden part is put back afterwards where the step is not live."""
+        return {"hidden": self.activate(0, now["projected"] + self.times(state["hidden"], given, "r"))}
 
     def step(self, given: Arrays, state: Arrays, now: Arrays) -> tuple[Arrays, Arrays]:
-        new = self.cell(given, state, now["projected"])
-        state = {name: xp.where(now["live"], x, state[name]) for name, x in new.items()}
-        return state, {"y": state["hidden"]}
+        new = self.cell(given, state, now)
+        hidden = xp.where(now["live"], new["hidden"], state["hidden"])
+        return new | {"hidden": hidden}, {"y": hidden}
 
     def finish(self, given: Arrays, state: Arrays, outputs: Arrays) -> Arrays:
         y, last = self._in_reading_order(given, outputs["y"]), {name: state[name] for name in self.states}
@@ -164,8 +165,8 @@ class _Gated(_Layer):
         parts = self.split(bias, 6)
         return xp.concat([parts[0] + parts[3], parts[1] + parts[4], parts[2]], axis=-1)
 
-    def cell(self, given: Arrays, state: Arrays, projected: Array) -> Arrays:
-        hidden, inputs = state["hidden"], self.split(projected, 3)
+    def cell(self, given: Arrays, state: Arrays, now: Arrays) -> Arrays:
+        hidden, inputs = state["hidden"], self.split(now["projected"], 3)
         edge = 2 * hidden.shape[-1]
         if self.variant:
             recurrent = self.split(self.times(hidden, given, "r"), 3)
@@ -186,8 +187,8 @@ class _LongShortTerm(_Layer):
 
     gates, default_activations, states = 4, ("sigmoid", "tanh", "tanh"), ("hidden", "cell")
 
-    def cell(self, given: Arrays, state: Arrays, projected: Array) -> Arrays:
-        gates = self.split(projected + self.times(state["hidden"], given, "r"), 4)
+    def cell(self, given: Arrays, state: Arrays, now: Arrays) -> Arrays:
+        gates = self.split(now["projected"] + self.times(state["hidden"], given, "r"), 4)
 
         def gate(number: int, cell: Array) -> Array:
             if "peepholes" not in given:
@@ -196,7 +197,9 @@ class _LongShortTerm(_Layer):
 
         admit = gate(0, state["cell"])
         retain = 1 - admit if self.variant else gate(2, state["cell"])
-        cell = retain * state["cell"] + admit * self.activate(1, gates[3])
+        cell = xp.where(
+            now["live"], retain * state["cell"] + admit * self.activate(1, gates[3]), state["cell"]
+        )
         return {"hidden": gate(1, cell) * self.activate(2, cell, clipped=False), "cell": cell}
 
 

@@ -17,8 +17,8 @@ from anycl.array import Array
 from anycl.array.core import known_values
 from anycl.array.promotion import checked_axes
 from anycl.errors import InputError, ModelError
-from anycl.graph.dtypes import FLOAT32, INT64, computed_as, is_float
-from anycl.graph.primitives import replaced
+from anycl.graph.dtypes import FLOAT32, INT32, INT64, computed_as, is_float
+from anycl.graph.primitives import inverse, replaced
 from anycl.graph.sizes import Size, derive, divide_up
 from anycl.onnx.registry import operator
 
@@ -64,7 +64,10 @@ def _to_sizes(before: Sequence[Size], after: Sequence[Size], policy: str) -> lis
 
 def _coordinates(stretch: _Stretch, transformation: str) -> tuple[Array, Size]:
     """Where each output lies in the input, as numerators and their denominator."""
-    place, up, down = xp.arange(stretch.after), stretch.up, stretch.down
+    up, down = stretch.up, stretch.down
+    # Dividing 64-bit integers is slow on GPUs.
+    small = 4 * (stretch.after + stretch.before) * (up + down) < 2**31
+    place = xp.arange(stretch.after, dtype=INT32 if small else INT64)
     match transformation:
         case "pytorch_half_pixel" | "align_corners" if stretch.after == 1:
             return place, 1
@@ -81,11 +84,19 @@ def _coordinates(stretch: _Stretch, transformation: str) -> tuple[Array, Size]:
     raise ModelError(f"there is no coordinate_transformation_mode {transformation!r}")
 
 
+def quotient(x: Array, divisor: Size) -> Array:
+    """`x / divisor`, exact where that is whole. A GPU's division may be 2 ulp off, which `ceil` shows."""
+    near = x / divisor
+    return xp.where(xp.round(near) * divisor == x, xp.round(near), near)
+
+
 def _crop_coordinates(stretch: _Stretch, start: Array, end: Array) -> Array:
     if stretch.after == 1:
         return ((start + end) * 0.5 * (stretch.before - 1))[None]
     place = xp.arange(stretch.after, dtype=start.dtype)
-    return start * (stretch.before - 1) + place * (end - start) * (stretch.before - 1) / (stretch.after - 1)
+    return start * (stretch.before - 1) + quotient(
+        place * (end - start) * (stretch.before - 1), stretch.after - 1
+    )
 
 
 def _rounds_up(remainder: Array, denominator: Size, nearest_mode: str) -> Array:
@@ -107,11 +118,12 @@ def _only_repeats(stretch: _Stretch, transformation: str, nearest_mode: str) -> 
     return whole and stretch.after == stretch.before * (stretch.up // stretch.down)
 
 
-def repeat_each(x: Array, count: Size, axis: int) -> Array:
-    """Each element of `axis`, `count` times in a row, as a view."""
-    spaced = xp.expand_dims(x, axis=axis + 1)
-    repeated = xp.broadcast_to(spaced, replaced(spaced.shape, axis + 1, count))
-    return xp.reshape(repeated, replaced(x.shape, axis, x.shape[axis] * count))
+def repeat_each(x: Array, counts: dict[int, Size]) -> Array:
+    """Each element of an axis, as many times in a row as `counts` says."""
+    pairs = [(size, counts.get(axis, 1)) for axis, size in enumerate(x.shape)]
+    spaced = xp.reshape(x, [part for size in x.shape for part in (size, 1)])
+    repeated = xp.broadcast_to(spaced, [part for pair in pairs for part in pair])
+    return xp.reshape(repeated, [size * count for size, count in pairs])
 
 
 def linear_weight(distance: Array) -> Array:
@@ -208,13 +220,17 @@ def resize(
         raise InputError(f"tf_crop_and_resize of {len(axes)} axes needs a roi of {2 * len(axes)} values")
     # Whole axes are the usual case for batch and channels, and a constant roi shows them.
     bounds = known_values(roi) if crops and roi is not None and roi.node.static else None
-    x = x if mode == "nearest" else xp.astype(x, real)
-    for number, (axis, stretch) in enumerate(zip(axes, stretches, strict=True)):
+    # Images lie in memory with their channels last, and each step here keeps the order of its axes.
+    channels_last = x.ndim > 2 and shape[:2] == x.shape[:2]
+    order = (0, *range(2, x.ndim), 1) if channels_last else tuple(range(x.ndim))
+    x = xp.permute_dims(x if mode == "nearest" else xp.astype(x, real), order)
+    repeats: dict[int, Size] = {}
+    for number, (axis, stretch) in enumerate(zip(map(order.index, axes), stretches, strict=True)):
         whole = not crops or (bounds is not None and bounds[number :: len(axes)] == [0, 1])
         if whole and stretch.up == stretch.down and stretch.before == stretch.after:
             continue
         if mode == "nearest" and _only_repeats(stretch, transformation, nearest_mode):
-            x = repeat_each(x, stretch.up // stretch.down, axis)
+            repeats[axis] = stretch.up // stretch.down
             continue
         denominator: Size = 1
         if crops and roi is not None:
@@ -236,7 +252,8 @@ def resize(
             outside = (numerators < 0) | (numerators > stretch.before - 1)
             filler = from_floats(xp.full((), extrapolation_value, dtype=real), x.dtype)
             x = xp.where(outside[(..., *[None] * (x.ndim - 1 - axis))], filler, x)
-    return x if mode == "nearest" else from_floats(x, dtype)
+    x = repeat_each(x, repeats) if mode == "nearest" else from_floats(x, dtype)
+    return xp.permute_dims(x, inverse(order))
 
 
 @operator("Resize", since=10)

@@ -1,8 +1,7 @@
 """Operators that read images at computed places: grids, regions of interest and deformed windows."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from anycl.array.statistics import reduce as reduce_axes
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import FLOAT32, INT64, computed_as, is_float
 from anycl.graph.sizes import Size, product
-from anycl.onnx.operators.resize import cubic_weight, from_floats
+from anycl.onnx.operators.resize import cubic_weight, from_floats, linear_weight, quotient
 from anycl.onnx.operators.windows import paired
 from anycl.onnx.registry import operator
 from anycl.onnx.values import known_scalar
@@ -22,8 +21,8 @@ _FAR = 2.0**30  # coordinates are clipped to this before they become integers
 _MOST_TAPS = 4096  # that one output is made from
 
 
-class _Tap(NamedTuple):
-    """One neighbour along one axis."""
+class _Taps(NamedTuple):
+    """The neighbours along one spatial axis, which the first axis of each array lists."""
 
     place: Array  # always within the axis
     weight: Array | None
@@ -38,48 +37,56 @@ def _whole(x: Array) -> Array:
     return xp.astype(xp.clip(x, -_FAR, _FAR), INT64)
 
 
-def _tap(index: Array, weight: Array | None, size: Size, padding: str, align_corners: bool = False) -> _Tap:
+def _taps(index: Array, weight: Array | None, size: Size, padding: str, align_corners: bool = False) -> _Taps:
     if padding == "reflection" and size > 1:
         period = 2 * (size - align_corners)
         index = index % period
         index = xp.where(index < size, index, period - (not align_corners) - index)
     inside = (index >= 0) & (index < size) if padding == "zeros" else None
-    return _Tap(xp.clip(index, 0, size - 1), weight, inside)
+    return _Taps(xp.clip(index, 0, size - 1), weight, inside)
 
 
-def _neighbours(place: Array, size: Size, mode: str, padding: str, align_corners: bool = False) -> list[_Tap]:
+def _neighbours(place: Array, size: Size, mode: str, padding: str, align_corners: bool = False) -> _Taps:
     if mode == "nearest":
-        return [_tap(_whole(xp.round(place)), None, size, padding, align_corners)]
+        return _taps(_whole(xp.round(place))[None], None, size, padding, align_corners)
     place = xp.clip(place, -_FAR, _FAR)
     below = xp.floor(place)
-    fraction = place - below
-    if mode == "linear":
-        weights = {0: 1 - fraction, 1: fraction}
-    else:
-        weights = {step: cubic_weight(fraction - step) for step in range(-1, 3)}
-    return [
-        _tap(_whole(below) + step, weight, size, padding, align_corners) for step, weight in weights.items()
-    ]
+    steps = _along(xp.arange(2) if mode == "linear" else xp.arange(-1, 3), 0, place.ndim + 1)
+    weight = (linear_weight if mode == "linear" else cubic_weight)(place - below - steps)
+    return _taps(_whole(below) + steps, weight, size, padding, align_corners)
 
 
-def _terms(images: Array, image: Array, taps: Sequence[Sequence[_Tap]]) -> Iterator[Array]:
-    """The weighted pixels of channels-last `images`, for each choice of one tap on every spatial axis.
+def _terms(images: Array, image: Array, taps: Sequence[_Taps]) -> Array:
+    """The weighted pixels of channels-last `images`, for each choice of one neighbour on every spatial axis.
 
-    `image` and the taps' arrays broadcast together, and the terms have that shape with the channels added.
+    `image` and the places broadcast together. The result has their shape, between the choices and the channels.
     """
-    if math.prod(map(len, taps)) > _MOST_TAPS:
+    counts = [int(each.place.shape[0]) for each in taps]
+    if math.prod(counts) > _MOST_TAPS:
         raise InputError(f"interpolating over {len(taps)} axes takes more than {_MOST_TAPS} pixels a value")
-    pixels = xp.reshape(images, (product(images.shape[:-1]), images.shape[-1]))
-    for corner in itertools.product(*taps):
-        row = image
-        for tap, size in zip(corner, images.shape[1:-1], strict=True):
-            row = row * size + tap.place
-        term = xp.take(pixels, row, axis=0)
-        if weights := [tap.weight for tap in corner if tap.weight is not None]:
-            term = term * reduce(xp.multiply, weights)[..., None]
-        if insides := [tap.inside for tap in corner if tap.inside is not None]:
-            term = xp.where(reduce(xp.logical_and, insides)[..., None], term, xp.zeros((), dtype=term.dtype))
-        yield term
+
+    def crossed(parts: Sequence[Array | None]) -> list[Array]:
+        return [
+            x[(*[None] * axis, slice(None), *[None] * (len(taps) - 1 - axis))]
+            for axis, x in enumerate(parts)
+            if x is not None
+        ]
+
+    def listed(x: Array) -> Array:
+        return xp.reshape(x, (math.prod(counts), *x.shape[len(taps) :]))
+
+    places, weights, insides = map(crossed, zip(*taps, strict=True))
+    row = image
+    for place, size in zip(places, images.shape[1:-1], strict=True):
+        row = row * size + place
+    terms = xp.take(xp.reshape(images, (product(images.shape[:-1]), images.shape[-1])), listed(row), axis=0)
+    if weights:
+        terms = terms * listed(reduce(xp.multiply, weights))[..., None]
+    if insides:
+        terms = xp.where(
+            listed(reduce(xp.logical_and, insides))[..., None], terms, xp.zeros((), dtype=terms.dtype)
+        )
+    return terms
 
 
 def _along(x: Array, axis: int, rank: int) -> Array:
@@ -103,7 +110,7 @@ def grid_sample(
         place = shifted * 0.5 * (size - 1) if align_corners else (shifted * size - 1) * 0.5
         taps.append(_neighbours(place, size, mode, padding_mode, bool(align_corners)))
     images = xp.moveaxis(x if mode == "nearest" else _widened(x), 1, -1)
-    total = reduce(xp.add, _terms(images, _along(xp.arange(x.shape[0]), 0, rank + 1), taps))
+    total = reduce_axes(_terms(images, _along(xp.arange(x.shape[0]), 0, rank + 1), taps), "sum", 0, False)
     return xp.moveaxis(total if mode == "nearest" else from_floats(total, x.dtype), -1, 1)
 
 
@@ -161,7 +168,7 @@ def roi_align(
     taps, counts, used = [], [], []
     for axis, (bins, size) in enumerate(zip((output_height, output_width), x.shape[2:], strict=True)):
         start, length = corners[:, 1 - axis], corners[:, 3 - axis] - corners[:, 1 - axis]
-        step = (length if transformation == "half_pixel" else xp.maximum(length, 1)) / bins
+        step = quotient(length if transformation == "half_pixel" else xp.maximum(length, 1), bins)
         count = xp.full_like(step, sampling_ratio) if sampling_ratio > 0 else xp.ceil(step)
         # Every region takes as many samples as the largest needs, and leaves out those past its own count.
         sample = xp.arange(sampling_ratio if sampling_ratio > 0 else _most(count), dtype=step.dtype)
@@ -169,17 +176,17 @@ def roi_align(
         place = start + xp.arange(bins, dtype=step.dtype)[:, None] * step + (sample + 0.5) * step / count
         inside = _on_axis((place >= -1) & (place <= size) & taken, axis)
         neighbours = _neighbours(_on_axis(xp.clip(place, 0, size - 1), axis), size, "linear", "border")
-        taps.append([tap._replace(inside=inside) for tap in neighbours])
+        taps.append(neighbours._replace(inside=xp.broadcast_to(inside, neighbours.place.shape)))
         counts.append(count)
         used.append(_on_axis(taken, axis))
     image = apply("checked_index", xp.astype(batch_indices, INT64), x.shape[0])
     terms = _terms(xp.moveaxis(_widened(x), 1, -1), _along(image, 0, 5), taps)
     if mode == "avg":
-        pooled = xp.sum(reduce(xp.add, terms), axis=(3, 4)) / (counts[0] * counts[1])[..., None]
+        pooled = xp.sum(terms, axis=(0, 4, 5)) / (counts[0] * counts[1])[..., None]
     else:
         # The largest weighted neighbour, not the largest interpolated value, as ONNX's own cases have it.
-        largest = xp.where((used[0] & used[1])[..., None], reduce(xp.maximum, terms), -math.inf)
-        pooled = xp.max(largest, axis=(3, 4))
+        largest = xp.where((used[0] & used[1])[..., None], terms, -math.inf)
+        pooled = xp.max(largest, axis=(0, 4, 5))
         pooled = xp.where(pooled == -math.inf, 0, pooled)
     return xp.astype(xp.moveaxis(pooled, -1, 1), x.dtype)
 
@@ -193,14 +200,14 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_
     taps, used = [], []
     for axis, (bins, size) in enumerate(zip(pooled_shape, x.shape[2:], strict=True)):
         start, number = corners[:, 1 - axis], xp.arange(bins, dtype=scaled.dtype)[:, None]
-        step = xp.maximum(corners[:, 3 - axis] - start + 1, 1) / bins
+        step = quotient(xp.maximum(corners[:, 3 - axis] - start + 1, 1), bins)
         first = xp.clip(_whole(xp.floor(number * step) + start), 0, size)
         stop = xp.clip(_whole(xp.ceil((number + 1) * step) + start), 0, size)
         index = first + xp.arange(_most(stop - first))
-        taps.append([_tap(_on_axis(index, axis), None, size, "border")])
+        taps.append(_taps(_on_axis(index, axis)[None], None, size, "border"))
         used.append(_on_axis(index < stop, axis))
     image = apply("checked_index", _whole(_widened(rois[:, 0])), x.shape[0])
-    (pixels,) = _terms(xp.moveaxis(x, 1, -1), _along(image, 0, 5), taps)
+    pixels = _terms(xp.moveaxis(x, 1, -1), _along(image, 0, 5), taps)[0]
     within = (used[0] & used[1])[..., None]
     pooled = xp.max(xp.where(within, pixels, -math.inf), axis=(3, 4))
     return xp.moveaxis(xp.where(within[:, :, :, 0, 0], pooled, 0), -1, 1)
@@ -250,7 +257,7 @@ def deform_conv(
             _neighbours(regular + offset[(*[slice(None)] * (1 + rank), axis)], size, "linear", "zeros")
         )
     images = xp.moveaxis(xp.reshape(_widened(x), (stacked, channels // offset_group, *sizes)), 1, -1)
-    patches = reduce(xp.add, _terms(images, _along(xp.arange(stacked), 0, 1 + 2 * rank), taps))
+    patches = xp.sum(_terms(images, _along(xp.arange(stacked), 0, 1 + 2 * rank), taps), axis=0)
     if mask is not None:
         patches = patches * xp.reshape(mask, (stacked, *window, *counts, 1))
     depth = channels // group * product(window)

@@ -53,7 +53,9 @@ class _LinearAttention(Recurrence):
     def start(self, given: Arrays) -> tuple[Arrays, Arrays]:
         def heads(name: str, count: int, wanted: int) -> Array:
             x = xp.moveaxis(xp.astype(given[name], FLOAT32), 1, 0)
-            return repeat_each(xp.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), wanted // count, 2)
+            return repeat_each(
+                xp.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), {2: wanted // count}
+            )
 
         count, (batch, length, _) = self.value_heads, given["query"].shape
         query = heads("query", self.query_heads, max(self.query_heads, count))
