@@ -35,6 +35,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sheet":
+        return import_module("anycl.sheet")
     if name not in _LAZY:
         raise AttributeError(f"module 'anycl' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(_LAZY[name]), name)

@@ -24,6 +24,7 @@ COMMANDS: dict[str, str] = {
     "convert": "Save a Caffe net as ONNX.",
     "devices": "List the devices, best first.",
     "doctor": "Check the drivers and devices, and say what to install.",
+    "calc": "Recalculate a workbook's formulas.",
     "cache": "Show or clear the cache of built kernels.",
 }
 

@@ -1,0 +1,111 @@
+"""`anycl calc`: recalculates a workbook."""
+
+import json
+import math
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anycl.cli.options import DeviceOption, JsonOption
+from anycl.cli.saving import check_destination, whole_file
+from anycl.errors import Error, InputError
+
+_MOST_PROBLEMS = 50
+_ASSIGNMENT = re.compile(r"((?:'(?:[^']|'')*')?[^=]*)=(.*)", re.DOTALL)
+
+
+def command(
+    book: Annotated[Path, typer.Argument(metavar="BOOK", help="An .xlsx workbook. It is never changed.")],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="The workbook as .xlsx, or one sheet as .csv."),
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="CELL=VALUE",
+            help="A new input, such as Sheet1!B2=0.05 or Rate=5%. A value in double quotes is text.",
+        ),
+    ] = None,
+    sheet: Annotated[
+        str | None,
+        typer.Option("--sheet", metavar="NAME", help="The sheet for a .csv file. Default: the first."),
+    ] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Recalculate a workbook's formulas, and say which groups of them ran where."""
+    from anycl.sheet import load
+    from anycl.sheet.results import sheet_number
+
+    as_csv = output.suffix.lower() == ".csv"
+    same_type = book.suffix.lower() if book.suffix.lower() in (".xlsm", ".xltx", ".xltm") else ".xlsx"
+    if not as_csv and output.suffix.lower() != same_type:
+        raise InputError(f"cannot write {output}: the name must end in {same_type} or .csv")
+    if sheet is not None and not as_csv:
+        raise InputError("--sheet is for a .csv file; a workbook is written with all its sheets")
+    check_destination(output, sources=[book])
+    assignments = list(map(_assignment, settings or []))
+    workbook = load(book, device=device)
+    titles, first_day = workbook._calculator.titles, workbook._calculator.texts.first_day
+    title = titles[0 if sheet is None else sheet_number(titles, sheet)]
+    results = workbook._calculate({cell: _typed(text, first_day) for cell, text in assignments})
+    with whole_file(output) as file:
+        if as_csv:
+            workbook._write_csv(results, file, title)
+        else:
+            workbook._write_xlsx(results, file)
+    if as_json:
+        groups, problems = (list(map(asdict, entries)) for entries in (results._groups, results.problems))
+        print(json.dumps({"device": workbook.device.name, "groups": groups, "problems": problems}, indent=2))
+    else:
+        print(results.explain())
+        others = f" (sheet {title!r} only; --sheet chooses another)" * (
+            as_csv and sheet is None and len(titles) > 1
+        )
+        print(f"wrote {output}{others}")
+    if results.problems:
+        for problem in results.problems[:_MOST_PROBLEMS]:
+            print(problem, file=sys.stderr)
+        if len(results.problems) > _MOST_PROBLEMS:
+            print(f"and {len(results.problems) - _MOST_PROBLEMS:,} more, which --json lists", file=sys.stderr)
+        raise Error(
+            f"not computed: {results._marked():,} of the cells, counting those that depend on the above. "
+            f"They hold #NAME? or #REF! in {output}"
+        )
+
+
+def _assignment(setting: str) -> tuple[str, str]:
+    match = _ASSIGNMENT.fullmatch(setting)
+    if match is None or not match[1]:
+        raise InputError(f"--set takes CELL=VALUE, such as Sheet1!B2=0.05, not {setting!r}")
+    return match[1], match[2]
+
+
+def _typed(text: str, first_day: int) -> object:
+    """The value as if it were typed into the cell, except that it is never a formula."""
+    from anycl.sheet.cells import ERROR_NUMBERS, CellError
+    from anycl.sheet.serials import read_number
+    from anycl.sheet.texts import truth_of
+
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return text[1:-1]
+    number = read_number(text, first_day)
+    if re.fullmatch(r"\s*[-+]?[\d.]*\d,[\d,.]*\s*%?\s*", text) and (
+        math.isnan(number) or re.fullmatch(r"[^,.]*,[^,.]*", text)
+    ):
+        raise InputError(
+            f"{text!r} is ambiguous: write a number with a point and no commas, or put text in double quotes"
+        )
+    if math.isnan(number) and re.fullmatch(r"\s*\d\d?[-/.]\d\d?[-/.]\d{2,4}\s*", text):
+        raise InputError(f"{text!r} is ambiguous: write a date as YYYY-MM-DD, or put text in double quotes")
+    if not math.isnan(number):
+        return number
+    if text.upper() in ERROR_NUMBERS:
+        return CellError(text.upper())
+    return bool(truth_of(text)) if truth_of(text) >= 0 else text or None

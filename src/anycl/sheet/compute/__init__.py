@@ -1,0 +1,1 @@
+"""What formulas compute with: values, areas, and the three places where they can be computed."""

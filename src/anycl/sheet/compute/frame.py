@@ -1,0 +1,196 @@
+"""The cells that a formula is being computed for, and how they read the workbook."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from anycl.sheet import limits
+from anycl.sheet.addresses import Rectangle
+from anycl.sheet.cells import ANY, BLANK_CELL, NUMERAL, REF, TEXT, VALUE, Grid, kinds_in
+from anycl.sheet.compute import operations as op
+from anycl.sheet.compute.areas import Area, Range, Shape, Single
+from anycl.sheet.compute.operations import Index, Logical, Number, Text
+from anycl.sheet.compute.references import Reference
+from anycl.sheet.compute.scalars import FLOAT, INTEGER, OBJECT
+from anycl.sheet.compute.signals import OneByOne, Split, Unsupported
+from anycl.sheet.compute.values import OMITTED, Value
+from anycl.sheet.compute.windows import Window
+from anycl.sheet.texts import Texts, truth_of
+
+_CELLS_AT_ONCE = 1 << 21
+_WORTH_REMEMBERING = 64
+_MOST_REMEMBERED = 1 << 24
+
+
+@dataclass
+class Book:
+    """What formulas can read during one calculation."""
+
+    grids: list[Grid]
+    texts: Texts
+    subtotals: np.ndarray  # a row for each Rectangle of SUBTOTAL formulas
+    hidden_rows: list[tuple[np.ndarray, bool]]  # of each sheet, and whether it has a filter
+    now: float
+    memos: OrderedDict[Any, dict[Hashable, Any]] = field(default_factory=OrderedDict)
+    remembered: int = 0
+
+
+class Frame:
+    """Cells of one column (`axis` 0) or one row (`axis` 1), at rising `positions`, computed on the host."""
+
+    on_host = True
+
+    def __init__(self, book: Book, axis: int, line: int, positions: np.ndarray) -> None:
+        self.book, self.texts = book, book.texts
+        self.axis, self.line, self.positions = axis, line, positions
+        self.count = len(positions)
+        self.first, self.last = int(positions[0]), int(positions[-1])
+        self.span = self.last - self.first + 1
+
+    def count_up(self, length: int) -> Index:
+        return np.arange(length)
+
+    @cached_property
+    def steps(self) -> Index:
+        """How far each cell is from the first."""
+        return self.count_up(self.count) if self.span == self.count else self.positions - self.first
+
+    def pick(self, spanning: Any) -> Any:
+        """The cells' own elements of a vector that has one for each place from the first to the last."""
+        return spanning if self.span == self.count else op.take(spanning, self.steps)
+
+    def coordinate(self, axis: int) -> Index:
+        """The cells' rows or columns."""
+        if axis != self.axis:
+            return op.typed(self.line)
+        return op.typed(self.first) if self.count == 1 else self.steps + self.first
+
+    def afford(self, cells: int, *, blockwise: bool = False) -> None:
+        """Make sure of room for an array of this size, for each cell unless it is `blockwise`."""
+        if not blockwise and self.count > 1 and cells * self.count > _CELLS_AT_ONCE:
+            raise Split(np.arange(self.count) // max(_CELLS_AT_ONCE // cells, 1))
+        if cells > limits.ARRAY_CELLS:
+            if self.count > 1:
+                raise OneByOne
+            raise Unsupported(f"an array of {cells:,} cells is past the limit of {limits.ARRAY_CELLS:,}")
+
+    def read(self, reference: Reference, *, as_range: bool = False) -> Area:
+        first, last = (
+            reference.corners(*((self.line, position) if self.axis else (position, self.line)))
+            for position in (self.first, self.last)
+        )
+        if min(*first, *last) < 0:
+            # Only OFFSET and defined names can point off the sheet.
+            if self.count == 1:
+                return Single(self, Value.of_error(REF), direct=True)
+            raise Split(np.arange(self.count) < self.count // 2)
+        if reference.is_cell and not as_range:
+            return Single(
+                self, self.cell(reference.sheet, first[0], first[1], first != last), source=reference
+            )
+        (one, other), (last_one, last_other) = first[self.axis :: 2], last[self.axis :: 2]
+        if (other - one) * (last_other - last_one) < 0:
+            # A$5:A1 shrinks down to row 5, and then grows.
+            raise Split(self.positions - self.first > abs(other - one))
+        start, stop = sorted((one, other))
+        moves = min(last_one, last_other) != start, max(last_one, last_other) != stop
+        window = Window(self, stop - start + 1, *moves) if any(moves) else None
+        rows, columns = first[0::2] + last[0::2], first[1::2] + last[1::2]
+        hull = Rectangle(reference.sheet, min(rows), min(columns), max(rows), max(columns))
+        return self.range(hull, window)
+
+    def range(self, hull: Rectangle, window: Window | None) -> Area:
+        return Range(self, hull, window)
+
+    def places(self, sheet: int, row: int, column: int, moves: bool) -> Any:
+        """Where the cell that each one reads is in the sheet's array, given the first one's."""
+        grid = self.book.grids[sheet]
+        if not moves:
+            return grid.place(row, column)
+        steps = self.positions - self.first
+        return grid.places(row, column + steps) if self.axis else grid.places(row + steps, column)
+
+    def cell(self, sheet: int, row: int, column: int, moves: bool) -> Value:
+        cells = self.book.grids[sheet].cells[self.places(sheet, row, column, moves)]
+        return Value.of_cells(cells, kinds_in(cells)) if moves else Value.of_cell(int(cells))
+
+    def block(self, area: Rectangle) -> tuple[Index, int]:
+        self.afford(area.size, blockwise=True)
+        cells = self.book.grids[area.sheet].block(area)[:, :, None]
+        return cells, kinds_in(cells)
+
+    def memos_of(self, block: tuple[Rectangle, Shape, bool]) -> dict[Hashable, Any]:
+        """Cells are read only once they are final, so what is known of them holds for the calculation."""
+        book, size = self.book, math.prod(block[1])
+        if size < _WORTH_REMEMBERING:
+            return {}
+        if block not in book.memos:
+            book.remembered += size
+            while book.memos and (book.remembered > _MOST_REMEMBERED or len(book.memos) > 64):
+                book.remembered -= math.prod(book.memos.popitem(last=False)[0][1])
+            book.memos[block] = {}
+        book.memos.move_to_end(block)
+        return book.memos[block]
+
+    def kinds_in(self, cells: np.ndarray) -> int:
+        return kinds_in(cells)
+
+    def constant(self, cell: int) -> Value:
+        return OMITTED if cell == BLANK_CELL else Value.of_cell(cell)
+
+    def number(self, value: Value) -> tuple[Number, Index]:
+        """The value as arithmetic takes it, and its error."""
+        if not value.kinds & TEXT:
+            return value.number, value.error
+        is_text = value.holds(TEXT)
+        if not value.kinds & NUMERAL:
+            return value.number, op.where(is_text, VALUE, value.error)
+        number = op.where(is_text, self.spelled_numbers(value), value.number)
+        return number, op.where(op.both(is_text, number != number), VALUE, value.error)
+
+    def spelled_numbers(self, value: Value) -> Number:
+        """The number that each text spells, or NaN."""
+        numbers = value.text_numbers()
+        if isinstance(numbers, np.ndarray):
+            return self.texts.values(numbers)
+        return op.each(self.texts.value, numbers, dtype=FLOAT)
+
+    def identities(self, value: Value) -> Index:
+        """Numbers that are equal for texts that differ only in case."""
+        numbers = value.text_numbers()
+        if isinstance(numbers, np.ndarray):
+            return self.texts.identities(numbers)
+        return op.each(self.texts.identity, numbers, dtype=INTEGER)
+
+    def logical(self, value: Value) -> tuple[Logical, Index]:
+        if not value.kinds & TEXT:
+            return value.number != 0, value.error
+        is_text, strings = value.holds(TEXT), self.texts.strings
+        if not value.kinds & NUMERAL:
+            return value.number != 0, op.where(is_text, VALUE, value.error)
+        truth = op.each(lambda number: truth_of(strings[number]), value.text_numbers(), dtype=INTEGER)
+        error = op.where(op.both(is_text, truth < 0), VALUE, value.error)
+        return op.where(is_text, truth > 0, value.number != 0), error
+
+    def text(self, value: Value) -> tuple[Text, Index]:
+        return op.each(self.texts.spell, value.boxed(), dtype=OBJECT), value.error
+
+    def each(self, function: Any, *operands: Any) -> Value:
+        """A Python function of each cell's operands, which may give a result of any kind."""
+        box = self.texts.box
+        cells = op.each(lambda *given: box(function(*given)), *operands, dtype=INTEGER)
+        return Value.of_cells(cells, kinds_in(cells) if isinstance(cells, np.ndarray) else ANY)
+
+    def each_distinct(self, function: Any, operand: Index) -> Value:
+        """As `each`, for an operand that repeats itself."""
+        if not isinstance(operand, np.ndarray):
+            return self.each(function, operand)
+        distinct, which = np.unique(operand, return_inverse=True)
+        return self.each(function, distinct).map(lambda part: part[which])

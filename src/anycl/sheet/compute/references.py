@@ -1,0 +1,41 @@
+"""References, as they are for every cell that has the same formula."""
+
+from typing import NamedTuple
+
+from anycl.sheet.addresses import Rectangle
+
+
+class Edge(NamedTuple):
+    """A row or a column: a fixed one, or one at a distance from the formula's own."""
+
+    offset: int
+    relative: bool
+
+    def at(self, own: int) -> int:
+        return self.offset + own if self.relative else self.offset
+
+    def shifted(self, distance: int) -> "Edge":
+        return Edge(self.offset + distance, self.relative)
+
+
+class Reference(NamedTuple):
+    sheet: int
+    top: Edge
+    left: Edge
+    bottom: Edge
+    right: Edge
+
+    @property
+    def is_cell(self) -> bool:
+        return self.top == self.bottom and self.left == self.right
+
+    def corners(self, row: int, column: int) -> tuple[int, int, int, int]:
+        """Top, left, bottom and right for a formula in this cell. Opposite edges may have crossed."""
+        return self.top.at(row), self.left.at(column), self.bottom.at(row), self.right.at(column)
+
+    def hull(self, cells: Rectangle) -> Rectangle:
+        """All that the formulas in `cells` read."""
+        top, left, bottom, right = self.corners(cells.top, cells.left)
+        rows = (top, bottom, self.top.at(cells.bottom), self.bottom.at(cells.bottom))
+        columns = (left, right, self.left.at(cells.right), self.right.at(cells.right))
+        return Rectangle(self.sheet, min(rows), min(columns), max(rows), max(columns))

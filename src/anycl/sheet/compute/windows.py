@@ -1,0 +1,112 @@
+"""Ranges that move with the cell: growing, shrinking and sliding ones, each reduced in linear time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from anycl.sheet.compute import operations as op
+from anycl.sheet.compute.operations import Index
+
+if TYPE_CHECKING:
+    from anycl.sheet.compute.frame import Frame
+
+_NARROW = 8  # up to here a sliding window is quicker to add up term by term
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of every window, which is a prefix of one row of a matrix.
+
+    `arrange(lines, filler)` makes the matrix, as [rows, lines of a row, ...], from the block's lines.
+    `collect(scanned)` picks each window's prefix from a scan along the rows.
+    """
+
+    arrange: Callable[[Any, Any], Any]
+    collect: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which lines of a block each cell sees. Lines are rows in a run that goes down, else columns."""
+
+    frame: Frame
+    size: int  # for the first cell
+    start_moves: bool
+    stop_moves: bool
+
+    @property
+    def slides(self) -> bool:
+        return self.start_moves and self.stop_moves
+
+    @property
+    def length(self) -> int:
+        """The lines of the block."""
+        return self.size + (self.frame.span - 1) * self.stop_moves
+
+    @property
+    def start(self) -> Index:
+        return self.frame.steps if self.start_moves else op.typed(0)
+
+    @property
+    def stop(self) -> Index:
+        return self.frame.steps + self.size if self.stop_moves else op.typed(self.size)
+
+    def fold(self, lines: Any, reduction: str) -> Any:
+        """Reduce each cell's part of a vector that has one element for each line."""
+        if self.slides and self.size <= _NARROW:
+            parts = [self.frame.pick(lines[shift : shift + self.frame.span]) for shift in range(self.size)]
+        else:
+            filler = op.neutral(reduction, lines.dtype)
+            parts = [
+                piece.collect(op.scan(piece.arrange(lines, filler), reduction)) for piece in self.pieces()
+            ]
+        return reduce(lambda first, second: op.combine(reduction, first, second), parts)
+
+    def pieces(self) -> list[Piece]:
+        size, span, pick = self.size, self.frame.span, self.frame.pick
+        if not self.start_moves:
+            return [Piece(lambda lines, _: lines[None], lambda scanned: pick(scanned[0, size - 1 :]))]
+        if not self.stop_moves:
+            return [Piece(lambda lines, _: lines[::-1][None], lambda scanned: pick(scanned[0, ::-1][:span]))]
+        # Cut into blocks of the window's size, each window is the end of one block and the start of the next.
+        # Unlike a difference of running sums, this loses nothing to large values outside the window.
+        count = -(-span // size)
+
+        def blocks(lines: Any, filler: Any) -> Any:
+            return op.reshape(
+                op.pad(lines[: count * size], count * size, filler), (count, size, *lines.shape[1:])
+            )
+
+        def starts(lines: Any, filler: Any) -> Any:
+            matrix = blocks(lines[size - 1 :], filler)
+            inside = op.reshape(op.count_up(size, lines) > 0, (size, *[1] * (lines.ndim - 1)))
+            return op.where(inside, matrix, filler)
+
+        def flat(scanned: Any) -> Any:
+            return pick(op.reshape(scanned, (-1,))[:span])
+
+        return [
+            Piece(
+                lambda lines, filler: blocks(lines, filler)[:, ::-1], lambda scanned: flat(scanned[:, ::-1])
+            ),
+            Piece(starts, flat),
+        ]
+
+
+def fold_between(terms: Any, start: Index, stop: Index, reduction: str) -> Any:
+    """Reduce terms[start:stop] for each cell, from partial results over runs of 1, 2, 4... terms."""
+    total = filler = op.neutral(reduction, terms.dtype)
+    while True:
+        length = terms.shape[0]
+        takes_first = (start < stop) & ((start & 1) == 1)
+        takes_last = (start < stop) & ((stop & 1) == 1)
+        for taken, place in ((takes_first, start), (takes_last, stop - 1)):
+            term = op.take(terms, op.clip(place, 0, length - 1))
+            total = op.combine(reduction, total, op.where(taken, term, filler))
+        if length == 1:
+            return total
+        start, stop = (start + 1) >> 1, stop >> 1
+        terms = op.reduce(op.reshape(terms[: length // 2 * 2], (-1, 2)), reduction, 1)

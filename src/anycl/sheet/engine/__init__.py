@@ -1,0 +1,1 @@
+"""Which cells are computed together, in what order, and where."""

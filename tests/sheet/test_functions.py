@@ -1,0 +1,157 @@
+"""Every function against LibreOffice, and every way of computing it against the others.
+
+ANYCL_TEST_ALL_FORMULAS=1 runs all the formulas on OpenCL, in place of a sample. That takes many minutes.
+"""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+import anycl.sheet
+from anycl.graph.node import in_order
+from anycl.sheet import CellError
+from anycl.sheet.addresses import column_number
+from anycl.sheet.engine import calculator, chains, host, offload
+from anycl.sheet.functions import FUNCTIONS
+from tests.sheet import books, cases
+from tests.sheet.formulas import FORMULAS
+
+COLUMNS = books.formula_columns(FORMULAS)
+ROWS = range(cases.FIRST, cases.LAST + 1)
+NOT_IN_LIBREOFFICE = {"XLOOKUP", "XMATCH"}  # Debian's 7.4; test_semantics.py has them
+
+# Where both give an error but not the same one: Excel's, then LibreOffice's.
+OTHER_ERRORS = [
+    ("#NUM!", "#VALUE!", "."),  # LibreOffice saves its own "invalid argument" as #VALUE!
+    ("#DIV/0!", "#NUM!", r"^=(COT|CSC|COTH|NPV|POWER)\(|\^"),
+    ("#DIV/0!", "#VALUE!", r"^=(QUOTIENT|LOG|CORREL|PEARSON|RSQ|COVAR[A-Z.]*|SLOPE|INTERCEPT|STEYX)\("),
+    ("#NUM!", "#DIV/0!", r"^=(DEVSQ|STANDARDIZE)\("),
+    ("#NUM!", "#N/A", r"^=(RATE|IRR)\("),
+    ("#REF!", "#VALUE!", r"^=(VLOOKUP|HLOOKUP|INDEX)\("),
+    ("#N/A", "#VALUE!", r"^=MODE"),
+    ("#DIV/0!", "#N/A", r"^=SUM\(O"),  # of two errors in a range, Excel gives the first
+]
+SAMPLE = [
+    "=A2/B2",
+    "=ROUND(A2,E2)",
+    "=IF(J2,A2,B2)",
+    "=SUM(J$2:J2)",
+    "=MAX(J2:J30)",
+    "=VLOOKUP(K2+3,$K:$L,2,0)",
+    "=MATCH(C2,$M$2:$M$81)",
+    "=PMT(L2,K2,D2,C2,R2)",
+]
+
+
+def write(path, formulas):
+    cells = cases.data()
+    for column, formula in COLUMNS.items():
+        if formula in formulas:
+            cells |= books.filled(formula, column, cases.FIRST, cases.LAST)
+    return books.save(path, cells, names=cases.NAMES, **{cases.TITLE: cases.OTHER_SHEET})
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("functions") / "all.xlsx", set(FORMULAS))
+
+
+@pytest.fixture(scope="module")
+def on_host(path):
+    results = anycl.sheet.load(path, device="numpy").recalculate()
+    assert results.problems == []
+    return results["Sheet1"]
+
+
+def differences(ours, theirs, formulas=None, allowed=lambda formula, one, other: False):
+    """The first row that differs, for each formula."""
+    found = {}
+    for column, formula in COLUMNS.items():
+        for row in ROWS if formulas is None or formula in formulas else ():
+            one, other = ours[f"{column}{row}"], theirs(f"{column}{row}")
+            if not books.agree(one, other) and not allowed(formula, one, other):
+                found.setdefault(formula, f"row {row}: {one!r}, not {other!r}")
+    return "\n".join(f"{formula} {where}" for formula, where in found.items())
+
+
+def test_the_cases_call_every_function():
+    public = {name for name in FUNCTIONS if name[0].isupper()}
+    called = {name for formula in FORMULAS for name in re.findall(r"([A-Z][A-Z0-9.]*)\(", formula)}
+    assert public - called == NOT_IN_LIBREOFFICE
+    assert len(public) >= 120
+
+
+def test_all_agree_with_libreoffice(path, on_host, tmp_path):
+    def allowed(formula, ours, theirs):
+        if isinstance(ours, CellError):
+            pair = (str(ours), str(theirs))
+            return any(
+                pair == (one, other) and re.search(where, formula) for one, other, where in OTHER_ERRORS
+            )
+        # To LibreOffice a logical value is a number with a format, which spreads to other results.
+        return {type(ours), type(theirs)} in ({bool, int}, {float, bool}) and ours == theirs
+
+    (saved,) = books.libreoffice(tmp_path, path)
+    theirs = books.saved_values(saved)["Sheet1"]
+    assert not differences(on_host, lambda address: theirs.get(address, ""), allowed=allowed)
+
+    # The same formulas as LibreOffice spells them, with its shared strings and its defined names.
+    again = anycl.sheet.load(saved, device="numpy").recalculate()
+    assert again.problems == []
+    assert not differences(again["Sheet1"], on_host.__getitem__)
+
+
+def test_cell_by_cell_agrees_with_whole_groups(path, on_host, monkeypatch):
+    def one_by_one(book, run, positions, *, tainted):
+        host.compute_cells(book, run, positions[1::2], tainted=tainted)  # cells with gaps between them
+        for position in positions[::2]:
+            host.compute_cells(book, run, np.array([position]), tainted=tainted)
+
+    monkeypatch.setattr(calculator, "compute_cells", one_by_one)
+    results = anycl.sheet.load(path, device="numpy").recalculate()
+    assert not differences(results["Sheet1"], on_host.__getitem__)
+
+
+@pytest.mark.parametrize("live", ["ABCDEFGHIJKLMNOPQR", "ACFGIJL"])
+def test_chains_agree_with_whole_groups(path, on_host, monkeypatch, live):
+    def touches(index, area):
+        return area.sheet == 0 and any(area.left <= column_number(letter) <= area.right for letter in live)
+
+    def as_chain(book, run, positions, *, tainted):
+        chains.compute_chain(book, [run], chains.Order(np.arange(len(positions)), []), tainted=tainted)
+
+    book = anycl.sheet.load(path, device="numpy")
+    monkeypatch.setattr(calculator, "compute_cells", as_chain)
+    monkeypatch.setattr(chains.RunIndex, "touches", touches)
+    assert not differences(book.recalculate()["Sheet1"], on_host.__getitem__)
+
+
+def test_traced_plans_agree_with_the_host(path, on_host, monkeypatch, small_groups_on_device):
+    compile_plan, dtypes = offload.compile_plan, set()
+
+    def noting_dtypes(inputs, outputs, *rest):
+        dtypes.update(node.dtype.name for node in in_order(outputs))
+        return compile_plan(inputs, outputs, *rest)
+
+    monkeypatch.setattr(offload, "compile_plan", noting_dtypes)
+    monkeypatch.setattr(calculator.Calculator, "uses_device", lambda self: True)
+    results = anycl.sheet.load(path, device="numpy").recalculate()
+    assert not differences(results["Sheet1"], on_host.__getitem__)
+    assert dtypes == {"float64", "int64", "bool"}
+    assert sum(group.place == "device" for group in results._groups) > len(COLUMNS) / 2
+
+
+def test_opencl_agrees_with_the_host(on_host, float64_device, tmp_path, small_groups_on_device):
+    everything = os.environ.get("ANYCL_TEST_ALL_FORMULAS")
+    formulas = set(FORMULAS if everything else SAMPLE)
+    # Without column A's "12", nothing in the sample needs the host.
+    changes = (
+        {} if everything else {f"Sheet1!{c}{r}": 12 for c in "AB" for r in ROWS if on_host[f"{c}{r}"] == "12"}
+    )
+    path = write(tmp_path / "sample.xlsx", formulas)
+    expected = anycl.sheet.load(path, device="numpy").recalculate(changes)["Sheet1"]
+    results = anycl.sheet.load(path, device=float64_device).recalculate(changes)
+    assert not differences(results["Sheet1"], expected.__getitem__, formulas)
+    assert everything or [group.place for group in results._groups] == ["device"] * len(SAMPLE)
