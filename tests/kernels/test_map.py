@@ -113,3 +113,9 @@ def test_a_chain_too_long_for_one_kernel_is_cut(real_device):
 
     steps = check(function, real_device, *[random(3, 8, seed=seed) for seed in range(60)]).steps
     assert 1 < len(steps) < 15
+
+
+def test_a_widened_int_keeps_its_sign(opencl_device):
+    # Mesa 22 gets these comparisons wrong unless the prelude hides the widening.
+    x = np.array([-5, -1, 0, 3, 2], np.int32)
+    check(lambda x: (xp.take(x, x), xp.where(x < 0, xp.astype(x, np.int64), 9)), opencl_device, x)

@@ -16,6 +16,7 @@ def test_running_sums_of_a_fused_source(opencl_device, shape, axis):
     check(lambda x: xp.cumulative_sum(x + 1, axis=axis), opencl_device, random(*shape, dtype=np.int64))
 
 
+@pytest.mark.large
 def test_a_row_is_cut_for_many_cores(real_device):
     device = real_device.simulating(replace(real_device.capabilities, compute_units=4))
     assert len(check(xp.cumulative_sum, device, random(270_001, dtype=np.int64)).steps) >= 3

@@ -16,7 +16,7 @@ def test_the_last_write_wins(opencl_device, columns):
     check(lambda x, index, rows: scatter(x, [index], rows * 2), opencl_device, *inputs, tolerance=0)
 
 
-@pytest.mark.parametrize(("count", "rows"), [(100, 40), (17_000, 3)])
+@pytest.mark.parametrize(("count", "rows"), [(100, 40), pytest.param(17_000, 3, marks=pytest.mark.large)])
 def test_sums_over_repeated_indices(opencl_device, count, rows):
     inputs = random(rows, 2, dtype=np.int32), indices(count, rows), random(count, 2, dtype=np.int32)
     check(lambda x, index, rows: scatter(x, [index], rows, combine="sum"), opencl_device, *inputs)

@@ -5,7 +5,9 @@ import anycl.array as xp
 from tests.comparing import Compiled, check, random
 
 
-@pytest.mark.parametrize("shape", [(1,), (300, 3), (5, 41), (2048,), (3, 2049), (40_001,)])
+@pytest.mark.parametrize(
+    "shape", [(1,), (300, 3), (5, 41), (2048,), (3, 2049), pytest.param((40_001,), marks=pytest.mark.large)]
+)
 def test_ties_keep_their_order_and_nan_is_last(opencl_device, shape):
     x = np.round(random(*shape) * 30) / 7
     x.flat[::11], x.flat[1::13], x.flat[2::17], x.flat[3::19] = np.nan, -np.nan, -0.0, np.inf
@@ -22,6 +24,8 @@ def test_integers_over_their_whole_range(opencl_device, dtype):
 
 def test_one_plan_serves_many_lengths(opencl_device):
     compiled = Compiled(xp.argsort, opencl_device, labels=[["length"]])
-    for length in (100, 2, 1500):
+    capabilities = opencl_device.capabilities
+    one_tile = 8 * capabilities.max_group_size if capabilities.cooperative else 1500
+    for length in (100, 2, min(1500, one_tile)):
         compiled.check(random(length))
     assert compiled.traced.trace_count == 1

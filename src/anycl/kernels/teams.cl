@@ -10,9 +10,9 @@
 #define MIN(a, b) min((a), (b))
 #endif
 
-// Replaces the lanes of `vector` from `count` on with `filler`.
+// Replaces the lanes of `vector` from `count` on with `filler`. Mesa 22 gets a signed `count` wrong.
 #if RAGGED
-#define FILL_LANES(vector, count, filler) (LANE_NUMBERS < (MASK)(count) ? (vector) : (VECTOR)(filler))
+#define FILL_LANES(vector, count, filler) (LANE_NUMBERS < (MASK)(uint)(count) ? (vector) : (VECTOR)(filler))
 #else
 #define FILL_LANES(vector, count, filler) (vector)
 #endif

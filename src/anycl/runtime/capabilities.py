@@ -35,6 +35,7 @@ class Capabilities:
     loop_limit: int | None = None  # loop trips of one work-item
     launch_work_limit: int | None = None  # operations in one launch, where a watchdog may end it
     inline_ptx: int = 0  # NVIDIA's compute capability, on its own driver
+    hides_widening: bool = False  # from a compiler that gets a widened int wrong (see prelude.py)
     checks_bounds: bool = False  # the driver reports stray accesses, which spare room would hide
     vendor: str = "other"
     architecture: str = ""
@@ -47,6 +48,8 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
     is_cpu = facts.type == "CPU" and not (facts.is_llvmpipe or facts.driver == "oclgrind")
     simd = _simd(facts) if is_cpu else ""
     group_limit = max(1, min(facts.max_work_group_size, facts.max_work_item_sizes[0]))
+    if facts.is_llvmpipe:  # which allows no kernel more, so each would be built twice
+        group_limit = min(group_limit, 32)
     forms = _multiply_add_forms(facts, multiply_add)
     failed = facts.failed_probes
     return Capabilities(
@@ -67,6 +70,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         loop_limit=_LLVMPIPE_LOOP_LIMIT if facts.is_llvmpipe or "long_loops" in failed else None,
         launch_work_limit=None if "global_offset" in failed else _launch_work_limit(facts),
         inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,
+        hides_widening="widening" in failed,
         checks_bounds=facts.driver == "oclgrind",
         vendor=facts.maker,
         architecture=simd or facts.model,

@@ -23,7 +23,8 @@ Sizes = tuple[int, ...]
 class GridRules:
     """How one kernel may be launched on one device."""
 
-    group_limit: int
+    group_limit: int  # the kernel's own, which some drivers understate; they judge a user's group at launch
+    device_limit: int
     axis_limits: Sizes
     required_group: Sizes | None
     uses_groups: bool  # so its groups must be whole
@@ -39,7 +40,12 @@ class GridRules:
             uses_groups or _GRID_WORDS.search(code) or "global_offset" in device.facts.failed_probes
         )
         return cls(
-            description.group_limit, device.facts.max_work_item_sizes, required, uses_groups, divisible
+            description.group_limit,
+            device.facts.max_work_group_size,
+            device.facts.max_work_item_sizes,
+            required,
+            uses_groups,
+            divisible,
         )
 
     def ranges(self, grid: Sizes, group: Sizes | None) -> list[Range]:
@@ -63,9 +69,9 @@ class GridRules:
     def _check(self, grid: Sizes, group: Sizes) -> None:
         if len(group) != len(grid) or 0 in group:
             raise InputError(f"a group of {group} does not suit a grid of {grid}")
-        if math.prod(group) > self.group_limit or any(map(int.__gt__, group, self.axis_limits)):
+        if math.prod(group) > self.device_limit or any(map(int.__gt__, group, self.axis_limits)):
             raise InputError(
-                f"a group of {group} is too large: on this device the kernel allows {self.group_limit} "
+                f"a group of {group} is too large: this device allows {self.device_limit} "
                 f"work-items in all, and {self.axis_limits} along the axes"
             )
 

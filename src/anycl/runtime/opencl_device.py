@@ -88,6 +88,8 @@ class OpenCLDevice(Device):
             capabilities,
             fp16=capabilities.fp16 and own.fp16,
             fp64=capabilities.fp64 and own.fp64,
+            hides_widening=own.hides_widening,
+            checks_bounds=own.checks_bounds,
             inline_ptx=min(capabilities.inline_ptx, own.inline_ptx),
             max_group_size=min(capabilities.max_group_size, own.max_group_size),
             local_memory=min(capabilities.local_memory, own.local_memory),

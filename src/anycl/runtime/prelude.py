@@ -2,7 +2,7 @@
 
 from anycl.runtime.capabilities import Capabilities
 
-BUILD_OPTIONS = "-cl-std=CL1.2"
+BUILD_OPTIONS = "-cl-std=CL1.2 -w"  # some drivers print a count of warnings on the process's stderr
 
 _MULTIPLY_ADD = {"a*b+c": "((a) * (b) + (c))", "fma": "fma((a), (b), (c))", "mad": "mad((a), (b), (c))"}
 
@@ -22,6 +22,15 @@ def prelude(capabilities: Capabilities) -> str:
         "UNROLL": '_Pragma("unroll")',
         "GROUP_INDEX": f"({group_index})",
     }
+    if capabilities.checks_bounds:
+        definitions["restrict"] = ""  # inlining turns it into an instruction that Oclgrind does not know
+    if capabilities.hides_widening:
+        # Mesa 22 compares an int that was widened to a long wrongly with a constant. Adding a zero that it
+        # cannot see through stops it.
+        for lanes in ("", 2, 3, 4, 8, 16):
+            definitions[f"convert_long{lanes}(x)"] = (
+                f"(convert_long{lanes}(x) + (long)(get_num_groups(0) == 0))"
+            )
     lines = [f"#pragma OPENCL EXTENSION {name} : enable" for name, present in extensions.items() if present]
     lines += [f"#define {name} {value}" for name, value in definitions.items()]
     return "\n".join(lines) + "\n"

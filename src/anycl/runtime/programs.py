@@ -7,6 +7,7 @@ is therefore found whatever it was first built with.
 import functools
 import json
 import logging
+import math
 import platform
 import threading
 from collections.abc import Iterable
@@ -163,14 +164,16 @@ class Programs:
 
     def _register(self, program: Any, source: KernelSource, parameters: list[Parameter]) -> None:
         kernel, info = cl.Kernel(program, source.user_function or source.name), cl.kernel_work_group_info
+        group_limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device)
+        local_memory = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device)
+        required_group = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device))
+        if self._facts.driver == "nvidia":
+            # It may answer 256 for any kernel, yet fits a kernel to the group that it requires.
+            group_limit = max(group_limit, math.prod(required_group))
         description = KernelDescription(
-            min(
-                kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device),
-                self._capabilities.max_group_size,
-            ),
-            kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device)
-            // local_memory_overcount(self._facts),
-            tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device)),
+            min(group_limit, self._capabilities.max_group_size),
+            local_memory // local_memory_overcount(self._facts),
+            required_group,
             tuple(parameters),
         )
         self._kernels[source.name] = program, description

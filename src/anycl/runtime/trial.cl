@@ -20,10 +20,14 @@ kernel void trial(global int *out, global const float *numbers, global half *hal
     const float4 products = MULTIPLY_ADD(vload4(0, numbers), (float4)(seven), (float4)(three));
     out[SLOT_FLOATS] = products.x == 24.0f && products.y == 52.0f && products.w == 6.5f
         && fabs(exp(three) - 20.085537f) < 1e-3f;
-    out[SLOT_INTEGERS] = big / (long)seven == 176366841446L && (int)(big >> 32) == 287;
+    out[SLOT_INTEGERS] = big / (long)seven == 176366841446L && (int)(big >> 32) == 287
+        && convert_long(-(int)three) < 0;
     vstore_half(vload_half(0, halves) * three, 1, halves);
     out[SLOT_HALF_STORAGE] = vload_half(1, halves) == 4.5f;
 
+#ifdef TRY_WIDENING
+    out[SLOT_WIDENING] = convert_long((int)seven) > 3;
+#endif
 #ifdef TRY_FP64
     out[SLOT_FP64] = ((double)big + three) / 4 == 308641972531.5;
 #endif

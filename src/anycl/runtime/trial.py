@@ -21,7 +21,7 @@ from anycl.runtime.prelude import prelude
 from anycl.runtime.probe import MARK
 
 _REQUIRED = ("floats", "integers", "half_storage")
-_OPTIONAL = ("barriers", "global_offset", "fp64", "fp16", "inline_ptx", "long_loops")
+_OPTIONAL = ("barriers", "global_offset", "fp64", "fp16", "inline_ptx", "long_loops", "widening")
 
 
 def main(request: dict[str, Any]) -> None:
@@ -72,6 +72,7 @@ def failed_features(handle: Any, facts: DeviceFacts) -> list[str]:
         "fp64": capabilities.fp64,
         "fp16": capabilities.fp16,
         "inline_ptx": capabilities.inline_ptx > 0,
+        "widening": True,
         "long_loops": capabilities.loop_limit is None,
     }
     features = [feature for feature in _OPTIONAL if claims[feature]]
