@@ -200,6 +200,8 @@ CASES = [
          [X.max((2, 3), keepdims=True), X.reshape(2, 4, -1).argmax(2).reshape(2, 4, 1, 1)]),
     case("SPP", "spp: pyramid_height: 3", [WIDE], [], pyramid(WIDE, "MAX", 3)),
     case("SPP", "spp: pyramid_height: 3 pool: AVE", [WIDE], [], pyramid(WIDE, "AVE", 3)),
+    case("ROIPooling", "roi_pooling: pooled_h: 2 pooled_w: 2 spatial_scale: 0.5",
+         [X, np.float32([[1, 2, 0, 8, 6]])], [], pool(X[1:, :, :4, 1:5], "MAX", 2, 2, 0)),
     case("Reduction", "", [X], [], X.sum()),
     case("Reduction", "reduction: operation: ASUM axis: 2", [X], [], np.abs(X).sum((2, 3))),
     case("Reduction", "reduction: operation: SUMSQ axis: -1 coeff: 2", [X], [], 2 * (X**2).sum(3)),

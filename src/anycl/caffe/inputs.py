@@ -84,6 +84,7 @@ class Inputs:
         for info in [info for info in model.graph.input if info.name in unread]:
             model.graph.input.remove(info)
         for name, sizes in self._usual_shapes.items():
-            if name not in unread:
+            # Nets such as OpenPose write 1 x 1 for a picture whose size is set at run time.
+            if name not in unread and list(sizes[2:]) != [1, 1]:
                 shape = "x".join(str(size) if size > 0 else "?" for size in sizes)
                 model.metadata_props.add(key=f"anycl.usual_shape.{name}", value=shape)

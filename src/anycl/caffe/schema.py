@@ -157,6 +157,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "reduction_param": {"operation": Reduction.SUM, "axis": 0, "coeff": 1.0},
     "relu_param": {"negative_slope": 0.0},
     "reshape_param": {"shape": SHAPE, "axis": 0, "num_axes": -1},
+    "roi_pooling_param": {"pooled_h": 0, "pooled_w": 0, "spatial_scale": 1.0},
     "scale_param": {"axis": 1, "num_axes": 1, "bias_term": False},
     "shuffle_channel_param": {"group": 1},
     "slice_param": {"axis": 1, "slice_dim": 1, "slice_point": [0]},

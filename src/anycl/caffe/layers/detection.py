@@ -68,7 +68,9 @@ def _count_to(extent: Value) -> Value:
 
 
 @converts("DetectionOutput", "detection_output_param")
-def detections(layer: Layer, offsets: Value, confidences: Value, priors: Value) -> Value:
+def detections(
+    layer: Layer, offsets: Value, confidences: Value, priors: Value, drawn_on: Value | None = None
+) -> Value:
     """Shape (1, 1, detections, 7): image, class, score and corners, by image, class and falling score."""
     options, graph, class_count = layer.options, layer.graph, layer.positive("num_classes")
     layer.require(normalized_bbox=True)

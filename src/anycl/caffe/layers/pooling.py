@@ -69,6 +69,13 @@ def spatial_pyramid(layer: Layer, x: Value) -> Value:
     return layer.graph.concatenate(levels, 1)
 
 
+@converts("ROIPooling", "roi_pooling_param")
+def region_pooling(layer: Layer, x: Value, regions: Value) -> Value:
+    require_image(x)
+    bins, scale = [layer.positive("pooled_h"), layer.positive("pooled_w")], layer.options.spatial_scale
+    return x.apply("MaxRoiPool", regions.reshape(-1, 5), pooled_shape=bins, spatial_scale=scale)
+
+
 @converts("Reduction", "reduction_param")
 def reduction(layer: Layer, x: Value) -> Value:
     operator = {
