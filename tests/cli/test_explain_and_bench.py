@@ -46,10 +46,14 @@ def test_a_size_given_once_serves_every_input(command, scratch, arguments):
     assert [each["shape"] for each in report["inputs"].values()] == [[2, 5], [2, 5]]
 
 
+def test_free_sizes_have_defaults_that_are_stated(command, scratch):
+    outcome = command("explain", save_model(ECHO))
+    assert (outcome.status, outcome.errors) == (0, "Taking x as [1, 3, 224, 224]; --shape sets other sizes\n")
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("", "--shape 1x3x128x128"),
         ("--shape 1x3", "fits no random input"),
         ("--shape y=1x3x2x2", "fits no random input"),
         ("--shape 1x4x2x2", "size 3"),

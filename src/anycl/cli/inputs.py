@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -126,12 +127,9 @@ def given_or_random_inputs(
     missing = [spec for spec in model.inputs if spec.name not in inputs]
     chosen = {name: array.shape for name, array in inputs.items()} | _parse_shapes(model, missing, shapes)
     # A free size that one input has been given holds for the others that share its name.
-    bound = {
-        size: value
-        for spec in model.inputs
-        for size, value in zip(spec.shape or (), chosen.get(spec.name, ()), strict=False)
-        if isinstance(size, str)
-    }
+    bound: dict[str, int] = {}
+    for spec in model.inputs:
+        bound.update(_named_sizes(spec, chosen.get(spec.name, ())))
     generator = np.random.default_rng(0)
     for spec in missing:
         shape = chosen[spec.name] if spec.name in chosen else _default_shape(model, spec, bound)
@@ -162,15 +160,24 @@ def _parse_shapes(model: Model, specs: list[Any], options: Sequence[str]) -> dic
 
 
 def _default_shape(model: Model, spec: Any, bound: dict[str, int]) -> tuple[int, ...]:
-    """A free batch is 1. Other free sizes decide what a timing means, so the user must give them."""
     usual = usual_shape(model, spec)
-    shape = [bound.get(size, default) for size, default in zip(spec.shape or (), usual or (), strict=True)]
-    if shape and not isinstance(shape[0], int):
-        shape[0] = 1
-    if usual is None or not all(isinstance(size, int) for size in shape):
-        example = "x".join(str(size) if isinstance(size, int) else "128" for size in shape) or "1x128"
+    if usual is None:
         raise InputError(
-            f"input {spec.name!r} has free sizes: give a file, or sizes as in --shape {example}. "
-            f"It takes {describe_inputs(model)}"
+            f"input {spec.name!r} has no declared shape: give a file, or --shape {spec.name}=..."
         )
-    return tuple(shape)
+    shape = [bound.get(size, default) for size, default in zip(spec.shape, usual, strict=True)]
+    guesses = [1, 3, 224, 224] if len(shape) == 4 else [1] + [128] * len(shape)
+    if len(shape) == 4 and shape[3] in (1, 3):
+        guesses[1] = 224
+    sizes = tuple(
+        size if isinstance(size, int) else guess for size, guess in zip(shape, guesses, strict=False)
+    )
+    if not all(isinstance(size, int) for size in shape[1:]):
+        print(f"Taking {spec.name} as {shape_text(sizes)}; --shape sets other sizes", file=sys.stderr)
+    bound.update(_named_sizes(spec, sizes))
+    return sizes
+
+
+def _named_sizes(spec: Any, shape: tuple[int, ...]) -> dict[str, int]:
+    pairs = zip(spec.shape or (), shape, strict=False)
+    return {name: size for name, size in pairs if isinstance(name, str) and name != "?"}

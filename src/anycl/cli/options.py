@@ -14,7 +14,7 @@ ModelArgument = Annotated[
 InputsArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[INPUT]...",
+        metavar="INPUT",
         help="Pictures, .npy or .npz files, in the order of the model's inputs or as NAME=FILE.",
     ),
 ]
