@@ -108,8 +108,7 @@ def test_detection_output(check_layer, code, shared, background, threshold, top_
                 if score > threshold and all(overlap(box, other) <= 0.45 for other in kept):
                     kept.append(box)
                     found.append([image, label, score, *box])
-        best = sorted(found, key=lambda row: -row[2])[: keep if keep >= 0 else None]
-        rows += [row for row in found if row in best]
+        rows += sorted(found, key=lambda row: -row[2])[: keep if keep >= 0 else None]
     options = f"""detection_output_param {{
         num_classes: 3 code_type: {code} share_location: {shared} background_label_id: {background}
         confidence_threshold: {threshold} nms_param {{ nms_threshold: 0.45 top_k: {top_k} }}
@@ -117,4 +116,7 @@ def test_detection_output(check_layer, code, shared, background, threshold, top_
         save_output_param {{ label_map_file: "labels" }} }}"""
     inputs = [offsets.reshape(2, -1), scores.reshape(2, -1), priors.reshape(1, 2, -1)]
     expected = np.array([[rows or [[0] + [-1] * 6, [1] + [-1] * 6]]])
-    check_layer("DetectionOutput", options, inputs, [], expected)
+    path = check_layer("DetectionOutput", options, inputs, [], expected)
+    if rows and code == "CENTER_SIZE":
+        (padded,) = run_opencv(path, {f"x{index}": x for index, x in enumerate(inputs)}, ["only"])
+        np.testing.assert_allclose(padded[0, 0, : len(rows)], rows, atol=1e-5)

@@ -71,7 +71,7 @@ def _count_to(extent: Value) -> Value:
 def detections(
     layer: Layer, offsets: Value, confidences: Value, priors: Value, drawn_on: Value | None = None
 ) -> Value:
-    """Shape (1, 1, detections, 7): image, class, score and corners, by image, class and falling score."""
+    """Shape (1, 1, detections, 7): image, class, score and corners, by image and falling score."""
     options, graph, class_count = layer.options, layer.graph, layer.positive("num_classes")
     layer.require(normalized_bbox=True)
     if options.nms_param.eta != 1:
@@ -91,16 +91,16 @@ def detections(
     boxes = _decode(options, offsets, priors).apply("Expand", [1, classes.size, 1, 1])
     boxes = boxes.apply("GatherElements", order, axis=2)
 
-    kept = _survivors(options, boxes, scores)
-    if options.keep_top_k >= 0:
-        ranked = kept.apply("Greater", 0.0).apply("Where", scores.reshape(0, -1), -math.inf)
-        _, best = _best(ranked, options.keep_top_k)
-        kept *= _filled(kept, 0.0).apply("ScatterElements", best, _filled(best, 1.0), axis=1)
-
     images = _count_to(scores.extents(0))
     labels = [images.reshape(-1, 1, 1, 1), graph.value(classes.reshape(-1, 1, 1).astype(float))]
     columns = [*(_expand(label, scores, 1) for label in labels), scores.reshape(0, 0, 0, 1), boxes]
-    rows = graph.concatenate(columns, 3).reshape(-1, 7)
+    rows = graph.concatenate(columns, 3).reshape(0, -1, 7)
+
+    # And from here on, image and box.
+    ranked = _survivors(options, boxes, scores).apply("Where", scores.reshape(0, -1), -math.inf)
+    ranked, order = _best(ranked, options.keep_top_k)
+    rows = rows.apply("GatherElements", _expand(order.reshape(0, 0, 1), ranked, 7), axis=1).reshape(-1, 7)
+    kept = ranked.apply("Greater", -math.inf).to_float()
     # When nothing at all is found, SSD gives a row of -1 for each image.
     blanks = images.reshape(-1, 1) * ([1.0] + [0.0] * 6) + ([0.0] + [-1.0] * 6)
     nothing = _filled(images, 1.0) - kept.apply("ReduceMax", keepdims=0)
@@ -121,7 +121,7 @@ def _best(scores: Value, limit: int) -> list[Value]:
 
 def _expand(x: Value, scores: Value, width: int) -> Value:
     """`x`, broadcast to `width` values for each score."""
-    extents = x.graph.concatenate([scores.extents(0, 3), [width]], 0)
+    extents = x.graph.concatenate([scores.extents(0, scores.rank), [width]], 0)
     return x.apply("Expand", extents, shapes=[(*scores.shape, width)])
 
 
@@ -148,7 +148,7 @@ def _decode(options: Any, offsets: Value, priors: Value) -> Value:
 
 
 def _survivors(options: Any, boxes: Value, scores: Value) -> Value:
-    """For each image, 1 for each box that non-maximum suppression keeps within its class, else 0."""
+    """For each image, which boxes non-maximum suppression keeps within their class."""
     count = scores.extents(2)
     # SSD gives an inside-out box no area, where ONNX would turn it round.
     low = boxes.part(3, 0, 2)
@@ -157,4 +157,5 @@ def _survivors(options: Any, boxes: Value, scores: Value) -> Value:
     limits = [count, [options.nms_param.nms_threshold], [options.confidence_threshold]]
     selected = boxes.apply("NonMaxSuppression", lists, *limits)
     ones = boxes.graph.value(1.0).apply("Expand", selected.extents(0), shapes=[(None,)])
-    return _filled(lists, 0.0).apply("ScatterND", selected, ones).reshape(scores.extents(0), -1)
+    marks = _filled(lists, 0.0).apply("ScatterND", selected, ones)
+    return marks.reshape(scores.extents(0), -1).apply("Greater", 0.0)
