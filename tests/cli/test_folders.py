@@ -166,7 +166,7 @@ def test_results_of_different_jobs_are_never_mixed(job, refusal):
         ("in -o in", "a folder of their own"),
         ("in -o all.npz", "must name a folder"),
         ("in -o out --mean 0,0,0,0", "3 channels"),
-        ("in -o out --workers 2 --scheduler 127.0.0.1:1", "only one"),
+        ("in -o out --workers 2 --scheduler inproc://unused", "only one"),
         ("empty -o out", "no pictures"),
     ],
 )
