@@ -32,7 +32,7 @@ def test_every_scalar_function_matches_numpy(real_device, dtype):
     names = [
         name
         for name, row in FUNCTIONS.items()
-        if kind in row.forms and name not in ("where", "checked_index")
+        if kind in row.forms and name not in ("where", "checked_index", "round_tf32")
     ]
 
     def function(x, y):

@@ -7,6 +7,8 @@ import anycl.compiler.rules  # noqa: F401
 from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.lowering import Lowering
 from anycl.compiler.plan import NumPyPlan, Plan
+from anycl.compiler.precision import lowered
+from anycl.compiler.probes import matrix_units
 from anycl.compiler.simplify import simplify
 from anycl.graph.node import Node
 from anycl.graph.sizes import Scope, Size
@@ -34,6 +36,9 @@ def compile_plan(
     if not isinstance(device, OpenCLDevice):
         return NumPyPlan(inputs, outputs, scope, device, extra_sizes)
     capabilities = device.capabilities
+    if precision == "float16" or (precision == "tf32" and matrix_units(device, "tf32", capabilities)):
+        # A CPU multiplies in float32 whatever it reads, so only smaller weights gain it anything.
+        outputs = lowered(outputs, precision, activations=capabilities.cooperative)
     while True:
         lowering = Lowering(device, capabilities, fold=fold, precision=precision)
         program = lowering.lower(inputs, outputs, in_place=in_place)

@@ -6,6 +6,7 @@ import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 from weakref import WeakSet
@@ -20,7 +21,7 @@ from anycl.compiler.stored import Stored
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute
 from anycl.kernels.builder import Kernel, Number, Pointer
-from anycl.kernels.c_types import register_dtype
+from anycl.kernels.c_types import argument_bytes
 from anycl.kernels.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
 
@@ -33,8 +34,7 @@ Slot = tuple[Launch, int]  # a launch and the number of one of its arguments
 
 
 def _packer(dtype: np.dtype) -> Callable[[Any], bytes]:
-    registers = register_dtype(dtype)
-    return lambda value: np.asarray(value).astype(dtype).astype(registers).tobytes()
+    return partial(argument_bytes, dtype=dtype)
 
 
 def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:

@@ -21,6 +21,7 @@ class Producer:
     node: Node
     extents: Shape
     emit: Callable[[Epilogue], None]
+    source: Field | None = None  # of a softmax, which attention may take over
 
 
 def shared_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:

@@ -19,6 +19,7 @@ from anycl.graph.sizes import Shape
 from anycl.kernels.builder import Kernel
 from anycl.kernels.fields import Epilogue, Field, Memory, Term
 from anycl.kernels.map import store
+from anycl.kernels.tuning import Results, results_for
 from anycl.runtime import Capabilities, Device
 
 Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], Field])
@@ -42,6 +43,7 @@ class Lowering:
         self.device, self.capabilities, self.precision = device, capabilities, precision
         self.program = Program(precision)
         self.producers: dict[Memory, Producer] = {}
+        self.tuning = results_for(device) if capabilities.cooperative else Results()
         self._fold = fold
         self._fields: dict[Node, Field] = {}
         self._shared: set[Node] = set()
@@ -130,10 +132,12 @@ class Lowering:
         self.settle(field)
         self.add(store(field, output, self.capabilities))
 
-    def put_off(self, node: Node, extents: Shape, emit: Callable[[Epilogue], None]) -> Field:
+    def put_off(
+        self, node: Node, extents: Shape, emit: Callable[[Epilogue], None], source: Field | None = None
+    ) -> Field:
         """The dense result of a kernel that `emit` will write once its epilogue is known."""
         field = Field.fresh(node.shape, node.dtype)
-        self.producers[field.memory] = Producer(node, extents, emit)
+        self.producers[field.memory] = Producer(node, extents, emit, source)
         return field
 
     def pending(self, field: Field) -> list[Term]:

@@ -103,6 +103,10 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
+def _round_tf32(x: np.ndarray) -> np.ndarray:
+    return np.where(x != x, x, ((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32))
+
+
 def checked_index(index: np.ndarray, extent: Any) -> np.ndarray:
     outside = (index < -extent) | (index >= extent)
     if outside.any():
@@ -138,7 +142,7 @@ FUNCTIONS: dict[str, Function] = {
         np.remainder, "floor_modulus_{T}({0}, {1})", "floor_remainder_{T}({0}, {1})", cheap=False
     ),
     "fmod": _row(np.fmod, "fmod_{T}({0}, {1})", "truncate_remainder_{T}({0}, {1})", cheap=False),
-    "pow": _row(_power, "pow({0}, {1})", "whole_power_{T}({0}, {1})", cheap=False),
+    "pow": _row(_power, "pow_{T}({0}, {1})", "whole_power_{T}({0}, {1})", cheap=False),
     "negative": _row(np.negative, "-{0}", "convert_{T}(-convert_{U}({0}))"),
     "abs": _row(np.abs, "fabs({0})", "convert_{T}(abs({0}))", "{0}"),
     "sign": _row(
@@ -154,6 +158,8 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": _row(np.ceil, "ceil({0})"),
     "trunc": _row(np.trunc, "trunc({0})"),
     "round": _row(np.rint, "rint({0})"),
+    # For float32 only. Matrix units drop the last 13 bits, which without rounding would shrink every product.
+    "round_tf32": _row(_round_tf32, "{0} != {0} ? {0} : as_{T}((as_{U}({0}) + 0x1000u) & 0xFFFFE000u)"),
     "copysign": _row(np.copysign, "copysign({0}, {1})"),
     "nextafter": _builtin(np.nextafter, "nextafter_{T}", "{0}, {1}"),
     "hypot": _builtin(np.hypot, "hypot_{T}", "{0}, {1}"),

@@ -1,6 +1,6 @@
 """Collects a kernel's definitions, arguments and generated functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -52,10 +52,29 @@ class Kernel:
     extents: Shape  # of the work, for reports
     fused: list[str]
     variant: str
+    tunable: "Tunable | None" = None
 
     @property
     def pointers(self) -> list[Pointer]:
         return [argument for argument in self.arguments if isinstance(argument, Pointer)]
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """One way to do a piece of work."""
+
+    choice: str
+    parts: int
+    kernels: list[Kernel]
+
+
+@dataclass(frozen=True)
+class Tunable:
+    """What the tuner needs to try other ways of doing the work that starts with a kernel."""
+
+    kind: str
+    chosen: Alternative
+    alternatives: Callable[[], Iterator[Alternative]]
 
 
 def _shift(divisor: int) -> int:
@@ -156,9 +175,13 @@ class Builder:
         work: Size,
         iterations: Size = 1,
         standalone: bool = False,
+        resident: int = 0,
         variant: str = "",
     ) -> Kernel:
-        """`templates` name `.cl` files. A task is what EACH_TASK hands to a group."""
+        """`templates` name `.cl` files. A task is what EACH_TASK hands to a group.
+
+        `resident` asks for registers to be rationed so that as many groups fit a compute unit at once.
+        """
         groups = tasks
         if not self.capabilities.cooperative:
             # A CPU driver pays for each group, and some build a kernel again for a large grid.
@@ -178,7 +201,7 @@ class Builder:
             for name, value in self._definitions.items()
         )
         text = "\n".join([header, template("common"), *self._functions, *map(template, templates)])
-        source = assemble(self.family, text, group_size, self.capabilities.cooperative, standalone)
+        source = assemble(self.family, text, group_size, self.capabilities.cooperative, standalone, resident)
         index = INT32 if small else INT64
         arguments = [Number(item[0], index) if isinstance(item, tuple) else item for item in self._arguments]
         return Kernel(self.family, source, arguments, groups, work, iterations, extents, self.fused, variant)

@@ -5,6 +5,7 @@ stored as a byte and computed as an int, which is 1 for a true scalar and -1 for
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,11 @@ def converted(value: str, source: np.dtype, target: np.dtype, width: int) -> str
     if is_float(source) and not is_float(target) and target.itemsize < 4:
         value = f"convert_{vector_of('int', width)}({value})"  # to wrap, as NumPy does
     return value if name == value_type(source, width) else f"convert_{name}({value})"
+
+
+def argument_bytes(value: Any, dtype: np.dtype) -> bytes:
+    """A number of `dtype` as a kernel takes it."""
+    return np.asarray(value).astype(dtype).astype(register_dtype(dtype)).tobytes()
 
 
 def literal(value: float, dtype: np.dtype) -> str:

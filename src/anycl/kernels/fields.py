@@ -172,6 +172,9 @@ class Field:
             order.sort(key=lambda axis: current(self.shape[axis]) != 1)
         return order
 
+    def cast(self, dtype: np.dtype) -> Field:
+        return self if self.dtype == dtype else Field(self.shape, Term("cast", dtype, (self.term,)))
+
     def rewritten(self, shape: Shape, change: Callable[[Term], Term]) -> Field:
         """A field of `shape` in which each term has been through `change`."""
         copies: dict[Term, Term] = {}
@@ -237,6 +240,10 @@ class Epilogue:
     field: Field
     output: Field
     groups: Sequence[Sequence[int]]
+
+    def flattened(self) -> Epilogue:
+        """The same, for a kernel with a single index that runs over all of these."""
+        return replace(self, groups=[[axis for group in self.groups for axis in group]])
 
     @classmethod
     def plain(cls, output: Field, dtype: np.dtype) -> Epilogue:

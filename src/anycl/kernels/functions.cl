@@ -104,9 +104,9 @@ INLINE $T ${NAME}_$T($T x) {  // sin cos
     return $NAME(x);
 }
 
-INLINE $T ${NAME}_$T($T x, $T y) {  // fmod atan2 hypot nextafter
+INLINE $T ${NAME}_$T($T x, $T y) {  // fmod pow atan2 hypot nextafter
 #if $W > 1 && !$COOPERATIVE
-    // PoCL's vector fmod lets one lane spoil another, and the others are slow to build.
+    // PoCL's vector fmod and pow get some arguments wrong, and the others are slow to build.
     $E left[$W], right[$W];
     vstore$N(x, 0, left);
     vstore$N(y, 0, right);

@@ -54,12 +54,14 @@ def _add_library_functions(text: str, cooperative: bool, found: dict[str, str]) 
 
 
 @lru_cache(maxsize=1024)
-def assemble(family: str, text: str, group_size: int, cooperative: bool, standalone: bool) -> KernelSource:
+def assemble(
+    family: str, text: str, group_size: int, cooperative: bool, standalone: bool, resident: int
+) -> KernelSource:
     """Name the kernel, and its own functions and types, after a digest of `text`, and confine its macros."""
     library: dict[str, str] = {}
     _add_library_functions(text, cooperative, library)
     shared = "".join(library.values())
-    name = f"{family}_{blake2b((shared + text).encode(), digest_size=8).hexdigest()}"
+    name = f"{family}_{blake2b(repr((shared, text, resident)).encode(), digest_size=8).hexdigest()}"
     own_names = dict.fromkeys(function or struct for function, struct in _OWN_NAME.findall(text))
     text = (
         "".join(f"#define {own} {name}_{own}\n" for own in own_names)
@@ -67,4 +69,4 @@ def assemble(family: str, text: str, group_size: int, cooperative: bool, standal
         + text
     )
     ending = "".join(f"#undef {macro}\n" for macro in dict.fromkeys(_MACRO.findall(text)))
-    return KernelSource(name, f"{shared}{text}\n{ending}", group_size, standalone)
+    return KernelSource(name, f"{shared}{text}\n{ending}", group_size, standalone, resident=resident)

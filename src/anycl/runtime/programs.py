@@ -32,6 +32,8 @@ from anycl.runtime.source import (
 )
 
 _log = logging.getLogger(__name__)
+_LATE = "//LATE "  # starts an instruction that the driver's own target rejects
+_NVIDIA_REGISTERS = 65536
 
 
 def compile_program(context: Any, device: Any, text: str, options: str = BUILD_OPTIONS) -> Any:
@@ -45,8 +47,15 @@ def compile_program(context: Any, device: Any, text: str, options: str = BUILD_O
     return program
 
 
-def _options(source: KernelSource) -> str:
-    return BUILD_OPTIONS + (" -cl-kernel-arg-info" if source.user_function else "")
+def _for_hopper(program: Any, context: Any, device: Any, options: str) -> Any:
+    """NVIDIA's driver builds for sm_90, which lacks wgmma, but it loads PTX text that names sm_90a."""
+    text = bytes(
+        program.get_info(cl.program_info.BINARIES)[program.get_info(cl.program_info.DEVICES).index(device)]
+    )
+    text = text.replace(_LATE.encode(), b"").replace(b".target sm_90", b".target sm_90a")
+    program = _Program(context, [device], [text])
+    program._build(options=options.encode(), devices=[device])
+    return program
 
 
 def _parameters(program: Any, function: str) -> list[Parameter]:
@@ -112,6 +121,14 @@ class Programs:
         self.build([source])
         return self._kernels[source.name][1]
 
+    def _options(self, source: KernelSource) -> str:
+        if source.user_function:
+            return BUILD_OPTIONS + " -cl-kernel-arg-info"
+        if source.resident and self._facts.driver == "nvidia":
+            registers = min(255, _NVIDIA_REGISTERS // (source.resident * source.group_size) // 8 * 8)
+            return f"{BUILD_OPTIONS} -cl-nv-maxrregcount={registers}"
+        return BUILD_OPTIONS
+
     def _entry(self, source: KernelSource) -> str:
         return disk_cache.entry_name(
             "kernel", self._toolchain, source.name, source.user_function, source.text
@@ -128,7 +145,7 @@ class Programs:
                 if binary is None:
                     return False
                 program = _Program(self._context, [self._device], [binary])
-                program._build(options=_options(source).encode(), devices=[self._device])
+                program._build(options=self._options(source).encode(), devices=[self._device])
                 self._loaded[entry] = program
             self._register(self._loaded[entry], source, [Parameter(*fields) for fields in parameters])
         except cl.Error as error:
@@ -140,7 +157,10 @@ class Programs:
         text = self._prelude + "".join(f'#line 1 "{source.name}"\n{source.text}\n' for source in batch)
         _log.debug("Building %s", ", ".join(source.name for source in batch))
         try:
-            program = compile_program(self._context, self._device, text, _options(batch[0]))
+            options = self._options(batch[0])
+            program = compile_program(self._context, self._device, text, options)
+            if self._capabilities.inline_ptx and not batch[0].user_function and _LATE in text:
+                program = _for_hopper(program, self._context, self._device, options)
             for source in batch:
                 parameters = _parameters(program, source.user_function) if source.user_function else []
                 self._register(program, source, parameters)

@@ -17,6 +17,7 @@ class KernelSource:
     group_size: int
     standalone: bool = False  # big enough to be a program of its own
     user_function: str = ""  # the function's name in a user's text; its parameters are then looked up
+    resident: int = 0  # groups that should share a compute unit's registers, where a driver can be told
 
 
 @dataclass(frozen=True)

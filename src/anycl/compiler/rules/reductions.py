@@ -37,15 +37,19 @@ def _reduce(lowering: Lowering, node: Node) -> Field:
 
 @lowers("softmax", "normalize")
 def _rows(lowering: Lowering, node: Node) -> Field:
-    source, capabilities = lowering.settle(lowering.field(node.inputs[0])), lowering.capabilities
+    source, capabilities = lowering.field(node.inputs[0]), lowering.capabilities
+    producers = [lowering.producers[load.memory] for load in lowering.pending(source)]  # type: ignore[index]
+    if node.op != "softmax" or any(producer.node.op != "matmul" for producer in producers):
+        lowering.settle(source)
 
     def emit(epilogue: Epilogue) -> None:
+        lowering.settle(source)
         if node.op == "softmax":
             lowering.add(rows.softmax(source, epilogue, capabilities))
         else:
             lowering.add(rows.normalize(source, node["epsilon"], node["center"], epilogue, capabilities))
 
-    return lowering.put_off(node, (product(node.shape[:-1]), node.shape[-1]), emit)
+    return lowering.put_off(node, (product(node.shape[:-1]), node.shape[-1]), emit, source)
 
 
 def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | None, reduction: str) -> Field:

@@ -6,13 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from anycl.graph.dtypes import FLOAT32, computed_as, is_float
+from anycl.graph.dtypes import computed_as
 from anycl.graph.primitives import Window, replaced
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product, same
 from anycl.kernels.accessors import reader, writer
 from anycl.kernels.builder import Builder, Kernel, vector_width
 from anycl.kernels.c_types import converted, decoded, storage_type
-from anycl.kernels.fields import Epilogue, Field, dense_strides
+from anycl.kernels.fields import Epilogue, Field
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
 from anycl.runtime import Capabilities
 

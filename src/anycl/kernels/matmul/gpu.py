@@ -1,51 +1,65 @@
 """Matrix products and convolutions for GPUs."""
 
-from functools import cache
+from collections.abc import Iterator
 from string import Template
 from typing import Any
 
 from anycl.graph.sizes import Size, always_multiple, current, derive, divide_up, product, same
 from anycl.kernels.accessors import writer
-from anycl.kernels.builder import Builder, Kernel
+from anycl.kernels.builder import Alternative, Builder, Kernel, Tunable
 from anycl.kernels.c_types import converted, decoded, storage_type
 from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.matmul import nvidia
+from anycl.kernels.matmul.choice import Chooser, Kind
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
-from anycl.kernels.matmul.tiles import Tile, best_choice, candidates
+from anycl.kernels.matmul.tiles import Tile
 from anycl.kernels.reduce import reduce
 from anycl.kernels.source import template
+from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
-CHUNK = 4  # elements that the portable tile loads at once
+PORTABLE_CHUNK = 4  # elements that the portable tile loads at once
+CHUNK_BYTES = 16  # that a matrix unit's loader copies at once
 
 
-def _for_both_operands(builder: Builder, name: str) -> None:
-    for operand, count in (("a", "rows"), ("b", "columns")):
-        builder.function(Template(template(name)).substitute(x=operand, X=operand.upper(), count=count))
+def is_along_depth(tensor: Field, depth_axis: int) -> bool:
+    """Whether an operand's depth, its axis -1 or -2, is more nearly contiguous than its lines are."""
+    line_axis = -3 - depth_axis
+    return tensor.shape[line_axis] == 1 or abs(current(tensor.strides[depth_axis])) < abs(
+        current(tensor.strides[line_axis])
+    )
+
+
+def is_aligned(tensor: Field, inner: int, chunk: int) -> bool:
+    """Whether every stretch of the negative axis `inner` is contiguous and starts on a whole chunk."""
+    axes = [axis for axis in range(-len(tensor.shape), 0) if axis != inner and tensor.shape[axis] != 1]
+    starts = tensor.term.offset, *[tensor.strides[axis] for axis in axes]
+    return tensor.has_unit_stride(inner) and all(always_multiple(size, chunk) for size in starts)
+
+
+def _along_depth(problem: Problem) -> tuple[bool, bool]:
+    return problem.patches is not None or is_along_depth(problem.a, -1), is_along_depth(problem.b, -2)
+
+
+def kind_of(problem: Problem, arithmetic: str, units: tuple[str, ...]) -> Kind:
+    loader = (
+        "patches" if problem.patches else "".join("d" if along else "l" for along in _along_depth(problem))
+    )
+    return Kind(arithmetic, units, loader)
 
 
 def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, chunk: int) -> None:
     tensor, is_images = (problem.a, problem.patches is not None) if name == "a" else (problem.b, False)
     declare_operand(builder, name, tensor, len(problem.batch))
     line_axis, depth_axis = (-2, -1) if name == "a" else (-1, -2)
-    along_depth = is_images or abs(current(tensor.strides[depth_axis])) < abs(
-        current(tensor.strides[line_axis])
-    )
-    along_depth = along_depth or tensor.shape[line_axis] == 1
+    along_depth = _along_depth(problem)[name == "b"]
     inner = depth_axis if along_depth else line_axis
-    others = [
-        stride
-        for axis, stride in enumerate(tensor.strides, -len(tensor.shape))
-        if axis != inner and tensor.shape[axis] != 1
-    ]
-    aligned = same(tensor.strides[inner], 1) and all(
-        always_multiple(size, chunk) for size in (tensor.term.offset, *others)
-    )
     definitions: dict[str, Any] = {
         "LINES": lines,
         "CHUNK": chunk,
         "PATCHES": is_images,
         "ALONG_DEPTH": along_depth,
-        "ALIGNED": aligned,
+        "ALIGNED": is_aligned(tensor, inner, chunk),
         "WHOLE_CHUNKS": always_multiple(tensor.shape[inner], chunk),
         "STORED": storage_type(tensor.dtype),
         "STORED_CHUNK": storage_type(tensor.dtype, chunk),
@@ -58,68 +72,95 @@ def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, c
     builder.define(**{f"{name.upper()}_{key}": value for key, value in definitions.items()})
 
 
-def launch(
-    problem: Problem, tile: Tile, parts: Size, epilogue: Epilogue, capabilities: Capabilities
+def _tile_depth(problem: Problem, tile: Tile) -> int:
+    return tile.depth if tile.unit == "portable" else tile.depth // problem.a.dtype.itemsize
+
+
+def _part_depth(problem: Problem, tile: Tile, parts: int) -> Size:
+    depth = _tile_depth(problem, tile)
+    return divide_up(problem.depth, parts * depth) * depth
+
+
+def _launch(
+    problem: Problem, kind: Kind, tile: Tile, part_depth: Size, epilogue: Epilogue, capabilities: Capabilities
 ) -> Kernel:
-    """One kernel. With several `parts` of the depth, its batch index runs over the parts and then the batch."""
-    builder = Builder("conv" if problem.patches else "matmul", capabilities)
-    builder.vectors(problem.sums, 4, problem.columns)
+    """One kernel. With the depth in several parts, its batch index runs over the parts and then the batch."""
+    builder, portable = (
+        Builder("conv" if problem.patches else "matmul", capabilities),
+        tile.unit == "portable",
+    )
+    width = 8 if not portable and epilogue.output.dtype.itemsize == 2 and problem.sums.itemsize == 4 else 4
+    builder.vectors(problem.sums, width, problem.columns)
     declare_problem(builder, problem)
-    _declare_loader(builder, "a", problem, tile.rows, CHUNK)
-    _declare_loader(builder, "b", problem, tile.columns, CHUNK)
-    builder.define(TILE_DEPTH=tile.depth, ITEM_ROWS=tile.item_rows, ITEM_COLUMNS=tile.item_columns)
-    builder.define(DEPTH_RAGGED=not always_multiple(problem.depth, tile.depth))
+    chunk = PORTABLE_CHUNK if portable else CHUNK_BYTES // problem.a.dtype.itemsize
+    _declare_loader(builder, "a", problem, tile.rows, chunk)
+    _declare_loader(builder, "b", problem, tile.columns, chunk)
+    depth = _tile_depth(problem, tile)
+    builder.define(TILE_DEPTH=depth, ITEM_ROWS=tile.item_rows, ITEM_COLUMNS=tile.item_columns)
+    builder.define(
+        DEPTH_RAGGED=not always_multiple(problem.depth, depth), LOADERS=tile.loaders or tile.group_size
+    )
     row_tiles, column_tiles = divide_up(problem.rows, tile.rows), divide_up(problem.columns, tile.columns)
-    part_depth = _part_depth(problem.depth, tile, parts)
     builder.size("part_depth", part_depth)
     builder.divisor("row_tiles", row_tiles)
     builder.divisor("column_tiles", column_tiles)
     builder.divisor("batch_count", product(problem.batch))
+    tasks = product(epilogue.field.shape[axis] for axis in epilogue.groups[0]) * row_tiles * column_tiles
+    if tile.loaders:
+        builder.size("task_count", tasks)
+        tasks = derive(min, tasks, capabilities.compute_units * max(tile.resident, 1))
+        builder.size("group_count", tasks)
     builder.fused.append(builder.family)
-    writer(builder, "store", epilogue, ["batch", "row", "column"], 4)
-    builder.function(template("matmul/patches"))
-    builder.function(template("matmul/skeleton"))
-    _for_both_operands(builder, "matmul/operand")
-    _for_both_operands(builder, "matmul/staging")
+    writer(builder, "store", epilogue, ["batch", "row", "column"], width)
+    for name in ("patches", "skeleton", *(() if portable else ("fragments_nvidia",))):
+        builder.function(template(f"matmul/{name}"))
+    for name in ("operand", "staging" if portable else "copying_nvidia"):
+        for operand, count in (("a", "rows"), ("b", "columns")):
+            builder.function(
+                Template(template(f"matmul/{name}")).substitute(x=operand, X=operand.upper(), count=count)
+            )
     return builder.finish(
-        ["matmul/portable"],
+        ["matmul/portable"]
+        if portable
+        else nvidia.define_tile(builder, tile, kind.arithmetic, _along_depth(problem)),
         extents=problem.extents,
-        tasks=parts * product(problem.batch) * row_tiles * column_tiles,
+        tasks=tasks,
         group_size=tile.group_size,
-        work=problem.work,
+        work=problem.work // (1 if portable else 4),
         iterations=part_depth,
         standalone=True,
+        resident=tile.resident,
         variant=str(tile),
     )
 
 
-def _part_depth(depth: Size, tile: Tile, parts: Size) -> Size:
-    return divide_up(depth, parts * tile.depth) * tile.depth
-
-
-@cache
-def _chooser(tiles: tuple[Tile, ...], units: int, item: int) -> Any:
-    return lambda *sizes: best_choice(tiles, units, *sizes)[item]
-
-
 def multiply_with(
-    problem: Problem, tile: Tile, parts: Size, epilogue: Epilogue, capabilities: Capabilities
+    problem: Problem, kind: Kind, tile: Tile, parts: int, epilogue: Epilogue, capabilities: Capabilities
 ) -> list[Kernel]:
+    part_depth = _part_depth(problem, tile, parts)
     if parts == 1:
-        return [launch(problem, tile, 1, epilogue, capabilities)]
-    parts = divide_up(problem.depth, _part_depth(problem.depth, tile, parts))
-    batch = product(problem.batch)
-    partial = Field.fresh((parts * batch, problem.rows, problem.columns), problem.sums)
-    first = launch(problem, tile, parts, Epilogue.plain(partial, problem.sums), capabilities)
-    whole = Epilogue(epilogue.field, epilogue.output, [[axis for group in epilogue.groups for axis in group]])
-    source = Field.dense(partial.memory, (parts, batch * problem.rows * problem.columns))
-    return [first, *reduce(source, [1], "sum", whole, capabilities)]
+        return [_launch(problem, kind, tile, part_depth, epilogue, capabilities)]
+    count, batch = divide_up(problem.depth, part_depth), product(problem.batch)
+    partial = Field.fresh((count * batch, problem.rows, problem.columns), problem.sums)
+    first = _launch(problem, kind, tile, part_depth, Epilogue.plain(partial, problem.sums), capabilities)
+    source = Field.dense(partial.memory, (count, batch * problem.rows * problem.columns))
+    return [first, *reduce(source, [1], "sum", epilogue.flattened(), capabilities)]
 
 
-def multiply(problem: Problem, epilogue: Epilogue, capabilities: Capabilities) -> list[Kernel]:
-    """Both operands are tensors. Images have their channels at unit stride, in whole chunks."""
-    tiles = candidates(problem.sums.itemsize, capabilities)
-    number, parts = (
-        derive(_chooser(tiles, capabilities.compute_units, item), *problem.extents) for item in (0, 1)
-    )
-    return multiply_with(problem, tiles[number], parts, epilogue, capabilities)
+def multiply(
+    problem: Problem, kind: Kind, epilogue: Epilogue, capabilities: Capabilities, results: Results
+) -> list[Kernel]:
+    """Both operands are tensors, aligned if for a matrix unit. Images have contiguous channels in whole chunks."""
+    chooser = Chooser(kind, capabilities, results)
+    tile, parts = chooser.decode(int(derive(chooser, *problem.extents)))
+    kernels = multiply_with(problem, kind, tile, parts, epilogue, capabilities)
+
+    def alternatives() -> Iterator[Alternative]:
+        extents = tuple(map(current, problem.extents))
+        for other, count in chooser.worth_trying(extents):
+            yield Alternative(
+                str(other), count, multiply_with(problem, kind, other, count, epilogue, capabilities)
+            )
+
+    kernels[0].tunable = Tunable(str(kind), Alternative(str(tile), parts, kernels), alternatives)
+    return kernels

@@ -3,8 +3,8 @@
 // are neighbours in memory: along the depth if ${X}_ALONG_DEPTH, and otherwise across the lines.
 
 #define ${X}_CHUNKS (${X}_LINES * TILE_DEPTH / ${X}_CHUNK)
-#define ${X}_TURNS ((${X}_CHUNKS + GROUP_SIZE - 1) / GROUP_SIZE)
-#define ${X}_HAS_TURN(turn) (${X}_CHUNKS % GROUP_SIZE == 0 || (turn) * GROUP_SIZE + ITEM < ${X}_CHUNKS)
+#define ${X}_TURNS ((${X}_CHUNKS + LOADERS - 1) / LOADERS)
+#define ${X}_HAS_TURN(turn) (${X}_CHUNKS % LOADERS == 0 || (turn) * LOADERS + LOADER < ${X}_CHUNKS)
 // The line and depth of this item's chunk within the tile.
 #if ${X}_ALONG_DEPTH
 #define ${X}_ACROSS (TILE_DEPTH / ${X}_CHUNK)

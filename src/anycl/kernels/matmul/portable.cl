@@ -66,10 +66,18 @@ KERNEL(PARAMETERS) {
         stage ^= 1;
         STAGE(stage)
     }
-    UNROLL for (int row = 0; row < ITEM_ROWS; row++)
+    UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++)
         UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) {
-            const INDEX out_row = block.row + (row / 4 * ITEMS_DOWN + y) * 4 + row % 4;
-            const INDEX out_column = block.column + (part * ITEMS_ACROSS + x) * 4;
-            STORE_INSIDE(sums[row][part], block, out_row, out_column);
+            const INDEX top = block.row + (square * ITEMS_DOWN + y) * 4, left = block.column + (part * ITEMS_ACROSS + x) * 4;
+            if (top + 4 <= rows && left + 4 <= columns) {
+                // With no branch between them, the epilogue's loads for all four rows are in flight together.
+                UNROLL for (int row = 0; row < 4; row++) store(ARGUMENTS, sums[square * 4 + row][part], block.slot, top + row, left, 4);
+            } else {
+                _Pragma("unroll 1") for (int row = 0; row < 4; row++) {
+                    VECTOR value = sums[square * 4][part];
+                    UNROLL for (int other = 1; other < 4; other++) value = row == other ? sums[square * 4 + other][part] : value;
+                    STORE_INSIDE(value, block, top + row, left);
+                }
+            }
         }
 }

@@ -30,6 +30,11 @@ class Problem:
     dtype: np.dtype  # of the result
     patches: Patches | None = None
 
+    def with_operands(self, a: Field, b: Field) -> "Problem":
+        """The same product of other tensors, which are repeated over the batch where they have sizes of 1."""
+        a, b = (tensor.broadcast((*self.batch, *tensor.shape[len(self.batch) :])) for tensor in (a, b))
+        return Problem(a, b, self.dtype, self.patches)
+
     @property
     def sums(self) -> np.dtype:
         return computed_as(self.dtype)

@@ -1,74 +1,134 @@
-"""The GPU multiply tiles' parameters: their candidates, which are valid, and which to expect to be fastest."""
+"""The GPU multiply tiles' parameters: the space to search, what is valid, and the default choice."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 
 from anycl.runtime import Capabilities
+
+PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)  # into which the depth may be cut
+_SHORTEST_PART = 64
+_ITEMSIZES = {"float16": 2, "bfloat16": 2, "tf32": 4, "float64": 8}
 
 
 @dataclass(frozen=True)
 class Tile:
+    """A group computes `rows` by `columns` results, `depth` at a time.
+
+    `item_rows` by `item_columns` belong to one work-item on the "portable" unit, to a warp on "mma", and to
+    four warps on "wgmma". A matrix unit's depth is in bytes.
+    """
+
+    unit: str
     rows: int
     columns: int
     depth: int
     item_rows: int
     item_columns: int
-    efficiency: float = 1.0  # the share of the device's peak that it reaches on a large product
+    stages: int = 2
+    loaders: int = 0  # work-items that do nothing but copy
+    resident: int = 0  # groups that should fit a compute unit's registers together, if not left to the driver
 
     @property
     def group_size(self) -> int:
-        return self.rows * self.columns // (self.item_rows * self.item_columns)
+        each = {"portable": 1, "mma": 32, "wgmma": 128}[self.unit]
+        return self.rows * self.columns // (self.item_rows * self.item_columns) * each + self.loaders
 
     def local_bytes(self, itemsize: int) -> int:
-        return 2 * self.depth * (self.rows + self.columns + 8) * itemsize
-
-    def fits(self, itemsize: int, capabilities: Capabilities) -> bool:
-        return (
-            self.group_size <= capabilities.max_group_size
-            and self.local_bytes(itemsize) <= capabilities.local_memory
-        )
+        if self.unit == "portable":
+            return 2 * self.depth * (self.rows + self.columns + 8) * itemsize
+        return self.stages * (self.rows + self.columns) * self.depth
 
     def __str__(self) -> str:
-        return f"{self.rows}x{self.columns}x{self.depth} by {self.item_rows}x{self.item_columns}"
+        name = f"{self.unit} {self.rows}x{self.columns}x{self.depth}/{self.item_rows}x{self.item_columns}"
+        details = {"s": self.stages * (self.unit != "portable"), "l": self.loaders, "r": self.resident}
+        return name + "".join(f" {letter}{value}" for letter, value in details.items() if value)
 
 
-_USUAL = (
-    Tile(128, 128, 8, 8, 8, 0.75),
-    Tile(128, 64, 16, 8, 8, 0.68),
-    Tile(64, 64, 16, 8, 4, 0.58),
-    Tile(32, 64, 16, 4, 4, 0.42),
-)
+# Each tile with the share of its unit's peak that it is expected to reach. Those at 0 are left to the tuner.
+_PORTABLE = {
+    Tile("portable", 128, 128, 8, 8, 8, resident=2): 0.75,
+    Tile("portable", 128, 64, 16, 8, 8): 0.68,
+    Tile("portable", 64, 64, 16, 8, 4): 0.58,
+    Tile("portable", 32, 64, 16, 4, 4): 0.42,
+    Tile("portable", 128, 128, 8, 8, 8): 0,
+    Tile("portable", 128, 128, 16, 8, 8, resident=2): 0,
+    Tile("portable", 128, 128, 8, 8, 16): 0,
+    Tile("portable", 128, 128, 8, 16, 8): 0,
+    Tile("portable", 128, 256, 8, 8, 16): 0,
+    Tile("portable", 256, 128, 8, 16, 8): 0,
+    Tile("portable", 128, 64, 8, 8, 8, resident=4): 0,
+    Tile("portable", 64, 128, 8, 8, 8, resident=4): 0,
+    Tile("portable", 64, 128, 16, 8, 8): 0,
+    Tile("portable", 64, 64, 8, 8, 8): 0,
+    Tile("portable", 64, 64, 16, 4, 4): 0,
+    Tile("portable", 32, 32, 32, 4, 4): 0,
+    Tile("portable", 16, 64, 32, 4, 4): 0,
+}
 # For devices with small groups or little local memory, largest first.
-_MODEST = (Tile(32, 32, 8, 4, 4), Tile(16, 16, 8, 4, 4), Tile(8, 8, 4, 4, 4), Tile(4, 4, 4, 4, 4))
-_SHORTEST_PART = 64
+_MODEST = [Tile("portable", side, side, depth, 4, 4) for side, depth in ((32, 8), (16, 8), (8, 4), (4, 4))]
+_MMA = {
+    Tile("mma", 128, 128, 128, 64, 64, stages=3): 0.5,
+    Tile("mma", 128, 64, 128, 64, 32, stages=3): 0.4,
+    Tile("mma", 64, 64, 128, 32, 32, stages=4): 0.3,
+    Tile("mma", 32, 64, 128, 16, 32, stages=4): 0,
+}
+_MMA_FLOAT64 = {
+    Tile("mma", 128, 128, 128, 64, 32, stages=3): 0.8,
+    Tile("mma", 64, 64, 128, 32, 32, stages=3): 0.6,
+    Tile("mma", 128, 64, 128, 32, 64, stages=3): 0,
+}
+_WGMMA = {
+    Tile("wgmma", 128, 256, 128, 64, 256, stages=4, loaders=128): 0.7,
+    Tile("wgmma", 128, 128, 128, 64, 128, stages=3, resident=2): 0.55,
+    Tile("wgmma", 128, 64, 128, 64, 64, stages=3, resident=3): 0.4,
+    Tile("wgmma", 64, 64, 128, 64, 64, stages=5): 0.3,
+    Tile("wgmma", 128, 256, 128, 64, 256, stages=4): 0,
+    Tile("wgmma", 256, 128, 128, 128, 128, stages=4, loaders=128): 0,
+    Tile("wgmma", 128, 192, 128, 64, 192, stages=5, loaders=128): 0,
+    Tile("wgmma", 128, 128, 128, 64, 128, stages=6, loaders=128): 0,
+    Tile("wgmma", 64, 128, 128, 64, 128, stages=4, loaders=128, resident=2): 0,
+    Tile("wgmma", 64, 128, 128, 64, 128, stages=3, resident=3): 0,
+    Tile("wgmma", 64, 64, 128, 64, 64, stages=6, loaders=128, resident=2): 0,
+}
 
 
 @cache
-def candidates(itemsize: int, capabilities: Capabilities) -> tuple[Tile, ...]:
-    usual = tuple(tile for tile in _USUAL if tile.fits(itemsize, capabilities))
-    return usual or next((tile,) for tile in _MODEST if tile.fits(itemsize, capabilities))
+def space(arithmetic: str, units: tuple[str, ...], capabilities: Capabilities) -> dict[Tile, float]:
+    """The valid tiles for sums in `arithmetic`, on the matrix `units` that passed their probes or else on none."""
+    if units:
+        mma = _MMA_FLOAT64 if arithmetic == "float64" else _MMA
+        return (_WGMMA | dict.fromkeys(mma, 0)) if "wgmma" in units else mma
+    itemsize = 8 if arithmetic.endswith("64") else 4
+
+    def fits(tile: Tile) -> bool:
+        registers = tile.item_rows * tile.item_columns * itemsize // 4
+        has_room = (
+            tile.local_bytes(itemsize) <= capabilities.local_memory
+            and registers * max(tile.resident, 1) <= 256
+        )
+        return (
+            has_room
+            and tile.group_size <= capabilities.max_group_size
+            and registers <= (64 if tile.resident else 128)
+        )
+
+    tiles = {tile: share for tile, share in _PORTABLE.items() if fits(tile)}
+    return tiles if any(tiles.values()) else tiles | {next(filter(fits, _MODEST)): 0.3}
 
 
-def _cycles(tile: Tile, parts: int, batch: int, rows: int, columns: int, depth: int, units: int) -> float:
-    """A rough time, for a compute unit that makes 128 multiply-adds in a cycle."""
-    groups = batch * parts * -(-rows // tile.rows) * -(-columns // tile.columns)
-    each = -(-groups // units)
-    busy = min(1.0, 0.45 + each * tile.group_size / 900)
-    cycles = each * tile.rows * tile.columns * (depth / parts + 24) / (128 * tile.efficiency * busy)
+def parts_for(depth: int) -> list[int]:
+    return [parts for parts in PARTS if parts == 1 or depth >= parts * _SHORTEST_PART]
+
+
+def expected_cycles(
+    tile: Tile, share: float, parts: int, arithmetic: str, extents: tuple[int, ...], units: int
+) -> float:
+    """A rough time, good enough to rank choices."""
+    batch, rows, columns, depth = extents
+    each = -(-batch * parts * -(-rows // tile.rows) * -(-columns // tile.columns) // units)
+    if tile.unit == "portable":
+        rate, overhead, busy = 128, 24, min(1.0, 0.45 + each * tile.group_size / 900)
+    else:
+        rate, overhead, busy = {2: 4096, 4: 2048, 8: 128}[_ITEMSIZES[arithmetic]], 200, 1.0
+    cycles = each * tile.rows * tile.columns * (depth / parts + overhead) / (rate * share * busy)
     return cycles + (parts > 1) * (8000 + parts * batch * rows * columns / units / 2)
-
-
-@lru_cache(maxsize=4096)
-def best_choice(
-    tiles: tuple[Tile, ...], units: int, batch: int, rows: int, columns: int, depth: int
-) -> tuple[int, int]:
-    """The number of a tile, and into how many parts to cut the depth."""
-    splits = [
-        parts
-        for parts in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
-        if parts == 1 or depth >= parts * _SHORTEST_PART
-    ]
-    choices = [(number, parts) for number in range(len(tiles)) for parts in splits]
-    return min(
-        choices, key=lambda choice: _cycles(tiles[choice[0]], choice[1], batch, rows, columns, depth, units)
-    )

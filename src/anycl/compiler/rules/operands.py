@@ -1,0 +1,104 @@
+"""Brings a product's operands into the layout that its kernel needs, and writes that kernel."""
+
+import numpy as np
+
+from anycl.compiler.lowering import Lowering
+from anycl.compiler.probes import matrix_units
+from anycl.graph import primitives
+from anycl.graph.dtypes import FLOAT32, computed_as
+from anycl.graph.node import Node
+from anycl.graph.sizes import Shape, divide_up
+from anycl.kernels.fields import Epilogue, Field, Memory
+from anycl.kernels.matmul import cpu, gpu
+from anycl.kernels.matmul.problem import Patches, Problem
+
+
+def arithmetic_of(lowering: Lowering, node: Node) -> tuple[str, tuple[str, ...]]:
+    """The name of the type that a product multiplies in, and the matrix units that can do that."""
+    (a, b), sums = node.inputs, computed_as(node.dtype)
+    if a.dtype == b.dtype and computed_as(a.dtype) == sums:
+        name = "tf32" if a.dtype == FLOAT32 and lowering.precision == "tf32" else a.dtype.name
+        if units := matrix_units(lowering.device, name, lowering.capabilities):
+            return name, units
+    return sums.name, ()
+
+
+def chunk_of(lowering: Lowering, node: Node) -> int:
+    """How many neighbouring elements a GPU kernel loads at once."""
+    has_units = arithmetic_of(lowering, node)[1]
+    return gpu.CHUNK_BYTES // node.inputs[0].dtype.itemsize if has_units else gpu.PORTABLE_CHUNK
+
+
+def _packed(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Field:
+    if not lowering.is_folded(b):
+        source = lowering.settle(lowering.field(b).cast(sums))
+        kernel, packed = cpu.pack(source, tile, sums, lowering.capabilities)
+        lowering.add(kernel)
+        return packed
+    *batch, depth, columns = b.shape
+    panels, rank = divide_up(columns, tile.panel), len(batch)
+    b = primitives.pad(b, (0,) * b.ndim, (*[0] * (rank + 1), panels * tile.panel - columns))
+    b = primitives.reshape(b, (*batch, depth, panels, tile.panel))
+    return lowering.constant(primitives.transpose(b, (*range(rank), rank + 1, rank, rank + 2)))
+
+
+def _on_cpu(lowering: Lowering, problem: Problem, b: Node, epilogue: Epilogue) -> None:
+    sums, a = problem.sums, problem.a
+    if a.dtype != sums or not a.has_unit_stride(-1):
+        a = lowering.stored(a.cast(sums), range(len(a.shape)))
+    tile = cpu.Tile.choose(problem.columns, sums, lowering.capabilities)
+    packed = _packed(lowering, b, tile, sums)
+
+    def zeros(count: int) -> Field:
+        return lowering.constant(primitives.fill(0, (count,), sums))
+
+    problem = problem.with_operands(a, problem.b)
+    packed = packed.broadcast((*problem.batch, *packed.shape[-3:]))
+    lowering.add(cpu.multiply(problem, packed, tile, zeros, epilogue, lowering.capabilities))
+
+
+def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, chunk: int) -> Field:
+    """`tensor`, or a copy that a matrix unit can load. Only 16-bit operands may be contiguous across the lines."""
+    across = tensor.dtype.itemsize == 2 and not gpu.is_along_depth(tensor, depth_axis)
+    inner, rank = -3 - depth_axis if across else depth_axis, len(tensor.shape)
+    if gpu.is_aligned(tensor, inner, chunk) and gpu.is_along_depth(tensor, depth_axis) != across:
+        return tensor
+    order = [axis for axis in range(rank) if axis != rank + inner] + [rank + inner]
+    padded = primitives.replaced(tensor.shape, rank + inner, divide_up(tensor.shape[inner], chunk) * chunk)
+    copy = Field.fresh(padded, tensor.dtype, order).sliced((0,) * rank, (1,) * rank, tensor.shape)
+    lowering.store(tensor, copy)
+    return copy
+
+
+def _on_gpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue: Epilogue) -> None:
+    (arithmetic, units), a = arithmetic_of(lowering, node), problem.a
+    if units and lowering.is_folded(b):
+        swap = (*range(b.ndim - 2), b.ndim - 1, b.ndim - 2)
+        after = (*[0] * (b.ndim - 1), -b.shape[-2] % chunk_of(lowering, node))
+        lines = lowering.constant(primitives.pad(primitives.transpose(b, swap), (0,) * b.ndim, after))
+        right = lines.transposed(swap).sliced((0,) * b.ndim, (1,) * b.ndim, b.shape)
+    else:
+        right = lowering.tensor(b)
+    if units:
+        right = _in_chunks(lowering, right, -2, chunk_of(lowering, node))
+        a = a if problem.patches else _in_chunks(lowering, a, -1, chunk_of(lowering, node))
+    problem = problem.with_operands(a, right)
+    kind = gpu.kind_of(problem, arithmetic, units)
+    lowering.add(*gpu.multiply(problem, kind, epilogue, lowering.capabilities, lowering.tuning))
+
+
+def multiply(
+    lowering: Lowering,
+    node: Node,
+    a: Field,
+    b: Node,
+    batch: Shape,
+    patches: Patches | None,
+    epilogue: Epilogue,
+) -> None:
+    """The tensor `a` and the node `b` have sizes of 1 where they are the same all through the `batch`."""
+    problem = Problem(a, Field.dense(Memory(b.dtype, 0), (*batch, *b.shape[-2:])), node.dtype, patches)
+    if lowering.capabilities.cooperative:
+        _on_gpu(lowering, node, problem, b, epilogue)
+    else:
+        _on_cpu(lowering, problem, b, epilogue)

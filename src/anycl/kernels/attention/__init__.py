@@ -1,0 +1,1 @@
+"""Attention that never stores its scores: softmax(f(Q K)) V, where f is any element-wise expression."""

@@ -1,0 +1,16 @@
+// A softmax over keys that arrive in blocks keeps each query's running peak and total, and rescales what it
+// has summed whenever the peak rises.
+
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+// While every score so far is masked out, subtracting the peak itself would give NaN.
+#define USABLE(peak) ((peak) == -INFINITY ? 0.0f : (peak))
+// Where the model replaces NaN weights by 0, a row of nothing but masked scores gives 0.
+#define NORMALIZED(type, sum, total) (ZERO_FOR_NAN && !((total) > 0) ? (type)0 : (sum) * (1 / (total)))
+
+// The scores of `count` keys from `key` on, and minus infinity for those past the end.
+INLINE VECTOR scores_at(PARAMETERS, VECTOR products, INDEX batch, INDEX query, INDEX key) {
+    if (key >= keys) return (VECTOR)(-INFINITY);
+    const int count = LANES_BEFORE(key, keys);
+    const VECTOR scores = score(ARGUMENTS, products, batch, min(query, queries - 1), key, count);
+    return FILL_LANES(scores, count, -INFINITY);
+}

@@ -1,0 +1,90 @@
+"""The work to tune: a model's products and convolutions, or a general set of products."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import anycl.array as xp
+from anycl.array.tracing import Traced, running_with
+from anycl.compiler.device_plan import DevicePlan
+from anycl.compiler.plan import Call, Plan
+from anycl.kernels.builder import Kernel, Tunable
+from anycl.model import load
+from anycl.runtime import Device
+
+
+@dataclass(frozen=True)
+class ModelWorkload:
+    source: str
+    weights: str | None
+    inputs: dict[str, np.ndarray]
+    precision: str
+
+    def run(self, device: Device) -> None:
+        load(self.source, weights=self.weights, device=device, precision=self.precision).run(self.inputs)
+
+
+@dataclass(frozen=True)
+class ProductWorkload:
+    """`layout` has "N" or "T" for each operand, as in BLAS. `precision` may also be "float64"."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    layout: str = "NN"
+    precision: str = "native"
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.precision if self.precision.startswith("float") else np.float32)
+
+    @property
+    def stored_shapes(self) -> list[tuple[int, ...]]:
+        shapes = zip([(self.rows, self.depth), (self.depth, self.columns)], self.layout, strict=True)
+        return [
+            (self.batch,) * (self.batch > 1) + (shape if form == "N" else shape[::-1])
+            for shape, form in shapes
+        ]
+
+    def viewed(self, operands: Sequence[Any]) -> list[Any]:
+        return [
+            operand if form == "N" else operand.mT
+            for operand, form in zip(operands, self.layout, strict=True)
+        ]
+
+    def traced(self, device: Device) -> Traced:
+        precision = "tf32" if self.precision == "tf32" else "native"
+        return Traced(lambda operands: [xp.matmul(*self.viewed(operands))], device, precision=precision)
+
+    def run(self, device: Device) -> None:
+        self.traced(device)(
+            [xp.asarray(np.zeros(shape, self.dtype), device=device) for shape in self.stored_shapes]
+        )
+
+
+Workload = ModelWorkload | ProductWorkload
+
+
+def general_products(precision: str) -> list[Workload]:
+    """Squares, and the shapes of a transformer's layers at a small and a large batch."""
+    squares = [(side, side, side) for side in (2048, 1024, 512, 256)]
+    layers = [(rows, *sizes) for rows in (128, 4096) for sizes in ((768, 768), (3072, 768), (768, 3072))]
+    return [ProductWorkload(1, *sizes, precision=precision) for sizes in squares + layers]
+
+
+def tunable_kernels(run: Callable[[], None]) -> Iterator[tuple[Kernel, Tunable]]:
+    """Each kernel with a choice to make, in the plans that `run` replays."""
+    plans: dict[Plan, None] = {}
+
+    def runner(plan: Plan, call: Call) -> Any:
+        plans[plan] = None
+        return plan.run(call)
+
+    with running_with(runner):
+        run()
+    for plan in plans:
+        if isinstance(plan, DevicePlan):
+            yield from ((kernel, kernel.tunable) for kernel in plan.launches if kernel.tunable)

@@ -1,0 +1,58 @@
+"""Every tile that the tuner may choose. The matrix units' tiles run only where the device has them."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from anycl.compiler.probes import matrix_units
+from anycl.compiler.trial import Trial
+from anycl.graph.dtypes import computed_as
+from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.matmul import gpu, nvidia
+from anycl.kernels.matmul.problem import Problem
+from anycl.kernels.matmul.tiles import space
+from anycl.runtime import Capabilities
+from tests.comparing import assert_close
+from tests.conftest import device_named
+
+HOPPER = Capabilities(
+    False, True, cooperative=True, max_group_size=1024, local_memory=48 << 10, inline_ptx=90
+)
+DTYPES = {
+    "float32": np.float32,
+    "tf32": np.float32,
+    "float16": np.float16,
+    "bfloat16": ml_dtypes.bfloat16,
+    "float64": np.float64,
+}
+CASES = [
+    pytest.param(arithmetic, tile, layout, id=f"{arithmetic} {tile} {layout}")
+    for arithmetic in DTYPES
+    for number, tile in enumerate(space(arithmetic, tuple(nvidia.possible_units(arithmetic, HOPPER)), HOPPER))
+    if number < 2 or arithmetic not in ("bfloat16", "tf32")
+    for layout in {"float16": ("dd", "ll"), "float32": (("dl", "ld")[number % 2],)}.get(arithmetic, ("dd",))
+]
+
+
+@pytest.mark.parametrize(("arithmetic", "tile", "layout"), CASES)
+def test_each_tile_multiplies_a_ragged_product(real_device, arithmetic, tile, layout):
+    device = real_device if real_device.capabilities.cooperative else device_named("opencl-gpu-form")
+    capabilities, dtype = device.capabilities, np.dtype(DTYPES[arithmetic])
+    if tile.unit != "portable" and tile.unit not in nvidia.possible_units(arithmetic, capabilities):
+        pytest.skip(f"the device has no {tile.unit}")
+    units = matrix_units(device, arithmetic, capabilities)
+    assert tile.unit in (*units, "portable")
+    if tile not in space(arithmetic, units, capabilities):
+        pytest.skip("the tile does not fit the device")
+    # On real hardware there are more tiles than compute units, so that a group takes several.
+    rows, columns, depth = (4104, 1096, 456) if units else (tile.rows + 8, tile.columns + 8, 40)
+    a = Field.fresh((rows, depth), dtype, (0, 1) if layout[0] == "d" else (1, 0))
+    b = Field.fresh((depth, columns), dtype, (1, 0) if layout[1] == "d" else (0, 1))
+    output = Field.fresh((1, rows, columns), dtype if layout == "ll" else computed_as(dtype))
+    problem, trial = Problem(a, b, dtype), Trial(device)
+    kind, epilogue = gpu.kind_of(problem, arithmetic, units), Epilogue.plain(output, output.dtype)
+    device.enqueue(trial.bind(gpu.multiply_with(problem, kind, tile, 1, epilogue, capabilities)))
+    left = trial.read(a.memory).astype(float).reshape(a.shape, order="C" if layout[0] == "d" else "F")
+    right = trial.read(b.memory).astype(float).reshape(b.shape, order="F" if layout[1] == "d" else "C")
+    tolerance = 2e-3 if arithmetic == "tf32" or output.dtype.itemsize == 2 else 1e-5
+    assert_close(trial.read(output.memory).astype(float).reshape(rows, columns), left @ right, tolerance)
