@@ -89,6 +89,20 @@ def test_files_run_in_batches(job, batch_sizes):
     assert [size for size in batch_sizes if size > 1] == [4, 4, 4]
 
 
+def test_a_file_too_large_for_the_device_does_not_stop_the_rest(job, monkeypatch):
+    run = anycl.Model.run
+
+    def cramped(model, inputs, **options):
+        if 5 in inputs["x"]:
+            raise anycl.DeviceError("out of memory")
+        return run(model, inputs, **options)
+
+    monkeypatch.setattr(anycl.Model, "run", cramped)
+    make_arrays(6)
+    assert job(save_model(DOUBLE), status=1)["failed"] == {"0005.npy": "out of memory"}
+    assert results() == doubles(5)
+
+
 def test_a_fixed_batch_is_filled(job, batch_sizes):
     make_arrays(6)
     job(save_model(DOUBLE.replace("n,", "3,")))

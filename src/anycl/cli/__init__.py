@@ -4,6 +4,7 @@ To add a command, add a line to COMMANDS and write `cli/<name>.py`. That module 
 with Typer's annotations, or a `typer.Typer` of subcommands. It raises `anycl.Error` to fail with a message.
 """
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     chosen = next((argument for argument in arguments if not argument.startswith("-")), None)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label or a file's name may not fit the console
     try:
         _application(chosen)(arguments, prog_name="anycl")
     except SystemExit as stop:

@@ -135,7 +135,7 @@ def given_or_random_inputs(
         shape = chosen[spec.name] if spec.name in chosen else _default_shape(model, spec, bound)
         if math.prod(shape) > _MOST_RANDOM_VALUES:
             raise InputError(f"{shape_text(shape)} has more than {_MOST_RANDOM_VALUES:,} values")
-        dtype = np.dtype(spec.dtype)
+        dtype = np.dtype(np.float32) if spec.dtype is None else spec.dtype
         # Ones are valid as tokens, masks, lengths and indices alike.
         values = np.ones(shape, dtype) if dtype.kind in "biu" else generator.random(shape, np.float32)
         inputs[spec.name] = values.astype(dtype, copy=False)

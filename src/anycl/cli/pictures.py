@@ -74,7 +74,7 @@ class PictureReader:
     """Reads pictures for one input. `usual` is its shape, with an int wherever the model suggests one."""
 
     def __init__(self, name: str, dtype: Any, usual: tuple[Any, ...] | None, options: PictureOptions) -> None:
-        self._dtype, self._options = np.dtype(dtype), options
+        self._dtype, self._options = np.dtype(np.float32 if dtype is None else dtype), options
         self._axes = _axes(name, usual)
         sizes = {
             axis: size for axis, size in zip(self._axes, usual or (), strict=False) if isinstance(size, int)

@@ -24,7 +24,7 @@ def usual_shape(model: Any, spec: Any) -> tuple[Any, ...] | None:
         return None
     noted = model._metadata.get(f"anycl.usual_shape.{spec.name}", "").split("x")
     if len(noted) != len(spec.shape):
-        return tuple(spec.shape)
+        return tuple(size or None for size in spec.shape)  # some exporters write 0 for a free size
     return tuple(
         int(note) if note.isdecimal() else size for note, size in zip(noted, spec.shape, strict=True)
     )

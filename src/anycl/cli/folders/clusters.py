@@ -11,6 +11,9 @@ from typing import Any
 from anycl.errors import Error, InputError
 from anycl.runtime import get_device
 
+# Ctrl-C reaches the workers too. This process stops them, without their tracebacks.
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -45,6 +48,7 @@ class Cluster:
                         dashboard_address=None,
                         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
                         memory_limit=0,  # a job's memory is bounded, and none of it can be spilled
+                        preload=[_IGNORE_INTERRUPTS],
                         silence_logs=logging.ERROR,
                     )
                 )

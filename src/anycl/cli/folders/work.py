@@ -14,8 +14,9 @@ from anycl.cli.inputs import ARRAY_SUFFIXES, describe_inputs, named_arrays, pict
 from anycl.cli.pictures import PictureOptions
 from anycl.cli.reports import device_text
 from anycl.cli.saving import standard_array
-from anycl.errors import InputError
+from anycl.errors import DeviceError, InputError
 from anycl.model import Model
+from anycl.runtime import BuildError
 
 Arrays = dict[str, np.ndarray]
 
@@ -82,7 +83,11 @@ class Recipe:
         for index, (entry, inputs) in enumerate(group):
             try:
                 entry.outputs = results[index] if results else self._run_alone(model, inputs)
-            except InputError as error:
+            except BuildError:
+                raise
+            except (InputError, DeviceError) as error:
+                # A file may be too large for the device. If the device itself has failed, this ends the job.
+                model.device.synchronize()
                 entry.error = str(error)
 
     def _run_batch(self, model: Model, samples: list[Arrays]) -> tuple[Arrays, bool]:
@@ -112,12 +117,18 @@ class Recipe:
             results = [_row(outputs, index) for index in range(len(samples))] if in_rows else None
             # No declaration says that a first axis is a batch, so the first batch is checked.
             if results and model not in _keeps_samples_apart:
-                results = results if _agree(results[-1], self._run_alone(model, samples[-1])) else None
+                alone, rounded = self._run_alone(model, samples[-1]), model._setting.precision != "native"
+                results = results if _agree(results[-1], alone, rounded=rounded) else None
         except InputError:
             return None
-        if results is None:
-            _log.info("The model's results do not split by sample, so files run one at a time.")
-        _keeps_samples_apart[model] = results is not None
+        except DeviceError as error:
+            _log.warning(
+                "A batch failed, so its files run one at a time; try a smaller --batch-size: %s", error
+            )
+            return None
+        if results is None and _keeps_samples_apart.get(model, True):
+            _log.warning("The model's results do not split by sample, so files run one at a time.")
+        _keeps_samples_apart[model] = results is not None and _keeps_samples_apart.get(model, True)
         return results
 
 
@@ -134,7 +145,8 @@ def _row(outputs: Arrays, index: int) -> Arrays:
     return {name: output[index : index + 1] for name, output in outputs.items()}
 
 
-def _agree(batched: Arrays, alone: Arrays) -> bool:
+def _agree(batched: Arrays, alone: Arrays, *, rounded: bool) -> bool:
+    """Another batch size means other kernels, whose sums round differently."""
     for name, wanted in alone.items():
         if batched[name].shape != wanted.shape:
             return False
@@ -142,7 +154,8 @@ def _agree(batched: Arrays, alone: Arrays) -> bool:
             same = np.array_equal(batched[name], wanted)
         else:
             peak = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
-            same = np.allclose(batched[name], wanted, rtol=0, atol=2e-3 * peak, equal_nan=True)
+            share = 3e-2 if rounded or wanted.itemsize == 2 else 1e-3
+            same = np.allclose(batched[name], wanted, rtol=0, atol=share * peak, equal_nan=True)
         if not same:
             return False
     return True
