@@ -95,3 +95,14 @@ def test_weights_that_are_inputs(opencl_device):
         random(1, 6, 4, 5),
         random(6, 2, 3, 3),
     )
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("needed", ["lower", "upper"])
+def test_tiles_outside_a_needed_triangle_are_skipped(opencl_device, needed):
+    a = random(600, 48)
+    compiled = Compiled(lambda a: a.like(primitives.matmul(a.node, a.T.node, needed=needed)), opencl_device)
+    (found,) = compiled.run(a)
+    right = np.isclose(found, a @ a.T, atol=1e-4)
+    assert right[np.tri(600, dtype=bool) if needed == "lower" else np.tri(600, dtype=bool).T].all()
+    assert right.mean() < 0.75

@@ -97,7 +97,8 @@ def multiply(
     epilogue: Epilogue,
 ) -> None:
     """The tensor `a` and the node `b` have sizes of 1 where they are the same all through the `batch`."""
-    problem = Problem(a, Field.dense(Memory(b.dtype, 0), (*batch, *b.shape[-2:])), node.dtype, patches)
+    right = Field.dense(Memory(b.dtype, 0), (*batch, *b.shape[-2:]))
+    problem = Problem(a, right, node.dtype, patches, node.attributes.get("needed"))
     if lowering.capabilities.cooperative:
         _on_gpu(lowering, node, problem, b, epilogue)
     else:

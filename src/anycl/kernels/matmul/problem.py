@@ -29,11 +29,12 @@ class Problem:
     b: Field  # [*batch, depth, columns]
     dtype: np.dtype  # of the result
     patches: Patches | None = None
+    needed: str | None = None  # "lower" or "upper", if the rest of the result may be anything
 
     def with_operands(self, a: Field, b: Field) -> "Problem":
         """The same product of other tensors, which are repeated over the batch where they have sizes of 1."""
         a, b = (tensor.broadcast((*self.batch, *tensor.shape[len(self.batch) :])) for tensor in (a, b))
-        return Problem(a, b, self.dtype, self.patches)
+        return Problem(a, b, self.dtype, self.patches, self.needed)
 
     @property
     def sums(self) -> np.dtype:
@@ -77,6 +78,8 @@ def declare_problem(builder: Builder, problem: Problem) -> None:
     plain = "((a) * (b) + (c))"
     builder.define(**{"ACCUMULATE(a, b, c)": "MULTIPLY_ADD(a, b, c)" if problem.sums == FLOAT32 else plain})
     builder.define(PATCHES=problem.patches is not None)
+    reaches = {None: "1", "lower": "((left) < (top) + (height))", "upper": "((top) < (left) + (width))"}
+    builder.define(**{"IS_NEEDED(top, height, left, width)": reaches[problem.needed]})
     if patches := problem.patches:
         (_, _, height, width, channels), window = problem.a.shape, patches.window
         _, image_stride, y_stride, x_stride, _ = problem.a.strides

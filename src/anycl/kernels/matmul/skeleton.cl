@@ -14,13 +14,11 @@ typedef struct {
 
 INLINE Block block_of(PARAMETERS, INDEX task) {
     const INDEX strip = DIVIDE(task, column_tiles), slot = DIVIDE(strip, row_tiles), part = DIVIDE(slot, batch_count);
+    const INDEX row = (strip - slot * row_tiles) * A_LINES, column = (task - strip * column_tiles) * B_LINES;
+    // A block that nobody needs takes one slice, the least that the tiles can do, and still runs the epilogue.
+    const INDEX length = IS_NEEDED(row, A_LINES, column, B_LINES) ? part_depth : TILE_DEPTH;
     const Block block = {
-        slot,
-        slot - part * batch_count,
-        (strip - slot * row_tiles) * A_LINES,
-        (task - strip * column_tiles) * B_LINES,
-        part * part_depth,
-        min((part + 1) * part_depth, depth),
+        slot, slot - part * batch_count, row, column, part * part_depth, min(part * part_depth + length, depth),
     };
     return block;
 }
