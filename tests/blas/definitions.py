@@ -16,7 +16,10 @@ DEFINITIONS = {}
 
 
 class Draw:
-    def __init__(self, seed, dtype, sizes=SIZES):
+    """Seeded choices. Factors may be 0 or 1, and batches empty, only if `trivial`."""
+
+    def __init__(self, seed, dtype, sizes=SIZES, trivial=True):
+        self.trivial = trivial
         self.random, self.dtype, self.sizes = np.random.default_rng(seed), np.dtype(dtype), sizes
         self.wide = np.complex128 if self.dtype.kind == "c" else np.float64
 
@@ -32,6 +35,9 @@ class Draw:
     def size(self):
         return self.choice(*self.sizes)
 
+    def count(self):
+        return self.choice(*[0, 1] * self.trivial, 2, 5)
+
     def rounded(self, values):
         return np.asarray(values).astype(self.dtype).astype(self.wide)
 
@@ -41,7 +47,7 @@ class Draw:
 
     def factor(self, *, real=False):
         value = self.array()[()]
-        return self.choice(0, 1, *[float(value.real) if real else value.item()] * 3)
+        return self.choice(*[0, 1] * self.trivial, *[float(value.real) if real else value.item()] * 3)
 
     def unread(self, x, where):
         return np.where(where, self.choice(np.nan, GUARD), x)
@@ -279,7 +285,7 @@ def matrix_rank_update(name, draw):
 
 @defines("gemm", "gemm_strided_batched", "gemm_batched")
 def general_product(name, draw):
-    batch, depth = () if name == "gemm" else (draw.choice(0, 1, 2, 5),), draw.size()
+    batch, depth = () if name == "gemm" else (draw.count(),), draw.size()
     shared = draw.choice("", "", "a", "b") if name == "gemm_strided_batched" else ""
     a = draw.array(*batch * (shared != "a"), draw.size(), depth)
     b = draw.array(*batch * (shared != "b"), depth, draw.size())
@@ -295,7 +301,7 @@ def general_product(name, draw):
 
 @defines("axpy_batched")
 def batched_vector_update(name, draw):
-    x, y = draw.array(2, draw.choice(0, 1, 2, 5), draw.size())
+    x, y = draw.array(2, draw.count(), draw.size())
     alpha = draw.choice(draw.factor(), [draw.factor() for _ in x])
     return [x, y], {"alpha": alpha}, [np.reshape(alpha, (-1, 1)) * x + y]
 
@@ -339,10 +345,10 @@ def windows(name, draw):
         if 0 <= y < sizes[0] and 0 <= x < sizes[1]:
             unfold[(*tap, *place, y, x)] = 1
     unfold = unfold[::-1, ::-1] if options["flip"] else unfold
-    images = draw.array(draw.choice(0, 1, 2) if name == "convgemm" else 1, draw.choice(0, 1, 3, 4), *sizes)
+    images = draw.array(draw.count() if name == "convgemm" else 1, draw.count(), *sizes)
     columns = np.einsum("ijklyx,bcyx->bcijkl", unfold, images)
     if name == "convgemm":
-        kernels = draw.array(draw.choice(0, 1, 5), images.shape[1], *window)
+        kernels = draw.array(draw.count(), images.shape[1], *window)
         result = np.einsum("fcij,bcijkl->bfkl", kernels, columns)
         return [images, kernels, hidden(result, 0)], options, [result]
     options, shape = {**options, "window": window}, (images.shape[1] * np.prod(window), np.prod(counts))

@@ -169,3 +169,18 @@ def test_a_repeated_call_is_one_launch_and_no_build(real_device, name):
     getattr(blas, name)(*arrays, alpha=0.3)
     after = real_device.stats()
     assert (after.builds - before.builds, after.launches - before.launches) == (0, 1)
+
+
+@pytest.mark.parametrize(("count", "options"), [(1, {}), (3, {}), (2, {"beta": 1}), (2, {"x": ones(3)})])
+def test_wrong_arguments_are_a_type_error(count, options):
+    with pytest.raises(TypeError, match="argument"):
+        blas.axpy(*ones(count, 3), **options)
+
+
+def test_updating_a_row_does_not_copy_the_matrix(real_device):
+    a = xp.asarray(ones(64, 24), device=real_device)
+    blas.axpy(a[0], a[1], alpha=2)
+    memory = a.node.payload.buffer.serial
+    blas.axpy(a[0], a[1], alpha=3)
+    assert a.node.payload.buffer.serial == memory
+    np.testing.assert_array_equal(np.asarray(a)[:3, 0], [1, 6, 1])

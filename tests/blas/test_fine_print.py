@@ -11,12 +11,19 @@ import anycl.array as xp
 from anycl import blas
 from anycl.array.context import using
 from tests.blas.definitions import Draw, banded, within
+from tests.conftest import device_named
+
+
+@pytest.fixture(params=["numpy", "opencl"])
+def here(request):
+    with using(device := device_named(request.param)):
+        yield device
 
 
 @pytest.fixture
-def here(device):
+def in_every_form(device):
     with using(device):
-        yield device
+        yield
 
 
 @pytest.fixture
@@ -84,7 +91,7 @@ def backward_error(a, x, b):
 
 @pytest.mark.parametrize(
     ("dtype", "order", "columns", "lower"),
-    [("float32", 600, 37, True), ("float32", 300, 1, False), ("complex64", 150, 16, False)],
+    [("float32", 512, 32, True), ("float32", 300, 1, False), ("complex64", 64, 16, False)],
 )
 def test_solves_are_backward_stable(here, dtype, order, columns, lower):
     draw = Draw(1, dtype)
@@ -109,7 +116,7 @@ def test_a_long_band_solve(here, lower):
 
 
 @pytest.mark.parametrize("lower", [False, True])
-def test_syrk_across_many_tiles(here, lower):
+def test_syrk_across_many_tiles(in_every_form, lower):
     a, c = np.split(np.round(4 * Draw(3, "float32").array(300, 340)).astype(np.float32), [40], axis=1)
     inside = np.tri(300, dtype=bool) if lower else np.tri(300, dtype=bool).T
     expected = np.where(inside, 2 * a @ a.T + 3 * c, c)

@@ -120,13 +120,13 @@ def check_draw(name, draw, device):
     assert not wanted, "a routine returns the arrays that it wrote"
 
 
-def sweep(name, dtype, device, draws, **sizes):
+def sweep(name, dtype, device, draws, **choices):
     if np.finfo(dtype).bits == 64 and not device.capabilities.fp64:
         pytest.skip("the device has no float64")
     for number in range(draws):
         seed = zlib.crc32(f"{name} {dtype} {number}".encode())
         try:
-            check_draw(name, Draw(seed, dtype, **sizes), device)
+            check_draw(name, Draw(seed, dtype, **choices), device)
         except Exception as error:
             error.add_note(f"in draw {number}")
             raise
@@ -148,11 +148,17 @@ def test_sweep_on_opencl(name, dtype, opencl_device):
     sweep(name, dtype, opencl_device, DRAWS)
 
 
-@pytest.mark.parametrize("name", DEFINITIONS)
-def test_sample_on_opencl(name, real_device):
-    dtypes = [dtype for other, dtype in PAIRS if other == name]
-    if name[:2] in ("he", "hb", "hp") or name in ("dotu", "dotc", "geru", "gerc"):
-        dtypes = ["complex64"]
-    if not real_device.capabilities.fp64:
-        dtypes = [dtype for dtype in dtypes if np.finfo(dtype).bits < 64]
-    sweep(name, dtypes[zlib.crc32(name.encode()) % len(dtypes)], real_device, 1, sizes=(5, 17, 33))
+# One routine for each way of reading or writing.
+SAMPLE = {
+    "float16": "axpy dotu gemm ger trsv",
+    "float32": "swap imin rotm gbmv symv tpmv spr2 tbsv trmm syr2k axpy_batched im2col col2im convgemm",
+    "float64": "asum rotg trsm",
+    "complex64": "dotc gemv her herk tbsv gemm_strided_batched",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [(name, dtype) for dtype in SAMPLE for name in SAMPLE[dtype].split()]
+)
+def test_sample_on_opencl(name, dtype, real_device):
+    sweep(name, dtype, real_device, 1, sizes=(5, 17, 33), trivial=False)

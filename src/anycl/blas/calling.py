@@ -32,6 +32,10 @@ class _Routine:
         self._body, self._axes, self._writes, self._factors = body, axes, writes, factors
         self._widen, self._listed = widen, listed
         self._signature = inspect.signature(body)
+        parameters = self._signature.parameters.values()
+        self._names = {each.name for each in parameters}
+        self._positional = [each.name for each in parameters if each.kind != each.KEYWORD_ONLY]
+        self._required = {each.name for each in parameters if each.default is each.empty}
 
     def compute(self, arguments: dict[str, Any]) -> tuple[Array, ...]:
         """The results, from arguments whose arrays are all anycl's."""
@@ -56,10 +60,12 @@ class _Routine:
         )
 
     def __call__(self, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        given = self._signature.bind(*arrays, **options).arguments
+        given = dict(zip(self._positional, arrays, strict=False)) | options
+        if len(given) != len(arrays) + len(options) or not self._required <= given.keys() <= self._names:
+            self._signature.bind(*arrays, **options)  # raises; it costs as much as a launch
         arguments = dict(given)
         for name in self._writes:
-            if name in given and given[name] is None and self._signature.parameters[name].default is None:
+            if name in given and given[name] is None and name not in self._required:
                 del arguments[name]
         operands = {
             name: given[name] if not axes and is_number(given[name]) else as_operand(name, given[name])

@@ -103,7 +103,8 @@ def hpmv(
     ap: Array, x: Array, y: Array | None = None, *, alpha: Factor = 1, beta: Factor = 0, lower: bool = False
 ) -> Array:
     """As `hemv`, with the triangle packed column by column."""
-    return combined(alpha, _mirrored_times(unpacked(ap, x.size, lower), x, lower, hermitian=True), beta, y)
+    a = with_real_diagonal(unpacked(ap, x.size, lower))
+    return combined(alpha, xp.sum(xp.where(in_triangle(a, lower), a, conjugated(a)) * x, axis=1), beta, y)
 
 
 @routine(a="dn", x="n", y="n", writes="y")
