@@ -6,9 +6,7 @@ Targets: 1.0 of CLBlast (0.95 where memory sets the pace), and a geometric mean 
 
 import argparse
 import os
-import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,12 +14,13 @@ from typing import Any
 
 import numpy as np
 from clblast import CPU_SETS, GPU_SETS, CLBlast
+from timing import alternating, geometric_mean, require_close
 
 import anycl
 import anycl.array as xp
 from anycl import blas
 
-TOLERANCE = 1e-4  # by relative norm
+TOLERANCE = 1e-4  # of the peak
 
 
 @dataclass
@@ -29,7 +28,7 @@ class Case:
     name: str
     routine: str
     arrays: list[np.ndarray]  # the last one is the output
-    check: Callable[[np.ndarray], float]  # the error of a result
+    compared: Callable[[np.ndarray], tuple[Any, Any]]  # from a result, what was found and what is expected
     amount: float  # of bytes or of operations
     unit: str
     transposed: bool = False  # the first array is passed as its transpose
@@ -70,10 +69,6 @@ class Anycl:
         return blas.trsm(a, b, lower=True)
 
 
-def error(actual: np.ndarray, expected: Any) -> float:
-    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
-
-
 def cases(side: int, order: int, batch: tuple[int, int]) -> Iterator[Case]:
     """Vectors have side * side elements. Matrices are checked through their products with a random one."""
     random = np.random.default_rng(0)
@@ -81,9 +76,9 @@ def cases(side: int, order: int, batch: tuple[int, int]) -> Iterator[Case]:
     x -= 0.25
     wide_x, wide_y, result = x.astype(float), y.astype(float), np.zeros(1, np.float32)
 
-    def against(expected: Callable[[], Any]) -> Callable[[np.ndarray], float]:
+    def against(expected: Callable[[], Any]) -> Callable[[np.ndarray], tuple[Any, Any]]:
         once = cache(expected)
-        return lambda actual: error(actual, once())
+        return lambda actual: (actual, once())
 
     sums = against(lambda: 0.5 * wide_x + wide_y)
     yield Case("axpy", "axpy", [x, y], sums, 12 * x.size, "GB/s", scalars=(0.5,))
@@ -102,21 +97,21 @@ def cases(side: int, order: int, batch: tuple[int, int]) -> Iterator[Case]:
     a, b = random.standard_normal((2, order, order), np.float32)
     probe, work = random.standard_normal((order, 8)), order**3
     c = np.zeros_like(a)
-    yield Case("gemm", "gemm", [a, b, c], lambda c: error(c @ probe, a @ (b @ probe)), 2 * work, "GFLOP/s")
+    yield Case("gemm", "gemm", [a, b, c], lambda c: (c @ probe, a @ (b @ probe)), 2 * work, "GFLOP/s")
 
-    def check_syrk(c: np.ndarray) -> float:
-        return error((c + np.tril(c, -1).T) @ probe, a @ (a.T @ probe))
+    def check_syrk(c: np.ndarray) -> tuple[Any, Any]:
+        return ((c + np.tril(c, -1).T) @ probe, a @ (a.T @ probe))
 
     yield Case("syrk", "syrk", [a, c], check_syrk, work, "GFLOP/s")
     # Near the identity, so that solving again and again in place neither overflows nor underflows.
     t = np.tril(a) / np.float32(30 * order**0.5) + np.eye(order, dtype=np.float32)
-    yield Case("trsm", "trsm", [t, b], lambda x: error(t @ (x @ probe), b @ probe), work, "GFLOP/s")
+    yield Case("trsm", "trsm", [t, b], lambda x: (t @ (x @ probe), b @ probe), work, "GFLOP/s")
 
     count, size = batch
     left, right = random.standard_normal((2, count, size, size), np.float32)
 
-    def check_batch(c: np.ndarray) -> float:
-        return error(c @ probe[:size], left @ (right @ probe[:size]))
+    def check_batch(c: np.ndarray) -> tuple[Any, Any]:
+        return (c @ probe[:size], left @ (right @ probe[:size]))
 
     arrays = [left, right, np.zeros_like(left)]
     yield Case("batched gemm", "gemm", arrays, check_batch, 2 * count * size**3, "GFLOP/s")
@@ -136,32 +131,20 @@ class Library:
             arrays[0] = arrays[0].T
         call = partial(getattr(self.routines, case.routine), *arrays, *case.scalars)
         result = call()
-        found = case.check(self.read(arrays[-1] if result is None else result))
-        if not found < TOLERANCE:
-            raise RuntimeError(f"a wrong result, off by {found:.1e}")
+        found = self.read(arrays[-1] if result is None else result)
+        require_close(case.name, *case.compared(found), TOLERANCE)
         return call
-
-    def seconds(self, call: Callable[[], object], count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            call()
-        self.wait()
-        return (time.perf_counter() - start) / count
 
 
 def measure(case: Case, libraries: list[Library], rounds: int) -> dict[str, float]:
-    """Median seconds of a call. The libraries take turns, so that a drift in the machine's speed hits all."""
-    ready = []
+    """Each library's seconds a call. One that fails is reported and left out, so the other rows still run."""
+    contenders = {}
     for library in libraries:
         try:
-            call = library.prepare(case)
-            library.seconds(call, 1)
-            ready.append((library, call, min(50, max(1, int(0.03 / library.seconds(call, 1))))))
-        except Exception as failure:  # the other rows are still worth having
+            contenders[library.name] = library.prepare(case), library.wait
+        except (Exception, SystemExit) as failure:
             print(f"{case.name}: {library.name} failed: {failure!r}", flush=True)
-    samples = [[library.seconds(call, count) for library, call, count in ready] for _ in range(rounds)]
-    columns = zip(ready, zip(*samples, strict=True), strict=True)
-    return {library.name: statistics.median(column) for (library, *_), column in columns}
+    return alternating(contenders, rounds=rounds)
 
 
 def peers(device: Any, options: argparse.Namespace) -> Iterator[Library]:
@@ -202,7 +185,7 @@ def main() -> int:
     device = anycl.get_device(options.device)
     if device.kind == "numpy":
         parser.error("this benchmark needs an OpenCL device")
-    side, order, batch = (4096, 1536, (32, 256)) if device.kind == "cpu" else (8192, 4096, (64, 512))
+    side, order, batch = (4096, 1024, (16, 256)) if device.kind == "cpu" else (8192, 4096, (64, 512))
     print(f"Device: {device.name} ({device.kind})")
     print(f"Level 1: n = {side**2:,}. Level 2: {side}. Level 3: {order}. Batch: {batch[0]} of {batch[1]}.")
     ours = Library("anycl", Anycl(device), np.asarray, device.synchronize)
@@ -225,7 +208,7 @@ def main() -> int:
         print(line, flush=True)
     for name, found in ratios.items():
         if found:
-            mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.__getitem__)
+            mean, worst = geometric_mean([*found.values()]), min(found, key=found.__getitem__)
             print(
                 f"Against {name}, {len(found)} routines: geometric mean {mean:.2f}, "
                 f"lowest {found[worst]:.2f} ({worst})"
