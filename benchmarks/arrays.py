@@ -13,6 +13,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array
 
 import anycl
 import anycl.array as xp
@@ -53,7 +54,7 @@ def seconds(work, wait, repeats=1):
 
 
 def report(name, value, passed=None):
-    print(f"  {name:<58}{value}" + {None: "", True: "  ok", False: "  MISSED"}[passed])
+    print(f"  {name:<68}{value}" + {None: "", True: "  ok", False: "  MISSED"}[passed])
     return passed is not False
 
 
@@ -93,12 +94,12 @@ def pricing(device):
 def overhead(device):
     print(f"x + y on {SMALL} floats, {REPEATS} times over")
     x, y = (xp.asarray(np.arange(SMALL, dtype=np.float32), device=device) for _ in range(2))
-    shared = [xp.to_pyopencl(+x) for _ in range(3)]
-    queue = shared[0].queue
+    queue = cl.CommandQueue(device.queue.context)
+    theirs = [pyopencl.array.to_device(queue, np.asarray(x)) for _ in range(3)]
     source = """kernel void add(global float *x, global float *y, global float *z) {
         z[get_global_id(0)] = x[get_global_id(0)] + y[get_global_id(0)]; }"""
     kernel = cl.Program(queue.context, source).build().add
-    launch = partial(kernel, queue, (SMALL,), None, *[array.data for array in shared])
+    launch = partial(kernel, queue, (SMALL,), None, *[array.data for array in theirs])
     add = anycl.jit(lambda x, y: x + y)
 
     def add_and_wait():
@@ -106,12 +107,17 @@ def overhead(device):
         device.synchronize()
         return total
 
+    def add_to_total():
+        totals[0] = totals[0] + y
+
+    totals = [x]
     launch()
-    for found in (shared[2].get(), add(x, y), add_and_wait()):
+    for found in (theirs[2].get(), add(x, y), add_and_wait()):
         np.testing.assert_array_equal(np.asarray(found), 2 * np.arange(SMALL))
     results = []
     for name, ours, bare in (
         ("jit, queued", partial(add, x, y), launch),
+        ("lazy, queued as a running total", add_to_total, launch),
         ("lazy, waiting for each", add_and_wait, lambda: (launch(), queue.finish())),
     ):
         taken, bare_taken = seconds(ours, device.synchronize, REPEATS), seconds(bare, queue.finish, REPEATS)

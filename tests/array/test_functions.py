@@ -134,3 +134,17 @@ def test_devices_do_not_mix(real_device, combine):
         combine(x, xp.asarray([1, 0], device="numpy"))
     assert real_device.name in str(raised.value) and "NumPy" in str(raised.value)
     assert np.asarray(x).tolist() == [1, 2]
+
+
+def test_numpy_operands_join_the_other_operands_device():
+    taken = xp.take(MATRIX, xp.asarray([1], device="numpy"), axis=0)
+    assert xp.concat([MATRIX, taken]).device.kind == "numpy"
+    np.testing.assert_array_equal(np.asarray(taken), MATRIX[[1]])
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x: xp.sum("text"), lambda x: xp.reshape(x, (2.0, 12)), lambda x: x[1.5:]]
+)
+def test_arguments_of_the_wrong_type_are_named(call):
+    with pytest.raises(anycl.InputError):
+        call(xp.asarray(MATRIX, device="numpy"))

@@ -70,8 +70,37 @@ def test_what_cannot_be_replayed_is_refused():
     for function, message in [
         (lambda x: x if xp.any(x) else -x, "cannot read values"),
         (lambda x: outside.__iadd__(x), "from outside"),
+        (lambda x: iter([x]), "can return arrays"),
         (lambda x: x + random.random(3), "random numbers"),
     ]:
         with pytest.raises(anycl.Error, match=message):
             anycl.jit(function)(xp.ones(3, device="numpy"))
     assert np.asarray(outside).tolist() == [0, 0, 0]
+
+
+def test_writes_to_numpy_arguments_reach_the_caller(monkeypatch):
+    monkeypatch.setenv("ANYCL_DEVICE", "numpy")
+    values = np.ones(4, np.complex64)
+    anycl.jit(lambda z: z.__imul__(2j))(values[::2])
+    assert values.tolist() == [2j, 1, 2j, 1]
+
+
+def test_a_change_to_an_array_from_outside_is_seen():
+    weights = xp.zeros((2, 2), device="numpy")
+    row = weights[0]
+    function, calls = counted(lambda x: x + row)
+    for step in range(12):
+        for _ in range(2):
+            assert np.asarray(function(xp.ones(2, device="numpy"))).tolist() == [1 + step, 1]
+        weights[0, 0] += 1
+        assert step > 3 or len(calls) == step + 1
+
+
+def test_sizes_can_be_used_as_any_int():
+    function = anycl.jit(lambda x: (x * x.shape[0] ** 0.5 / (x.shape[0] / 2), x.shape))
+    keyed = anycl.jit(lambda x: x * {4: 1, 9: 2, 16: 3}[x.shape[0]])
+    for place, size in enumerate((4, 9, 16)):
+        x = xp.ones(size, device="numpy")
+        values, shape = function(x)
+        assert float(values[0]) == pytest.approx(2 / size**0.5) and shape == (size,) and type(shape[0]) is int
+        assert float(keyed(x)[0]) == place + 1

@@ -119,3 +119,35 @@ def test_a_widened_int_keeps_its_sign(opencl_device):
     # Mesa 22 gets these comparisons wrong unless the prelude hides the widening.
     x = np.array([-5, -1, 0, 3, 2], np.int32)
     check(lambda x: (xp.take(x, x), xp.where(x < 0, xp.astype(x, np.int64), 9)), opencl_device, x)
+
+
+def test_outputs_with_work_in_common_are_one_kernel(opencl_device):
+    def function(x, scale):
+        y = xp.exp(x * scale)
+        first = y + 1
+        return first, y > 1, xp.astype(first * y, xp.float16), first
+
+    assert check(function, opencl_device, random(5, 13), random(13), tolerance=1e-3).steps == ["map", "map"]
+
+
+def test_outputs_that_share_a_product_are_its_epilogue(opencl_device):
+    def function(x, y):
+        product = x @ y
+        return product + 1, xp.tanh(product)
+
+    assert len(check(function, opencl_device, random(20, 24), random(24, 20)).steps) == len(
+        check(lambda x, y: x @ y, opencl_device, random(20, 24), random(24, 20)).steps
+    )
+
+
+def test_an_output_that_feeds_a_reduction_is_not_put_off(opencl_device):
+    check(lambda x: (y := xp.exp(x), y / xp.sum(y), y * 2), opencl_device, random(50))
+
+
+def test_a_complex_chain_is_one_kernel(opencl_device):
+    z = xp.asarray(np.arange(20, dtype=np.complex64) * 1j, device=opencl_device)
+    launches = opencl_device.stats().launches
+    np.testing.assert_allclose(
+        np.asarray(xp.exp(z) * z + 1), np.exp(np.asarray(z)) * np.asarray(z) + 1, rtol=1e-5
+    )
+    assert opencl_device.stats().launches == launches + 1

@@ -19,8 +19,7 @@ class NeedsValueError(Error):
         self.node = node  # the value that was asked for, if it was one
 
 
-def is_tracing() -> bool:
-    return _tracing.get()
+is_tracing = _tracing.get
 
 
 def chosen_device(device: Device | str | None = None) -> Device:

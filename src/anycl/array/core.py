@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -29,13 +30,15 @@ from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, product
 from anycl.runtime import Device
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 NUMBERS = (bool, int, float, complex, Symbolic)
 # By the name of a scalar function: its form for (operands, their complex dtype, their device).
 COMPLEX_FORMS: dict[str, Callable[[tuple[Any, ...], np.dtype, Device], Array]] = {}
 
 _DLPACK_HOST = (1, 0)
-_LARGE_BYTES = 1 << 16
+_LARGE = 1 << 14  # elements
 # The functions behind the operators are defined in terms of Array, so they are looked up when called.
 _namespace = sys.modules["anycl.array"]
 
@@ -294,9 +297,8 @@ class ComplexArray(Array):
 
 
 def from_stored(stored: Stored) -> Array:
-    nbytes = math.prod(stored.shape) * stored.dtype.itemsize
-    if nbytes > _LARGE_BYTES:
-        count_new_data(nbytes, stored.device)
+    if (size := math.prod(stored.shape)) > _LARGE:
+        count_new_data(size * stored.dtype.itemsize, stored.device)
     return Array(data_node(stored), stored.device)
 
 
@@ -415,3 +417,15 @@ def apply(function: str, *operands: Any, dtype: np.dtype | None = None) -> Array
 def broadcast_nodes(nodes: Sequence[Node]) -> list[Node]:
     shape = broadcast_shapes(*[node.shape for node in nodes]) if len(nodes) > 1 else nodes[0].shape
     return [primitives.broadcast(node, shape) for node in nodes]
+
+
+def on_array(function: Function) -> Function:
+    """Let a function's first argument be whatever `asarray` takes. It goes to the other arguments' device."""
+
+    @wraps(function)
+    def wrapper(x: Any, /, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(x, Array):
+            x = _namespace.asarray(x, device=common_device(arguments))
+        return function(x, *arguments, **options)
+
+    return cast(Function, wrapper)

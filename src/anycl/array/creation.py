@@ -7,7 +7,7 @@ import numpy as np
 
 from anycl.array.complex_parts import as_array, from_parts, inexact
 from anycl.array.context import chosen_device, is_tracing
-from anycl.array.core import Array, as_node, common_dtype, from_numpy
+from anycl.array.core import Array, as_node, common_dtype, from_numpy, on_array
 from anycl.array.elementwise import where
 from anycl.array.manipulation import broadcast_to, reshape, stack
 from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, category, real_dtype
@@ -84,6 +84,7 @@ def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | N
     return asarray(np.from_dlpack(x) if on_host else np.from_dlpack(x, device="cpu"), device=device)
 
 
+@on_array
 def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None) -> Array:
     dtype = as_dtype(dtype)
     if device is not None:
@@ -120,16 +121,19 @@ def ones(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
+@on_array
 def full_like(
     x: Array, /, fill_value: Any, *, dtype: Any = None, device: Device | str | None = None
 ) -> Array:
     return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
 
 
+@on_array
 def zeros_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
     return full_like(x, 0, dtype=dtype, device=device)
 
 
+@on_array
 def ones_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
     return full_like(x, 1, dtype=dtype, device=device)
 
@@ -138,6 +142,7 @@ def empty(shape: Any, *, dtype: Any = None, device: Device | str | None = None) 
     return zeros(shape, dtype=dtype, device=device)
 
 
+@on_array
 def empty_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
     return zeros_like(x, dtype=dtype, device=device)
 
@@ -216,10 +221,12 @@ def _diagonals_of(x: Array) -> Array:
     return _diagonal_numbers(x.shape[-2], x.shape[-1], x.device)
 
 
+@on_array
 def tril(x: Array, /, *, k: int = 0) -> Array:
     return where(_diagonals_of(x) <= _nearby(k), x, False)
 
 
+@on_array
 def triu(x: Array, /, *, k: int = 0) -> Array:
     return where(_diagonals_of(x) >= _nearby(k), x, False)
 

@@ -16,6 +16,7 @@ from anycl.array.core import (
     broadcast_nodes,
     common_device,
     common_dtype,
+    on_array,
 )
 from anycl.errors import DtypeError
 from anycl.graph import primitives
@@ -108,16 +109,19 @@ def positive(x: Array, /) -> Array:
     return ComplexArray(+x.pairs) if isinstance(x, ComplexArray) else x.like(x.node)
 
 
+@on_array
 def real(x: Array, /) -> Array:
     """A view."""
     return part_view(x, 0) if isinstance(x, ComplexArray) else x[...]
 
 
+@on_array
 def imag(x: Array, /) -> Array:
     """A view, or zeros for a real array."""
     return part_view(x, 1) if isinstance(x, ComplexArray) else x.like(primitives.fill(0, x.shape, x.dtype))
 
 
+@on_array
 def conj(x: Array, /) -> Array:
     if not isinstance(x, ComplexArray):
         return positive(x)
@@ -146,14 +150,17 @@ def isfinite(x: Array, /) -> Array:
     return ~(isnan(x) | isinf(x))
 
 
+@on_array
 def square(x: Array, /) -> Array:
     return x * x
 
 
+@on_array
 def reciprocal(x: Array, /) -> Array:
     return 1 / x
 
 
+@on_array
 def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
     result = positive(x)
     for function, limit in (("maximum", min), ("minimum", max)):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anycl.array.complex_parts import as_array
-from anycl.array.core import Array, ComplexArray, apply, as_node, common_device
+from anycl.array.core import Array, ComplexArray, apply, as_node, common_device, on_array
 from anycl.array.creation import arange, asarray, astype, zeros
 from anycl.array.elementwise import where
 from anycl.array.manipulation import broadcast_to, reshape
@@ -24,7 +24,9 @@ def index_node(x: Array, indices: Array) -> Node:
     return as_node(indices, INT64, common_device((x, indices)))
 
 
+@on_array
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
+    indices = indices if isinstance(indices, Array) else asarray(indices, device=x.device)
     axis = checked_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise InputError(f"indices of shape {indices.shape} do not match an array of shape {x.shape}")
@@ -42,6 +44,7 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     return x.like(primitives.gather(source, index, axis))
 
 
+@on_array
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """As in NumPy, `indices` may have any number of axes, which take the place of `axis`."""
     indices = indices if isinstance(indices, Array) else asarray(indices, device=x.device)

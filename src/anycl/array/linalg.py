@@ -5,7 +5,7 @@ from typing import Any
 
 from anycl.array import statistics
 from anycl.array.complex_parts import inexact, promoted
-from anycl.array.core import Array
+from anycl.array.core import Array, on_array
 from anycl.array.creation import astype, eye
 from anycl.array.elementwise import isfinite, sqrt, where
 from anycl.array.manipulation import broadcast_to, matrix_transpose, moveaxis, reshape, stack
@@ -35,12 +35,14 @@ def _require_matrices(name: str, x: Array) -> None:
         raise InputError(f"{name} needs a matrix or a stack of them, got shape {x.shape}")
 
 
+@on_array
 def outer(x1: Array, x2: Array, /) -> Array:
     if x1.ndim != 1 or x2.ndim != 1:
         raise InputError(f"outer needs two vectors, got shapes {x1.shape} and {x2.shape}")
     return x1[:, None] * x2
 
 
+@on_array
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(operand, axis, -1) for operand in promoted(x1, x2))
     if a.shape[-1] != 3 or b.shape[-1] != 3:
@@ -49,6 +51,7 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     return stack(components, axis=axis)
 
 
+@on_array
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     _require_matrices("diagonal", x)
     rows, columns = x.shape[-2:]
@@ -57,10 +60,12 @@ def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     return +flat[..., offset if offset >= 0 else -offset * columns :: int(columns) + 1][..., :count]
 
 
+@on_array
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     return statistics.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
+@on_array
 def matrix_power(x: Array, n: int, /) -> Array:
     _require_matrices("matrix_power", x)
     if x.shape[-1] != x.shape[-2]:
@@ -79,6 +84,7 @@ def _magnitudes(x: Array) -> Array:
     return abs(x) if x.dtype.kind == "c" else abs(astype(x, computed_as(inexact(x.dtype))))
 
 
+@on_array
 def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
     """No step overflows or underflows unless the result does."""
     sizes = _magnitudes(x)
@@ -97,6 +103,7 @@ def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: 
     return astype(result, real_dtype(inexact(x.dtype)))
 
 
+@on_array
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
     _require_matrices("matrix_norm", x)
     if ord == "fro":

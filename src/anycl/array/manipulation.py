@@ -5,8 +5,8 @@ from typing import Any
 
 from anycl.array import promotion
 from anycl.array.complex_parts import promoted
-from anycl.array.core import Array, ComplexArray
-from anycl.array.promotion import as_shape, as_size, checked_axes, checked_axis
+from anycl.array.core import Array, ComplexArray, on_array
+from anycl.array.promotion import as_shape, as_sizes, checked_axes, checked_axis
 from anycl.errors import InputError
 from anycl.graph import primitives
 from anycl.graph.sizes import product
@@ -14,8 +14,9 @@ from anycl.graph.sizes import product
 Axes = int | Sequence[int]
 
 
+@on_array
 def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
-    sizes = [as_size(size) for size in (shape if isinstance(shape, Sequence) else (shape,))]
+    sizes = list(as_sizes(shape))
     if -1 in sizes:
         axis = sizes.index(-1)
         rest = product(sizes[:axis] + sizes[axis + 1 :])
@@ -25,6 +26,7 @@ def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
     return x._reshaped(as_shape(sizes), copy)
 
 
+@on_array
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     order = checked_axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -32,6 +34,7 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     return x._permuted(order)
 
 
+@on_array
 def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
     sources, destinations = checked_axes(source, x.ndim), checked_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -42,16 +45,19 @@ def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
     return permute_dims(x, order)
 
 
+@on_array
 def matrix_transpose(x: Array, /) -> Array:
     return moveaxis(x, -1, -2)
 
 
+@on_array
 def expand_dims(x: Array, /, axis: Axes = 0) -> Array:
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
     axes, sizes = checked_axes(axis, rank), iter(x.shape)
     return reshape(x, [1 if place in axes else next(sizes) for place in range(rank)])
 
 
+@on_array
 def squeeze(x: Array, /, axis: Axes) -> Array:
     axes = checked_axes(axis, x.ndim)
     if any(x.shape[place] != 1 for place in axes):
@@ -59,6 +65,7 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
     return reshape(x, [size for place, size in enumerate(x.shape) if place not in axes])
 
 
+@on_array
 def broadcast_to(x: Array, /, shape: Any) -> Array:
     return x._broadcast(as_shape(shape))
 
@@ -73,8 +80,9 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
 
 
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
-    if not arrays:
+    if len(arrays) == 0:
         raise InputError("there are no arrays to join")
+    arrays = promoted(*arrays)
     if axis is None:
         arrays, axis = [reshape(array, (array.size,)) for array in arrays], 0
     first, axis = arrays[0], checked_axis(axis, arrays[0].ndim)
@@ -83,20 +91,25 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
             first.shape, axis, 0
         ):
             raise InputError(f"shapes {first.shape} and {array.shape} cannot be joined along axis {axis}")
-    arrays = promoted(*arrays)
     joined = first.like(primitives.concat([array._real.node for array in arrays], axis))
     return ComplexArray(joined) if isinstance(arrays[0], ComplexArray) else joined
 
 
 def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
+    arrays = promoted(*arrays) if len(arrays) else []
+    for array in arrays:
+        if array.shape != arrays[0].shape:
+            raise InputError(f"arrays of shapes {arrays[0].shape} and {array.shape} cannot be stacked")
     return concat([expand_dims(array, axis) for array in arrays], axis=axis)
 
 
+@on_array
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     rows = moveaxis(x, axis, 0)
     return tuple(rows[position, ...] for position in range(len(rows)))
 
 
+@on_array
 def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
     if axis is None:
         return reshape(roll(reshape(x, (x.size,)), shift, axis=0), x.shape)
@@ -112,11 +125,13 @@ def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
     return +x
 
 
+@on_array
 def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
     axes = checked_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if place in axes else 1) for place in range(x.ndim)) or ...]
 
 
+@on_array
 def tile(x: Array, repetitions: Sequence[Any], /) -> Array:
     rank = max(x.ndim, len(repetitions))
     sizes, counts = ((1,) * (rank - len(given)) + tuple(given) for given in (x.shape, repetitions))

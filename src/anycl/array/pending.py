@@ -32,7 +32,11 @@ class WeakList:
     def take(self) -> list[Any]:
         """Remove the members, and give those that are alive."""
         references, self._references = self._references, []
-        return list({id(member): member for each in references if (member := each()) is not None}.values())
+        members = {}
+        for reference in references:
+            if (member := reference()) is not None:
+                members[id(member)] = member
+        return list(members.values())
 
 
 class _Thread(threading.local):
@@ -89,8 +93,11 @@ def _start(nodes: list[Node], device: Device) -> None:
 
 
 def _start_all(device: Device) -> None:
-    if not is_compiling(device):
-        _start(lazy_nodes(thread.lazy, device), device)
+    if (nodes := lazy_nodes(thread.lazy, device)) and not is_compiling(device):
+        # What is too large to store can still be part of a chain that is not.
+        nodes = [node for node in nodes if _bytes(node) <= device.capabilities.max_allocation]
+        for first in range(0, len(nodes), _FEW):
+            _start(nodes[first : first + _FEW], device)
 
 
 Device.before_synchronize.append(_start_all)

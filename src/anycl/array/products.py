@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from anycl.array.complex_parts import from_parts, parts, promoted
-from anycl.array.core import Array, ComplexArray
+from anycl.array.core import Array, ComplexArray, on_array
 from anycl.array.creation import astype
 from anycl.array.elementwise import conj
 from anycl.array.manipulation import concat, moveaxis, permute_dims, reshape, stack
@@ -50,7 +50,9 @@ def _complex_product(a: ComplexArray, b: ComplexArray) -> Array:
     return from_parts(upper[..., ::2] - lower[..., 1::2], upper[..., 1::2] + lower[..., ::2])
 
 
+@on_array
 def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Any] = 2) -> Array:
+    x1, x2 = promoted(x1, x2)
     if not isinstance(axes, Sequence):
         if not 0 <= axes <= min(x1.ndim, x2.ndim):
             raise InputError(
@@ -68,6 +70,7 @@ def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Any] = 2) -> Arra
     return reshape(result, (*rows, *columns), copy=True)
 
 
+@on_array
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(operand, checked_axis(axis, operand.ndim), -1) for operand in promoted(x1, x2))
     if a.shape[-1] != b.shape[-1]:

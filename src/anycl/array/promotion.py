@@ -81,7 +81,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def checked_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
+    if not -rank <= as_size(axis) < rank:
         raise BoundsError(f"axis {axis} is out of range for an array with {rank} axes")
     return int(axis) % rank
 
@@ -98,11 +98,19 @@ def checked_axes(axes: int | Iterable[int] | None, rank: int) -> tuple[int, ...]
 
 
 def as_size(size: Any) -> Size:
-    return size if isinstance(size, Symbolic) else size.__index__()
+    try:
+        return size if isinstance(size, Symbolic) else size.__index__()
+    except AttributeError:
+        raise DtypeError(f"a size or an index must be an integer, got {size!r}") from None
+
+
+def as_sizes(shape: Any) -> Shape:
+    is_several = type(shape) is tuple or (isinstance(shape, Iterable) and getattr(shape, "ndim", 1))
+    return tuple(map(as_size, shape)) if is_several else (as_size(shape),)
 
 
 def as_shape(shape: Any) -> Shape:
-    sizes = tuple(map(as_size, shape)) if isinstance(shape, Iterable) else (as_size(shape),)
+    sizes = as_sizes(shape)
     if any(size < 0 for size in sizes):
         raise InputError(f"a shape cannot have a negative size, got {sizes}")
     return sizes

@@ -55,7 +55,7 @@ def from_pyopencl(value: Any) -> Array:
     if first < 0 or last >= count:
         raise InputError(f"this pyopencl array reaches from element {first} to {last} of a buffer of {count}")
     base = Array(data_node(Stored(device, (count,), part, buffer=buffer)), device)
-    base.node.depth = SHARED
+    base.node.depth, base._traced = SHARED, False
     view = base._view(layout.read(base.node), layout)
     return view if dtype == part else ComplexArray(view)
 
@@ -77,7 +77,8 @@ def to_pyopencl(x: Array, /) -> Any:
                 base._compute()
             base.node.payload.buffer.leave_pool()
             base.node.payload.host = None
-            base.node.depth = SHARED
+            base.node.depth, base._traced = SHARED, False
+            base.node.notes["layout"] = base._placed()
     strides = tuple(stride * step for stride in layout.strides[: x.ndim])
     return x.device.pyopencl_array(base.node.payload.buffer, x.shape, x.dtype, layout.offset * step, strides)
 

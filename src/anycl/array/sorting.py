@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anycl.array.complex_parts import parts, promoted
-from anycl.array.core import Array, ComplexArray
+from anycl.array.core import Array, ComplexArray, on_array
 from anycl.array.creation import arange, asarray, full, zeros_like
 from anycl.array.elementwise import isnan, logical_not, minimum, where
 from anycl.array.gathering import flat_nonzero, index_node, scatter, take, take_along_axis
@@ -24,6 +24,7 @@ def _sorted_parts(x: Array) -> tuple[Array, Array]:
     return where(isnan(imaginary), imaginary, real), imaginary
 
 
+@on_array
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """Always stable."""
     if isinstance(x, ComplexArray):
@@ -40,10 +41,12 @@ def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bo
     return +moveaxis(order, -1, axis)
 
 
+@on_array
 def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
 
 
+@on_array
 def nonzero(x: Array, /) -> tuple[Array, ...]:
     if not x.ndim:
         raise InputError("nonzero needs an array with at least one axis")
@@ -61,6 +64,7 @@ def _sorts_before(left: Array, right: Array) -> Array:
     return (left < right) | (isnan(right) & ~isnan(left)) if is_float(left.dtype) else left < right
 
 
+@on_array
 def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | None = None) -> Array:
     if side not in ("left", "right"):
         raise InputError(f"side must be 'left' or 'right', got {side!r}")
@@ -90,6 +94,7 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
     return logical_not(found) if invert else found
 
 
+@on_array
 def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
     if axis is None:
         x, axis = reshape(x, (x.size,)), 0
@@ -122,6 +127,7 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Array
 
 
+@on_array
 def unique_all(x: Array, /) -> UniqueAll:
     """The values rise. Each NaN is distinct."""
     flat = reshape(x, (x.size,))
@@ -136,15 +142,18 @@ def unique_all(x: Array, /) -> UniqueAll:
     return UniqueAll(take(flat, indices), indices, reshape(inverse, x.shape), ends - starts)
 
 
+@on_array
 def unique_counts(x: Array, /) -> UniqueCounts:
     result = unique_all(x)
     return UniqueCounts(result.values, result.counts)
 
 
+@on_array
 def unique_inverse(x: Array, /) -> UniqueInverse:
     result = unique_all(x)
     return UniqueInverse(result.values, result.inverse_indices)
 
 
+@on_array
 def unique_values(x: Array, /) -> Array:
     return unique_all(x).values

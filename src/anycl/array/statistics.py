@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anycl.array.complex_parts import each_part, inexact, parts, promoted
-from anycl.array.core import Array, ComplexArray, evaluate
+from anycl.array.core import Array, ComplexArray, evaluate, on_array
 from anycl.array.creation import arange, astype, full, ones
 from anycl.array.elementwise import isnan, sqrt, where
 from anycl.array.manipulation import broadcast_to, concat, moveaxis, reshape
@@ -57,26 +57,32 @@ def _extreme(x: Array, reduction: str, axis: Axes, keepdims: bool) -> Array:
     return reduce(x, reduction, axis, keepdims)
 
 
+@on_array
 def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
     return reduce(_accumulated(x, dtype), "sum", axis, keepdims)
 
 
+@on_array
 def prod(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
     return reduce(_accumulated(x, dtype), "prod", axis, keepdims)
 
 
+@on_array
 def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return _extreme(x, "max", axis, keepdims)
 
 
+@on_array
 def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return _extreme(x, "min", axis, keepdims)
 
 
+@on_array
 def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return reduce(astype(x, BOOL), "max", axis, keepdims)
 
 
+@on_array
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return reduce(astype(x, BOOL), "min", axis, keepdims)
 
@@ -86,15 +92,18 @@ def _working(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.kind == "c" else computed_as(inexact(dtype))
 
 
+@on_array
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     total = sum(x, axis=axis, dtype=_working(x.dtype), keepdims=keepdims)
     return astype(total / _count(x, axis), inexact(x.dtype), copy=False)
 
 
+@on_array
 def var(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
     return astype(_variance(x, axis, correction, keepdims), real_dtype(inexact(x.dtype)), copy=False)
 
 
+@on_array
 def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
     return astype(sqrt(_variance(x, axis, correction, keepdims)), real_dtype(inexact(x.dtype)), copy=False)
 
@@ -110,6 +119,7 @@ def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
     return squares / freedom if freedom > 0 else squares * np.nan
 
 
+@on_array
 def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return sum(astype(x, BOOL), axis=axis, keepdims=keepdims)
 
@@ -126,10 +136,12 @@ def _position(x: Array, reduction: str, axis: int | None, keepdims: bool) -> Arr
     return reduce(candidates, "min", axis, keepdims)
 
 
+@on_array
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     return _position(x, "max", axis, keepdims)
 
 
+@on_array
 def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     return _position(x, "min", axis, keepdims)
 
@@ -159,18 +171,21 @@ def _scan(rows: Array, reduction: str) -> Array:
     return rows
 
 
+@on_array
 def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     return _running(_accumulated(x, dtype), "sum", axis, include_initial)
 
 
+@on_array
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     return _running(_accumulated(x, dtype), "prod", axis, include_initial)
 
 
+@on_array
 def diff(
     x: Array, /, *, axis: int = -1, n: int = 1, prepend: Array | None = None, append: Array | None = None
 ) -> Array:

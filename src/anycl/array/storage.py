@@ -10,7 +10,9 @@ writes that is enqueued at once.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from threading import get_ident
 from typing import Self
+from weakref import ref
 
 from anycl.array.context import is_tracing
 from anycl.array.layout import Layout
@@ -28,10 +30,12 @@ _DEEPEST_VIEW = 8  # past this a view is read by its layout rather than through 
 _CHEAP_COPY = 1 << 14  # elements
 # The depth of a node of shared memory. Nodes that read it inherit the mark, at no cost to other arrays.
 SHARED = 1 << 24
+# For each thread that is tracing a `jit` function: the bases from outside that it has read, and their nodes.
+watchers: dict[int, dict[int, tuple[ref[Versioned], Node | None]]] = {}
 
 
 def data_node(stored: Stored) -> Node:
-    return Node("data", (), stored.shape, stored.dtype, payload=stored)
+    return Node("data", (), stored.shape, stored.dtype, None, stored)
 
 
 class Versioned:
@@ -79,15 +83,23 @@ class Versioned:
 
     @property
     def node(self) -> Node:
+        if watchers and not self._traced:
+            self._tell_watcher()
         node = self._node
         if node is None:
             assert self._base is not None
             base, layout = self._base.node, self._layout
             node = primitives.reshape(base, self._shape) if layout is None else layout.read(base)
-            if base.depth == SHARED and node is not base:
+            if base.depth == SHARED:
                 node.notes["layout"] = self._placed()
             self._remember(node, self._base, base)
         return node
+
+    def _tell_watcher(self) -> None:
+        if self._base is None and (read := watchers.get(get_ident())) is not None:
+            read[id(self)] = ref(self), self._node
+        elif self._base is not None:
+            self._base._tell_watcher()
 
     @property
     def _root(self) -> Versioned:
@@ -95,7 +107,8 @@ class Versioned:
 
     @property
     def _is_shared(self) -> bool:
-        return self._root.node.depth == SHARED
+        base = self._root
+        return not base._traced and base.node.depth == SHARED
 
     def _placed(self) -> Layout:
         return self._layout or Layout.dense(self._shape)
@@ -216,11 +229,8 @@ class Versioned:
         self._start_readers(value)
         # An element may be computed from its own old value, but not from another that is being written.
         for node in in_order([value], lambda node: node.op not in ("map", "cast")):
-            if (
-                node.op not in ("map", "cast")
-                and node.notes.get("layout") != layout
-                and self._is_read_by(node)
-            ):
+            in_step = node.notes.get("layout") == layout and node.dtype == self._dtype
+            if node.op not in ("map", "cast") and not in_step and self._is_read_by(node):
                 copy = data_node(realize([primitives.keep(value)], self.device)[0])
                 overwrite(layout.write(self.node, copy), self.device)
                 break

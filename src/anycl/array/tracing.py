@@ -70,6 +70,7 @@ class Traced:
         self._first_seen: dict[Hashable, Any] = {}
         self._varying: set[Hashable] = {place for place, label in self._labels.items() if label is not None}
         self._traces: list[_Trace] = []
+        self._last: tuple[Any, Any, tuple[int, ...]] = None, None, ()
         self.trace_count = 0
         self.note: Any = None  # the function may set it, and each replay of that trace sets it again
 
@@ -78,15 +79,18 @@ class Traced:
             return list(self._function(list(arguments)))
         nodes = [argument.node for argument in arguments]
         with self._device.lock:
-            symbols: dict[Hashable, int] = {}
-            signature = tuple([self._describe(number, node, symbols) for number, node in enumerate(nodes)])
-            values = tuple([value for _, value in symbols])  # type: ignore[attr-defined]
-            trace = self._find(signature, values) or self._trace(signature, values, nodes)
-            self.note = trace.note
-            data = [node for node, (role, *_) in zip(nodes, signature, strict=True) if role == "data"]
-            call, runner = Call(realize(data, self._device), values), _runner.get()
-            sizes = iter(trace.plan.extra_sizes())
-            computed = iter(runner(trace.plan, call) if runner else trace.plan.run(call))
+            # Most calls have computed arrays of the same kind as the last call had.
+            kinds = [(node.shape, node.dtype) for node in nodes if node.op == "data"]
+            if kinds == self._last[0] and len(kinds) == len(nodes):
+                _, trace, values = self._last
+                call = Call([node.payload for node in nodes], values)
+            else:
+                trace, call = self._prepare(nodes, kinds)
+            self.note, plan, runner = trace.note, trace.plan, _runner.get()
+            if not any(trace.results):
+                return list(map(from_stored, runner(plan, call) if runner else plan.run(call)))
+            sizes = iter(plan.extra_sizes())
+            computed = iter(runner(plan, call) if runner else plan.run(call))
         results = []
         for result in trace.results:
             if result is None:
@@ -99,6 +103,17 @@ class Traced:
                     constant(np.fromiter(sizes, dtype, int(np.prod(shape))).reshape(shape), self._device)
                 )
         return results
+
+    def _prepare(self, nodes: Sequence[Node], kinds: list[Any]) -> tuple[_Trace, Call]:
+        self._last = None, None, ()
+        symbols: dict[Any, int] = {}
+        signature = tuple([self._describe(number, node, symbols) for number, node in enumerate(nodes)])
+        values = tuple([value for _, value in symbols])
+        trace = self._find(signature, values) or self._trace(signature, values, nodes)
+        if len(kinds) == len(nodes):
+            self._last = kinds, trace, values
+        data = [node for node, (role, *_) in zip(nodes, signature, strict=True) if role == "data"]
+        return trace, Call(realize(data, self._device), values)
 
     def _varies(self, place: Hashable, value: Any) -> bool:
         if self._first_seen.setdefault(place, value) != value:

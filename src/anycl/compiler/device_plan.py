@@ -6,7 +6,6 @@ import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from itertools import groupby
 from typing import Any
 from weakref import WeakSet
@@ -21,7 +20,7 @@ from anycl.compiler.stored import Stored
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute
 from anycl.kernels.builder import Kernel, Number, Pointer
-from anycl.kernels.c_types import argument_bytes
+from anycl.kernels.c_types import argument_bytes, register_dtype
 from anycl.kernels.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
 
@@ -34,7 +33,8 @@ Slot = tuple[Launch, int]  # a launch and the number of one of its arguments
 
 
 def _packer(dtype: np.dtype) -> Callable[[Any], bytes]:
-    return partial(argument_bytes, dtype=dtype)
+    ready = dtype.type if dtype == register_dtype(dtype) else None
+    return lambda value: value.tobytes() if type(value) is ready else argument_bytes(value, dtype)
 
 
 def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
@@ -204,9 +204,18 @@ class DevicePlan(Plan):
             self._bind_sizes()
         assert self._placement is not None
         device = self.device
-        outputs = [device.allocate(size) for size in self._output_bytes]
-        buffers = [stored.buffer for stored in call.inputs] + outputs
-        buffers += [device.allocate(size) for size in self._placement.arena_bytes]
+        # Plain loops, as for a small plan this method costs more than the launch.
+        buffers, results = [], []
+        for stored in call.inputs:
+            buffers.append(stored.buffer)
+        for place, size in enumerate(self._output_bytes):
+            buffer = device.allocate(size)
+            buffers.append(buffer)
+            results.append(
+                Stored(device, self._output_shapes[place], self.outputs[place].dtype, buffer=buffer)
+            )
+        for size in self._placement.arena_bytes:
+            buffers.append(device.allocate(size))
         serials = self._bound_serials
         for number, buffer in enumerate(buffers):
             if buffer.serial != serials[number]:
@@ -218,8 +227,7 @@ class DevicePlan(Plan):
             launch.set_value(index, pack(call.parameters[number]))
         if self._can_fault:
             device.fault_buffer()
-        results = zip(self._output_shapes, self.outputs, outputs, strict=True)
-        return buffers, [Stored(device, shape, node.dtype, buffer=buffer) for shape, node, buffer in results]
+        return buffers, results
 
     def run(self, call: Call) -> list[Stored]:
         buffers, results = self.bind(call)

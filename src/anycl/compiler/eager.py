@@ -4,10 +4,8 @@ Arrays, numbers and the places where slices start are arguments of such a plan, 
 """
 
 import sys
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,7 +26,6 @@ _MOST_VARIANTS = 8  # plans of one structure, whose guards differ
 _ALIGNMENT = 16  # elements; a plan knows whether a slice starts at a multiple
 _FREE = VIEWS | {"strided", "keep"}
 _CHEAP = _FREE | {"map", "cast", "bitcast", "concat"}
-_plans: WeakKeyDictionary[Device, OrderedDict[Any, list[Plan]]] = WeakKeyDictionary()
 _compiling: set[Device] = set()
 
 
@@ -40,64 +37,84 @@ def is_compiling(device: Device) -> bool:
 def realize(nodes: Sequence[Node], device: Device) -> list[Stored]:
     """Start computing `nodes`, and turn each into a "data" node, unless it is static."""
     with device.lock:
-        outputs = []
+        wanted: dict[Node, Any] = {}
         for node in nodes:
             # A reshape shares the memory of what it reshapes.
             node = node.inputs[0] if node.op == "reshape" else node
-            if node.op != "data" and node not in outputs:
-                outputs.append(node)
-        statics = {}
-        if outputs:
-            members = in_order(outputs)
-            if len(outputs) > 1 or outputs[0].depth > 1:
-                outputs += _worth_keeping(members, outputs, device)
-            for node, stored in zip(outputs, _run(members, outputs, device), strict=True):
+            if node.op != "data":
+                wanted[node] = None
+        if wanted:
+            members = _numbered(wanted)
+            outputs = [*wanted, *_worth_keeping(members, wanted, device)]
+            for place, stored in enumerate(_run(members, outputs, device)):
+                node = outputs[place]
+                wanted[node] = stored
                 # A static node may be part of a model's weights, which other traces go on to fold.
-                if node.static:
-                    statics[node] = stored
-                else:
+                if not node.static:
                     node.become_data(stored)
         results = []
         for node in nodes:
             if node.op == "reshape":
-                source = node.inputs[0]
-                statics[node] = (statics.get(source) or source.payload).reshaped(node.shape)
+                wanted[node] = (wanted.get(node.inputs[0]) or node.inputs[0].payload).reshaped(node.shape)
                 if not node.static:
-                    node.become_data(statics[node])
-            results.append(statics.get(node) or node.payload)
+                    node.become_data(wanted[node])
+            results.append(wanted.get(node) or node.payload)
         return results
 
 
-def _reference_counts(nodes: list[Any]) -> list[int]:
+def _number(nodes: Iterable[Node], numbers: dict[Node, int]) -> dict[Node, int]:
+    for node in nodes:
+        if node not in numbers:
+            if node.inputs:
+                _number(node.inputs, numbers)
+            numbers[node] = len(numbers)
+    return numbers
+
+
+def _numbered(outputs: Iterable[Node]) -> dict[Node, int]:
+    """The place of each node in `in_order`, which takes several times as long on a small graph."""
+    try:
+        return _number(outputs, {})
+    except RecursionError:
+        return {node: number for number, node in enumerate(in_order(outputs))}
+
+
+def _reference_counts(nodes: dict[Any, int]) -> list[int]:
     return [sys.getrefcount(node) for node in nodes]
 
 
-_LISTED = _reference_counts([object()])[0]
+_LISTED = _reference_counts({object(): 0})[0]
 
 
-def _worth_keeping(members: list[Node], outputs: list[Node], device: Device) -> list[Node]:
+def _worth_keeping(members: dict[Node, int], outputs: Container[Node], device: Device) -> list[Node]:
     """The intermediates that something else refers to, and that would be a waste to compute yet again.
 
     A name that is still bound says little, so an element-wise chain is kept only the second time.
     """
-    counts = _reference_counts(members)
-    others = dict(zip(members, counts, strict=True))
-    for node in members:
-        for source in node.inputs:
-            others[source] -= 1
-    kept = []
     costly: set[Node] = set()
     for node in members:
-        if not node.inputs or node.static or node in outputs:
-            continue
-        if node.op not in _CHEAP or "computed" in node.notes or not costly.isdisjoint(node.inputs):
+        if node.inputs and not node.static and node not in outputs:
+            if node.op not in _CHEAP or "computed" in node.notes:
+                costly.add(node)
+            elif node.op not in _FREE:
+                node.notes["computed"] = True
+    if not costly:
+        return []
+    del node  # which would count as a reference
+    others = _reference_counts(members)
+    for node in members:
+        others[members[node]] -= _LISTED + (node in costly)
+        for source in node.inputs:
+            others[members[source]] -= 1
+    kept = []
+    for node, number in members.items():
+        if node in costly or (node not in outputs and not costly.isdisjoint(node.inputs)):
             fits = node.size * node.dtype.itemsize <= device.capabilities.max_allocation
-            if others[node] > _LISTED and node.op != "broadcast" and fits:
+            if others[number] > 0 and node.op != "broadcast" and fits:
                 kept.append(node)
+                costly.discard(node)
             else:
                 costly.add(node)
-        if node.op not in _FREE:
-            node.notes["computed"] = True
     return kept
 
 
@@ -108,17 +125,17 @@ def overwrite(change: Node, device: Device) -> None:
     stored = (base.inputs[0] if base.op == "reshape" else base).payload
     with device.lock:
         if not isinstance(device, OpenCLDevice):
-            values = _on_host(in_order(operands), operands)
+            values = _on_host(_numbered(operands), operands)
             IN_PLACE[change.op](stored.host.reshape(base.shape), *values, **change.attributes)
             return
         if change.dtype == FLOAT64 and not device.capabilities.fp64:
-            device.upload(stored.buffer, _run(in_order([change]), [change], device)[0].read())
+            device.upload(stored.buffer, _run(_numbered([change]), [change], device)[0].read())
         else:
-            _run(in_order([change]), [change], device, in_place=True)
+            _run(_numbered([change]), [change], device, in_place=True)
         stored.host = None
 
 
-def _on_host(members: list[Node], outputs: list[Node]) -> list[np.ndarray]:
+def _on_host(members: dict[Node, int], outputs: list[Node]) -> list[np.ndarray]:
     return reference.evaluate(outputs, {node: node.payload.host for node in members if node.op == "data"})
 
 
@@ -130,7 +147,7 @@ def _compact(value: np.ndarray) -> np.ndarray:
 
 def _is_parameter(node: Node) -> bool:
     # Zero stays in the plan, where it lets a convolution absorb its padding.
-    return node.op == "fill" and any(node["value"].tobytes())
+    return node.op == "fill" and any(node.attributes["value"].tobytes())
 
 
 def _starts(node: Node) -> tuple[int, ...]:
@@ -142,55 +159,47 @@ def _scale(start: int) -> int:
     return 0 if start == 0 else 1 if start % _ALIGNMENT else _ALIGNMENT
 
 
-def _run(members: list[Node], outputs: list[Node], device: Device, *, in_place: bool = False) -> list[Stored]:
+def _run(
+    members: dict[Node, int], outputs: list[Node], device: Device, *, in_place: bool = False
+) -> list[Stored]:
     if device.kind == "numpy":
         return [Stored.of(_compact(value), device) for value in _on_host(members, outputs)]
-    numbers: dict[Node, int] = {}
     key: list[Any] = [in_place]
     data, parameters, symbols = [], [], []
-    for number, node in enumerate(members):
-        numbers[node] = number
+    place_of = members.__getitem__
+    for node in members:
         op = node.op
+        key += op, node.shape, node.dtype
         if op == "data":
             data.append(node.payload)
-            key += node.shape, node.dtype
-            continue
-        details: Any = node.attributes.values()
-        if op == "constant":
-            details = (fingerprint(node),)
+        elif op == "constant":
+            key.append(fingerprint(node))
         elif op == "fill" and _is_parameter(node):
-            parameters.append(node["value"])
-            details = ()
+            parameters.append(node.attributes["value"])
         elif op in ("slice", "strided", "strided_update"):
             scales = tuple(map(_scale, _starts(node)))
             symbols += [start // scale for start, scale in zip(_starts(node), scales, strict=True) if scale]
-            details = scales, node["steps" if op == "slice" else "strides"]
-        key.append((op, node.shape, node.dtype, *details, *[numbers[source] for source in node.inputs]))
-    key += [numbers[node] for node in outputs]
-    call = Call(data, tuple(symbols), parameters)
-    return _plan_for(tuple(key), call, members, outputs, device).run(call)
-
-
-def _plan_for(key: Any, call: Call, members: list[Node], outputs: list[Node], device: Device) -> Plan:
-    plans = _plans.get(device) or _plans.setdefault(device, OrderedDict())
-    variants = plans.get(key, [])
+            key.append((scales, node["steps" if op == "slice" else "strides"], *map(place_of, node.inputs)))
+        else:
+            key.append((*node.attributes.values(), *map(place_of, node.inputs)))
+    structure, call = (*key, *map(place_of, outputs)), Call(data, tuple(symbols), parameters)
+    variants = device.plans.get(structure, ())
     for plan in variants:
         if plan.accepts(call.symbols):
-            plans.move_to_end(key)
-            return plan
+            return plan.run(call)
     _compiling.add(device)
     try:
-        plan = _compile(members, outputs, device, in_place=key[0])
+        plan = _compile(members, outputs, device, in_place=in_place)
     finally:
         _compiling.discard(device)
     plan.accepts(call.symbols)
-    plans[key] = [plan, *variants[: _MOST_VARIANTS - 1]]
-    if len(plans) > _MOST_PLANS:
-        plans.popitem(last=False)
-    return plan
+    device.plans[structure] = [plan, *variants[: _MOST_VARIANTS - 1]]
+    if len(device.plans) > _MOST_PLANS:
+        del device.plans[next(iter(device.plans))]
+    return plan.run(call)
 
 
-def _compile(members: list[Node], outputs: list[Node], device: Device, *, in_place: bool) -> Plan:
+def _compile(members: dict[Node, int], outputs: list[Node], device: Device, *, in_place: bool) -> Plan:
     """Compile a copy of the graph in which arrays, numbers and starts are arguments."""
     copies: dict[Node, Node] = {}
     inputs, parameters, scope = [], 0, Scope()

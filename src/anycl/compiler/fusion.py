@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from anycl.graph.node import Node
+from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
 from anycl.graph.sizes import Shape, Size, current, same
 from anycl.kernels.fields import Epilogue, Field, Term
 
 INLINE = frozenset({*VIEWS, "map", "cast", "bitcast", "gather", "keep"})
+_ELEMENTWISE = frozenset({"map", "cast", "bitcast"})
 
 
 @dataclass(eq=False)
@@ -22,6 +23,28 @@ class Producer:
     extents: Shape
     emit: Callable[[Epilogue], None]
     source: Field | None = None  # of a softmax, which attention may take over
+
+
+def siblings(outputs: Sequence[Node], consumers: dict[Node, list[Node]]) -> list[Node]:
+    """A "siblings" node for each group of element-wise outputs that have work or an input in common.
+
+    Nothing but more element-wise work may follow such an output, so one kernel can compute them all last.
+    """
+    last: set[Node] = set()
+    for node in reversed(consumers):
+        if node.op in _ELEMENTWISE and last.issuperset(consumers[node]):
+            last.add(node)
+    groups: list[tuple[list[Node], set[Node]]] = []
+    for output in dict.fromkeys(outputs):
+        if output in last:
+            sources = {node for node in in_order([output], lambda node: node not in last) if not node.static}
+            related = [group for group in groups if not sources.isdisjoint(group[1])]
+            groups = [group for group in groups if not any(group is other for other in related)]
+            members = [member for group in related for member in group[0]]
+            groups.append(([*members, output], sources.union(*[group[1] for group in related])))
+    return [
+        Node("siblings", members, members[0].shape, members[0].dtype) for members, _ in groups if members[1:]
+    ]
 
 
 def shared_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:

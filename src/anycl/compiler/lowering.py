@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from anycl.compiler.constants import folded, should_fold
-from anycl.compiler.fusion import Producer, as_epilogue, shared_nodes
+from anycl.compiler.fusion import Producer, as_epilogue, shared_nodes, siblings
 from anycl.compiler.steps import HostStep, Program
 from anycl.compiler.stored import Stored
 from anycl.graph.dtypes import FLOAT64
@@ -55,17 +55,24 @@ class Lowering:
         self._fields = {node: Field.fresh(node.shape, node.dtype) for node in inputs}
         self.program.inputs = [field.memory for field in self._fields.values()]
         nodes = in_order(outputs, lambda node: self.is_folded(node) or node.size == 0)
-        self._shared = shared_nodes(nodes, outputs)
         self._consumers, self._outputs = consumers_of(nodes), set(outputs)
+        groups = siblings([node for node in outputs if self._is_computed_here(node)], self._consumers)
+        grouped = {member for group in groups for member in group.inputs}
+        self._shared = shared_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
         if in_place:
             self.in_place, outputs = set(outputs), ()
-        wanted, results = set(outputs), {}
+        wanted, results = set(outputs) - grouped, {}
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.
             if not self.is_folded(node) and not self._stays_on_host(node):
                 self.field(node)
                 if node in wanted:
                     results[node] = self._result(node, results.values())
+        for group in groups:
+            tensors = {node: Field.fresh(node.shape, node.dtype) for node in group.inputs}
+            self.store_together([(self.field(node), tensor) for node, tensor in tensors.items()])
+            self._fields |= tensors
+            results |= {node: self.tensor(node).memory for node in tensors}
         on_host = [node for node in outputs if node not in results and self._stays_on_host(node)]
         results |= self._compute_on_host(on_host) if on_host else {}
         memories: list[Memory] = []
@@ -77,6 +84,10 @@ class Lowering:
 
     def is_folded(self, node: Node) -> bool:
         return node.op == "constant" or (self._fold and should_fold(node))
+
+    def _is_computed_here(self, node: Node) -> bool:
+        on_host = any(map(self._stays_on_host, (node, *node.inputs)))
+        return node.size != 0 and not on_host and not self.is_folded(node)
 
     def is_last_use(self, source: Node, consumer: Node) -> bool:
         """Whether all else that reads `source` only serves to compute the operands of `consumer`."""
@@ -132,6 +143,18 @@ class Lowering:
         self.settle(field)
         self.add(store(field, output, self.capabilities))
 
+    def store_together(self, pairs: Sequence[tuple[Field, Field]]) -> None:
+        """Store fields of one shape in their tensors, with as few kernels as have room for them."""
+        (field, output), *others = pairs
+        for other, tensor in others:
+            joined = field.beside(other, tensor)
+            if self.has_room(joined, alone=not self.pending(joined)):
+                field = joined
+            else:
+                self.store(field, output)
+                field, output = other, tensor
+        self.store(field, output)
+
     def put_off(
         self, node: Node, extents: Shape, emit: Callable[[Epilogue], None], source: Field | None = None
     ) -> Field:
@@ -175,12 +198,14 @@ class Lowering:
         loads = len(field.loads())
         return simple and loads <= 2 and len(calls) <= (3 if loads else 12) and not self.pending(field)
 
-    def has_room(self, field: Field) -> bool:
-        """Whether a kernel's arguments can hold `field` twice over, as its source and as its epilogue."""
-        terms = field.terms()
+    def has_room(self, field: Field, *, alone: bool = False) -> bool:
+        """Whether a kernel's arguments can hold `field` `alone`, or as both its source and its epilogue."""
+        terms, times = field.terms(), 2 if alone else 1
         strided = 16 + 4 * len(field.shape)
-        needed = sum(strided if term.is_strided else 8 if term.op == "number" else 0 for term in terms)
-        return len(terms) <= _MOST_TERMS and needed <= min(self.capabilities.max_argument_bytes, 2048) * 0.35
+        numbers = sum(max(term.dtype.itemsize, 4) for term in terms if term.op == "number")
+        needed = numbers + strided * sum(term.is_strided for term in terms)
+        room = min(self.capabilities.max_argument_bytes, 2048) * 0.35
+        return len(terms) <= _MOST_TERMS * times and needed <= room * times
 
     def _lower(self, node: Node) -> Field:
         if node.size == 0:

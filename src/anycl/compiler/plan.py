@@ -39,7 +39,7 @@ class PlanReport:
         return asdict(self)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     """The arguments of one run."""
 

@@ -49,7 +49,8 @@ class Node:
         static, depth = op not in ("data", "placeholder", "parameter", "keep"), 0
         for source in self.inputs:
             static = static and source.static
-            depth = max(depth, source.depth + 1)
+            if source.depth >= depth:
+                depth = source.depth + 1
         self.static = static
         self.depth = depth
 

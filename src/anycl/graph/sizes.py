@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 # A polynomial maps each monomial, a sorted tuple of variable numbers, to its coefficient.
@@ -135,6 +135,15 @@ def _arithmetic(
     return forward, reflected
 
 
+def _pinning(plain: Callable[[Any, Any], Any]) -> tuple[Callable[[Symbolic, Any], Any], ...]:
+    """An operator and its reflection, for which there are no expressions."""
+
+    def forward(self: Symbolic, other: Any) -> Any:
+        return plain(int(self), other) if isinstance(other, Real | Symbolic) else NotImplemented
+
+    return forward, lambda self, other: plain(other, int(self)) if isinstance(other, Real) else NotImplemented
+
+
 def _comparison(
     sign: str, opposite: str, plain: Callable[[Any, Any], bool]
 ) -> Callable[[Symbolic, Any], bool]:
@@ -204,6 +213,8 @@ class Symbolic:
     __mul__, __rmul__ = _arithmetic(_product, operator.mul)
     __floordiv__, __rfloordiv__ = _arithmetic(_quotient, operator.floordiv)
     __mod__, __rmod__ = _arithmetic(_remainder, operator.mod)
+    __truediv__, __rtruediv__ = _pinning(operator.truediv)
+    __pow__, __rpow__ = _pinning(operator.pow)
     __eq__ = _comparison("==", "!=", operator.eq)  # type: ignore[assignment]
     __ne__ = _comparison("!=", "==", operator.ne)  # type: ignore[assignment]
     __lt__ = _comparison("<", ">=", operator.lt)

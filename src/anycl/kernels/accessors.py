@@ -6,7 +6,7 @@ the field's expression there.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -200,6 +200,12 @@ class _Body:
                 self.names[term] = self.builder.number(
                     self.builder.new_name("number"), term.value, term.dtype
                 )
+            elif term.op == "beside":
+                kept, other = term.operands
+                self.lines.append("{")
+                self.store(self.widened(other, self.width), replace(term, dtype=other.dtype, operands=()))
+                self.lines.append("}")
+                self.names[term] = self.widened(kept, width)
             else:
                 value = {"load": self._load, "position": self._position}.get(term.op, self._call)(term, width)
                 self.names[term] = f"term{len(self.names)}"

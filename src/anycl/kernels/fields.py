@@ -39,6 +39,7 @@ class Term:
     position  offset + strides . coordinates itself
     number    `value`: a number, a size or a Parameter
     value     what the kernel has just computed, in an epilogue
+    beside    its first operand, after storing its second in `memory` where a load would read
     """
 
     op: str
@@ -51,7 +52,7 @@ class Term:
 
     @property
     def is_strided(self) -> bool:
-        return self.op in ("load", "position")
+        return self.op in ("load", "position", "beside")
 
 
 def terms_of(roots: Iterable[Term]) -> list[Term]:
@@ -193,6 +194,11 @@ class Field:
             return replace(term, strides=tuple(change(term.strides)), offset=offset)
 
         return self.rewritten(shape, restride)
+
+    def beside(self, other: Field, output: Field) -> Field:
+        """This field, whose kernel also stores `other` in the tensor `output`, from the same terms."""
+        operands = self.term, other.term
+        return Field(self.shape, replace(output.term, op="beside", dtype=self.dtype, operands=operands))
 
     def transposed(self, axes: Sequence[int]) -> Field:
         return self._restrided(

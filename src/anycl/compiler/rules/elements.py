@@ -105,8 +105,27 @@ def _stored_once(lowering: Lowering, repeated: Node) -> Field:
     return lowering.tensor(repeated.inputs[0]).broadcast(repeated.shape)
 
 
+def _interleaved(lowering: Lowering, node: Node) -> Field | None:
+    """One kernel for a pair that is stacked along a new last axis, as the parts of complex numbers are."""
+    if node["axis"] != node.ndim - 1 or len(node.inputs) != 2 or not same(node.shape[-1], 2):
+        return None
+    output, shape = Field.fresh(node.shape, node.dtype), node.shape[:-1]
+    # From before their reshape, which would copy the terms that they have in common.
+    sources = [part.inputs[0] if part.op == "reshape" else part for part in node.inputs]
+    if any(source.shape != shape or lowering.is_folded(source) for source in sources):
+        return None
+    columns = [
+        output.sliced((*[0] * len(shape), column), (1,) * node.ndim, (*shape, 1)).split(shape)
+        for column in (0, 1)
+    ]
+    lowering.store_together(list(zip(map(lowering.field, sources), columns, strict=True)))
+    return output
+
+
 @lowers("concat")
 def _concat(lowering: Lowering, node: Node) -> Field:
+    if pair := _interleaved(lowering, node):
+        return pair
     axis, parts = node["axis"], [lowering.field(part) for part in node.inputs]
     output = Field.fresh(node.shape, node.dtype, _order_like(parts))
     start: Size = 0
