@@ -94,6 +94,8 @@ def _polynomial(x: np.ndarray, coefficients: tuple[float, ...]) -> np.ndarray:
 
 def _truncate_divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     quotient = x // y
+    if not (quotient < 0).any():  # the test below would tie a symbolic size's plan to its remainder
+        return quotient
     return np.where((quotient < 0) & (quotient * y != x), quotient + 1, quotient)
 
 
