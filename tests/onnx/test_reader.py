@@ -322,6 +322,21 @@ def test_an_absurd_size_is_refused_before_any_memory_is_taken(call):
         model.run([[1]])
 
 
+def test_an_absurd_window_is_refused():
+    call = "MaxPool<kernel_shape = [2000000001], pads = [1000000000, 1000000000]>(x)"
+    with pytest.raises(anycl.ModelError, match="past the limit of 16,777,216"):
+        load(parsed(f"g (float[1, 1, 1] x) => (float[] y) {{ y = {call} }}")).run([[[1]]])
+
+
+def test_arithmetic_on_sizes_wraps_and_does_not_blow_up():
+    squares = "  ".join(f"p{n + 1} = Mul(p{n}, p{n})" for n in range(40))
+    model = load(
+        parsed(f"g (float[n] x) => (int64 p40) {{ s = Size(x)  p0 = Sub(s, one) {squares} }}", one=1)
+    )
+    results = [model.run(np.zeros(size, np.float32))["p40"].astype(np.uint64) for size in (2, 4)]
+    assert results == [1, pow(3, 2**40, 2**64)]
+
+
 def test_an_absurd_initialiser_is_refused():
     model = adder()
     model.graph.initializer[0].dims[:] = [2**40, 2**40]

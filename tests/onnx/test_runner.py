@@ -44,6 +44,20 @@ def test_shape_arithmetic_costs_one_trace(engine):
     assert loaded._setting.trace_count == 1
 
 
+def test_sizes_that_are_equal_or_divisible_by_chance_cost_no_trace():
+    model = parsed(
+        """g (float[n, 4] x) => (float[] y, int64 third) {
+            scaled = Mul(x, w)
+            y = Add(scaled, w)
+            rows = Size(x)
+            third = Div(rows, three)
+        }""",
+        w=floats(4),
+        three=3,
+    )
+    assert checked(model, "numpy", *[{"x": floats(n, 4)} for n in range(2, 8)])._setting.trace_count == 1
+
+
 def test_a_length_that_depends_on_data_becomes_a_size(engine):
     model = parsed(
         """g (float[n] x) => (float[] y, float[] z) {

@@ -395,7 +395,7 @@ def apply(function: str, *operands: Any, dtype: np.dtype | None = None) -> Array
             if type(operand) is Array:
                 if operand._dtype is not first._dtype or operand.device is not first.device:
                     break
-                if operand._shape != first._shape:
+                if len(operand._shape) != len(first._shape) or operand._shape != first._shape:
                     break
                 nodes.append(operand.node)
             elif type(operand) in (int, float) and first._dtype.kind == "f" and abs(operand) < 1e300:

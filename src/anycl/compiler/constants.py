@@ -31,5 +31,7 @@ def folded(node: Node, device: Device) -> Stored:
     with _lock:
         stored = _folded.get(key)
         if stored is None:
-            stored = _folded[key] = Stored.of(np.asarray(reference.evaluate([node])[0], order="C"), device)
+            # A weight may lie at any offset of its file, and NumPy would align it again in each product.
+            value = np.require(reference.evaluate([node])[0], None, "CA" if device.kind == "numpy" else "C")
+            stored = _folded[key] = Stored.of(value, device)
     return stored

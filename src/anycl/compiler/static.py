@@ -93,12 +93,22 @@ def _follow_sizes(node: Node) -> np.ndarray | None:
     return BODIES[node.op](node.shape, np.dtype(object), *operands, **node.attributes)
 
 
+def _is_tame(size: Any, dtype: np.dtype) -> bool:
+    """Whether a size neither wraps in `dtype`, nor is an expression that a few more products would blow up."""
+    if isinstance(size, Symbolic) and (len(size.terms) > SMALL or max(map(len, size.terms)) > 16):
+        return False
+    return dtype.kind == "b" or np.iinfo(dtype).min <= current(size) <= np.iinfo(dtype).max
+
+
 def followed_sizes(node: Node) -> np.ndarray | None:
     """The elements of a static node as an object array of sizes, if they are plain size arithmetic."""
 
     def work_out(member: Node) -> np.ndarray | None:
         values = _follow_sizes(member)
-        return None if values is None else np.asarray(values, object)
+        if values is None:
+            return None
+        values = np.asarray(values, object)
+        return values if all(_is_tame(size, member.dtype) for size in values.flat) else None
 
     for member in in_order([node], lambda other: "sizes" in other.notes or is_constant(other)):
         if "sizes" not in member.notes:

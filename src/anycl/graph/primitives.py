@@ -120,7 +120,8 @@ def inverse(axes: Sequence[int]) -> tuple[int, ...]:
 def broadcast(x: Node, shape: Sequence[Size]) -> Node:
     """Repeat the axes of size 1, after adding such axes in front."""
     shape = tuple(shape)
-    if x.shape == shape:
+    # Ranks first, as comparing sizes of unrelated axes would record guards.
+    if x.ndim == len(shape) and x.shape == shape:
         return x
     extra = len(shape) - x.ndim
     if extra < 0 or any(old != 1 and old != new for old, new in zip(x.shape, shape[extra:], strict=True)):

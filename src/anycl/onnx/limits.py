@@ -9,6 +9,7 @@ LARGEST_TENSOR = 1 << 36  # bytes
 MOST_AXES = 32
 MOST_OPERATIONS = 1_000_000  # once functions are expanded
 DEEPEST_NESTING = 32  # of subgraphs and function calls together
+LARGEST_WINDOW = 1 << 24  # elements of a convolution or pooling window, with the gaps of its dilation
 LONGEST_SEQUENCE = 1_000_000
 NEWEST_OPSET = 29
 

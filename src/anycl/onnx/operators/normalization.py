@@ -124,7 +124,6 @@ def local_response_normalization(
     # The channels of each place are pooled as a row of a one-channel image.
     last = xp.moveaxis(x, 1, -1)
     rows = xp.reshape(last * last, (product(last.shape[:-1]), 1, last.shape[-1]))
-    sums = nn.pool(
-        rows, "sum", window=[size], strides=[1], dilations=[1], pads=[((size - 1) // 2, size // 2)]
-    )
+    low, high = (min(reach, int(x.shape[1])) for reach in ((size - 1) // 2, size // 2))
+    sums = nn.pool(rows, "sum", window=[low + 1 + high], strides=[1], dilations=[1], pads=[(low, high)])
     return xp.moveaxis(last / (bias + alpha / size * xp.reshape(sums, last.shape)) ** beta, -1, 1)

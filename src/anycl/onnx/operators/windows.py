@@ -1,11 +1,13 @@
 """The attributes that say how a window moves, which convolution and pooling share."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anycl.array.core import Array
-from anycl.errors import InputError
+from anycl.errors import InputError, ModelError
 from anycl.graph.sizes import Size, divide_up
+from anycl.onnx.limits import LARGEST_WINDOW
 
 Pads = list[tuple[Size, Size]]
 
@@ -29,6 +31,11 @@ class Movement:
             raise InputError(
                 f"a window of {list(window)} with strides {list(result.strides)} and dilations "
                 f"{list(result.dilations)} does not suit a tensor of shape {x.shape}"
+            )
+        if max(math.prod(result.spans), math.prod(result.strides)) > LARGEST_WINDOW:
+            raise ModelError(
+                f"a window that spans {result.spans} in strides of {list(result.strides)} "
+                f"is past the limit of {LARGEST_WINDOW:,} elements"
             )
         return result
 
