@@ -98,6 +98,12 @@ def test_an_index_out_of_range_is_reported(device):
     gather.check(random(4, 8), np.array([-4, 3]))
 
 
+@pytest.mark.parametrize("shape", [(2, 64, 80), (3, 70, 17)])
+def test_transposes_have_a_kernel_of_their_own(opencl_device, shape):
+    compiled = check(lambda x, row: x.mT * 2 + row, opencl_device, random(*shape), random(shape[2], 1))
+    assert compiled.steps == ["transpose"]
+
+
 def test_concat_and_pad(opencl_device):
     check(
         lambda x, y: nn.pad(xp.concat([x * 2, y.T], axis=1), [(1, 2), (-1, 3)], 7),

@@ -87,6 +87,16 @@ def test_convolutions(opencl_device, channels, filters, groups, window, strides,
     check(layer, opencl_device, random(2, channels, *(6, 7, 3)[: len(window)]))
 
 
+def test_winograd(opencl_device):
+    def layer(x):
+        result = nn.conv(x, weights(48, 64, 3, 3), strides=(1, 1), dilations=(1, 1), pads=[(1, 1), (0, 2)])
+        return xp.maximum(result + weights(48, 1, 1), 0)
+
+    # A GPU needs enough work for each of its compute units to pay for two more launches.
+    images = opencl_device.capabilities.compute_units // 4 + 1
+    assert check(layer, opencl_device, random(images, 64, 26, 27)).steps.count("winograd") == 2
+
+
 def test_weights_that_are_inputs(opencl_device):
     placement = {"strides": (2, 2), "dilations": (1, 1), "pads": [(1, 0), (0, 1)], "groups": 2}
     check(

@@ -19,6 +19,7 @@ from anycl.graph.sizes import Shape
 from anycl.kernels.builder import Kernel
 from anycl.kernels.fields import Epilogue, Field, Memory, Term
 from anycl.kernels.map import store
+from anycl.kernels.transpose import transposed_store
 from anycl.kernels.tuning import Results, results_for
 from anycl.runtime import Capabilities, Device
 
@@ -141,7 +142,9 @@ class Lowering:
                 producer.emit(epilogue)
                 return
         self.settle(field)
-        self.add(store(field, output, self.capabilities))
+        self.add(
+            transposed_store(field, output, self.capabilities) or store(field, output, self.capabilities)
+        )
 
     def store_together(self, pairs: Sequence[tuple[Field, Field]]) -> None:
         """Store fields of one shape in their tensors, with as few kernels as have room for them."""

@@ -1,13 +1,12 @@
 """The kernel that stores a field: every chain of element-wise functions, views and gathers."""
 
-from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, product, same
+from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product
 from anycl.kernels.accessors import can_vectorize, runs_of, writer
 from anycl.kernels.builder import Builder, Kernel, vector_width
 from anycl.kernels.fields import Epilogue, Field, terms_of
 from anycl.runtime import Capabilities
 
 _CPU_BLOCK = 4096  # elements of one task
-_CPU_TRANSPOSE_BLOCK = 32
 
 
 def fitting_width(extent: Size, widest: int) -> int:
@@ -45,13 +44,7 @@ def store(field: Field, output: Field, capabilities: Capabilities) -> Kernel:
         builder.divisor("row_vectors", divide_up(columns, width))
         tasks = divide_up(rows * divide_up(columns, width), group_size * span)
         return builder.finish(["map"], extents=(rows, columns), tasks=tasks, group_size=group_size, work=work)
-    # A transposed read uses whole cache lines only if neighbouring rows are done together.
-    across = len(runs) > 1 and any(
-        same(term.strides[runs[-2].axis], 1) and abs(current(term.strides[runs[-1].axis])) > 1
-        for term in strided
-    )
-    block_columns = _CPU_TRANSPOSE_BLOCK if across else _CPU_BLOCK
-    block_rows = _CPU_BLOCK // _CPU_TRANSPOSE_BLOCK if across else derive(_block_rows, columns)
+    block_columns, block_rows = _CPU_BLOCK, derive(_block_rows, columns)
     builder.sizes(block_columns=block_columns, block_rows=block_rows)
     builder.divisor("column_blocks", divide_up(columns, block_columns))
     tasks = divide_up(rows, block_rows) * divide_up(columns, block_columns)

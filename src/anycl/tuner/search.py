@@ -22,7 +22,7 @@ from anycl.runtime import KernelSource, OpenCLDevice
 from anycl.tuner.workloads import Workload, tunable_kernels
 
 _log = logging.getLogger(__name__)
-_LAUNCH_SECONDS = 4e-6  # what one more launch adds to a run beyond its own time
+_LAUNCH_SECONDS = 1e-5  # that a host takes to queue a launch, which is all that a shorter kernel can gain
 _CLEAR_GAIN = 1.015
 _MOST_BUILDERS = 15
 
@@ -69,13 +69,13 @@ def _written(alternative: Alternative) -> list[Memory]:
 
 def _seconds(trial: Trial, alternative: Alternative, best: float) -> float:
     launches = trial.bind(alternative.kernels)
-    seconds = sum(trial.device.time(launches * 2)[len(launches) :])
-    if seconds < 1.4 * best:
-        repeats = int(np.clip(4e-3 / seconds, 3, 15))
-        seconds = float(np.median(np.reshape(trial.device.time(launches * repeats), (repeats, -1)).sum(1)))
+    times = np.array(trial.device.time(launches * 2)[len(launches) :])
+    if times.sum() < 1.4 * best:
+        repeats = int(np.clip(4e-3 / times.sum(), 3, 15))
+        times = np.median(np.reshape(trial.device.time(launches * repeats), (repeats, -1)), axis=0)
     for memory in _written(alternative)[:-1]:
         trial.forget(memory)
-    return seconds + _LAUNCH_SECONDS * (len(launches) - 1)
+    return float(times.sum() + np.maximum(_LAUNCH_SECONDS - times[1:], 0).sum())
 
 
 def _result(trial: Trial, alternative: Alternative) -> np.ndarray:

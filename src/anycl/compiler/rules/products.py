@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from anycl.compiler.lowering import Lowering, lowers
+from anycl.compiler.rules import winograd
 from anycl.compiler.rules.attention import fused_attention
 from anycl.compiler.rules.operands import chunk_of, multiply
 from anycl.compiler.rules.reductions import channels_last, nothing_reduced, windowed
@@ -95,6 +96,8 @@ def _conv(lowering: Lowering, node: Node) -> Field:
     groups, on_gpu = images.shape[3] // channels, lowering.capabilities.cooperative
     if channels == 1 and groups != 1:
         return _depthwise(lowering, node)
+    if winograd.wins(lowering, node):
+        return winograd.by_winograd(lowering, node)
     patches = Patches(node["window"], node["before"], node.shape[1:3])
     grouped = (*images.shape[:3], groups, channels)
     if on_gpu and (extra := -int(channels) % chunk_of(lowering, node)):

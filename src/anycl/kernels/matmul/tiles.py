@@ -46,21 +46,21 @@ class Tile:
 
 # Each tile with the share of its unit's peak that it is expected to reach. Those at 0 are left to the tuner.
 _PORTABLE = {
-    Tile("portable", 128, 128, 8, 8, 8, resident=2): 0.75,
-    Tile("portable", 128, 64, 16, 8, 8): 0.68,
-    Tile("portable", 64, 64, 16, 8, 4): 0.58,
-    Tile("portable", 32, 64, 16, 4, 4): 0.42,
-    Tile("portable", 128, 128, 8, 8, 8): 0,
-    Tile("portable", 128, 128, 16, 8, 8, resident=2): 0,
-    Tile("portable", 128, 128, 8, 8, 16): 0,
-    Tile("portable", 128, 128, 8, 16, 8): 0,
+    Tile("portable", 64, 128, 16, 8, 8): 0.72,
+    Tile("portable", 128, 64, 16, 8, 8): 0.69,
+    Tile("portable", 64, 64, 16, 8, 4): 0.63,
+    Tile("portable", 32, 64, 16, 4, 4): 0.5,
+    Tile("portable", 64, 128, 16, 8, 8, resident=3): 0,
+    Tile("portable", 64, 128, 8, 8, 8, resident=4): 0,
+    Tile("portable", 128, 64, 8, 8, 8, resident=4): 0,
+    Tile("portable", 128, 128, 16, 8, 8): 0,
+    Tile("portable", 128, 128, 16, 16, 8): 0,
+    Tile("portable", 96, 128, 16, 12, 8): 0,
+    Tile("portable", 128, 96, 16, 8, 12): 0,
     Tile("portable", 128, 256, 8, 8, 16): 0,
     Tile("portable", 256, 128, 8, 16, 8): 0,
-    Tile("portable", 128, 64, 8, 8, 8, resident=4): 0,
-    Tile("portable", 64, 128, 8, 8, 8, resident=4): 0,
-    Tile("portable", 64, 128, 16, 8, 8): 0,
-    Tile("portable", 64, 64, 8, 8, 8): 0,
-    Tile("portable", 64, 64, 16, 4, 4): 0,
+    Tile("portable", 64, 64, 16, 8, 8): 0,
+    Tile("portable", 64, 64, 32, 4, 4): 0,
     Tile("portable", 32, 32, 32, 4, 4): 0,
     Tile("portable", 16, 64, 32, 4, 4): 0,
 }
@@ -70,21 +70,20 @@ _MMA = {
     Tile("mma", 128, 128, 128, 64, 64, stages=3): 0.5,
     Tile("mma", 128, 64, 128, 64, 32, stages=3): 0.4,
     Tile("mma", 64, 64, 128, 32, 32, stages=4): 0.3,
-    Tile("mma", 32, 64, 128, 16, 32, stages=4): 0,
 }
 _MMA_FLOAT64 = {
-    Tile("mma", 128, 128, 128, 64, 32, stages=3): 0.8,
-    Tile("mma", 64, 64, 128, 32, 32, stages=3): 0.6,
-    Tile("mma", 128, 64, 128, 32, 64, stages=3): 0,
+    Tile("mma", 128, 64, 128, 32, 64, stages=3): 0.8,
+    Tile("mma", 64, 64, 128, 32, 32, stages=3): 0.75,
+    Tile("mma", 128, 128, 128, 64, 32, stages=3): 0,
 }
 _WGMMA = {
     Tile("wgmma", 128, 256, 128, 64, 256, stages=4, loaders=128): 0.7,
-    Tile("wgmma", 128, 128, 128, 64, 128, stages=3, resident=2): 0.55,
-    Tile("wgmma", 128, 64, 128, 64, 64, stages=3, resident=3): 0.4,
+    Tile("wgmma", 128, 128, 128, 64, 128, stages=3, resident=2): 0.66,
+    Tile("wgmma", 128, 64, 128, 64, 64, stages=3, resident=3): 0.5,
     Tile("wgmma", 64, 64, 128, 64, 64, stages=5): 0.3,
-    Tile("wgmma", 128, 256, 128, 64, 256, stages=4): 0,
     Tile("wgmma", 256, 128, 128, 128, 128, stages=4, loaders=128): 0,
-    Tile("wgmma", 128, 192, 128, 64, 192, stages=5, loaders=128): 0,
+    Tile("wgmma", 128, 64, 128, 64, 64, stages=4, resident=2): 0,
+    Tile("wgmma", 64, 64, 128, 64, 64, stages=3, resident=4): 0,
     Tile("wgmma", 128, 128, 128, 64, 128, stages=6, loaders=128): 0,
     Tile("wgmma", 64, 128, 128, 64, 128, stages=4, loaders=128, resident=2): 0,
     Tile("wgmma", 64, 128, 128, 64, 128, stages=3, resident=3): 0,
@@ -131,4 +130,4 @@ def expected_cycles(
     else:
         rate, overhead, busy = {2: 4096, 4: 2048, 8: 128}[_ITEMSIZES[arithmetic]], 200, 1.0
     cycles = each * tile.rows * tile.columns * (depth / parts + overhead) / (rate * share * busy)
-    return cycles + (parts > 1) * (8000 + parts * batch * rows * columns / units / 2)
+    return cycles + (parts > 1) * (16000 + parts * batch * rows * columns / units / 2)

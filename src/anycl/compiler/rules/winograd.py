@@ -1,0 +1,56 @@
+"""Lowering of the 3 by 3 convolutions that Winograd's algorithm makes faster."""
+
+from anycl.compiler.lowering import Lowering
+from anycl.compiler.rules.operands import arithmetic_of, multiply
+from anycl.compiler.rules.reductions import channels_last
+from anycl.graph import primitives
+from anycl.graph.dtypes import FLOAT32
+from anycl.graph.node import Node
+from anycl.graph.primitives import Window
+from anycl.graph.sizes import product
+from anycl.kernels import winograd
+from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.winograd import POINTS
+
+_FEWEST_CHANNELS = 48  # with fewer, the transforms cost what the products save
+_FEWEST_TILES = 32  # with fewer, reading weights that are four times as large does
+_LEAST_WORK_FOR_A_UNIT = 4_000_000  # multiplications, without which two more launches on a GPU do
+
+
+def wins(lowering: Lowering, node: Node) -> bool:
+    (images, weights), capabilities = node.inputs, lowering.capabilities
+    channels, filters = weights.shape[2:]
+    if node["window"] != Window((3, 3)) or not lowering.is_folded(weights) or images.shape[3] != channels:
+        return False
+    if {images.dtype, weights.dtype, node.dtype} != {FLOAT32} or arithmetic_of(lowering, node)[1]:
+        return False
+    if any(count < _FEWEST_CHANNELS or count % winograd.CHANNEL_MULTIPLE for count in (channels, filters)):
+        return False
+    tiles, pixels = winograd.tile_count(node.shape), product(node.shape[:3])
+    if (
+        capabilities.cooperative
+        and pixels * weights.size < _LEAST_WORK_FOR_A_UNIT * capabilities.compute_units
+    ):
+        return False
+    fits = POINTS * tiles * max(channels, filters) * 4 <= capabilities.max_allocation
+    return tiles >= _FEWEST_TILES and tiles * 10 <= pixels and fits
+
+
+def by_winograd(lowering: Lowering, node: Node) -> Field:
+    (images, weights), capabilities = node.inputs, lowering.capabilities
+    (channels, filters), tiles = weights.shape[2:], winograd.tile_count(node.shape)
+    inputs, products = (
+        Field.fresh((POINTS, tiles, count), FLOAT32, (1, 0, 2)) for count in (channels, filters)
+    )
+    source = channels_last(lowering, images)
+    lowering.add(winograd.transform_inputs(source, node["before"], node.shape, inputs, capabilities))
+    transform = primitives.constant(winograd.FILTER_TRANSFORM)
+    transform.notes["made in a trace"] = True
+    taps = primitives.matmul(transform, primitives.reshape(weights, (9, channels * filters)))
+    taps = primitives.reshape(taps, (POINTS, channels, filters))
+    multiply(lowering, node, inputs, taps, (POINTS,), None, Epilogue.plain(products, FLOAT32))
+
+    def emit(epilogue: Epilogue) -> None:
+        lowering.add(winograd.transform_outputs(products, node.shape, epilogue, capabilities))
+
+    return lowering.put_off(node, (product(node.shape[:3]), filters), emit)

@@ -1,0 +1,53 @@
+"""The kernel that stores a field whose memory runs along another axis than the output's does."""
+
+from anycl.graph.sizes import Symbolic, always_multiple, divide_up, product, same
+from anycl.kernels.accessors import can_vectorize, reader, runs_of, writer
+from anycl.kernels.builder import Builder, Kernel
+from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.runtime import Capabilities
+
+_BLOCK = 64
+_SHORTEST_SIDE = 16  # below this a map wastes less than a block does
+
+
+def transposed_store(field: Field, output: Field, capabilities: Capabilities) -> Kernel | None:
+    """None unless every tensor that moves along the output's rows lies across them."""
+    strided = [term for term in (*field.terms(), output.term) if term.is_strided]
+    order = [axis for axis in output.memory_order() if field.shape[axis] != 1]
+    runs, loads = runs_of(field.shape, order, strided), field.loads()
+    if len(runs) < 2 or any(term.op == "beside" for term in field.terms()):
+        return None
+    crossing = [load for load in loads if not same(load.strides[order[-1]], 0)]
+    ends = [order.index(run.axis) + 1 for run in runs]
+    stretches = [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    for run, row_axes in zip(runs[:-1], stretches, strict=False):
+        if crossing and all(same(load.strides[run.axis], 1) for load in crossing):
+            break
+    else:
+        return None
+    rows, columns, column_axes = run.extent, runs[-1].extent, stretches[-1]
+    if any(not isinstance(side, Symbolic) and side < _SHORTEST_SIDE for side in (rows, columns)):
+        return None
+    if not can_vectorize([field.term], field.shape, row_axes, 4):
+        return None
+    batch_axes = [axis for axis in order if axis not in row_axes and axis not in column_axes]
+    builder = Builder("transpose", capabilities)
+    builder.vectors(field.dtype, 4, columns)
+    builder.define(BLOCK=_BLOCK, WHOLE_ROWS=always_multiple(rows, 4))
+    builder.sizes(rows=rows, columns=columns)
+    builder.divisor("row_blocks", row_blocks := divide_up(rows, _BLOCK))
+    builder.divisor("column_blocks", column_blocks := divide_up(columns, _BLOCK))
+    reader(builder, "source", field, {"batch": batch_axes, "column": column_axes, "row": row_axes}, 4)
+    plain = Epilogue(
+        Field(field.shape, Term("value", field.dtype)), output, [batch_axes, row_axes, column_axes]
+    )
+    writer(builder, "store", plain, ["batch", "row", "column"], 4)
+    batch = product(field.shape[axis] for axis in batch_axes)
+    return builder.finish(
+        ["transpose"],
+        extents=(batch, rows, columns),
+        tasks=batch * row_blocks * column_blocks,
+        group_size=min(256, capabilities.max_group_size) if capabilities.cooperative else 1,
+        work=field.size * len(field.terms()) * 4,
+        iterations=_BLOCK * _BLOCK // min(256, capabilities.max_group_size),
+    )
