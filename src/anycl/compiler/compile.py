@@ -1,6 +1,7 @@
 """The compiler's stages, in order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import anycl.compiler.rules  # noqa: F401
@@ -12,6 +13,7 @@ from anycl.compiler.probes import matrix_units
 from anycl.compiler.simplify import simplify
 from anycl.graph.node import Node
 from anycl.graph.sizes import Scope, Size
+from anycl.kernels.builder import Kernel
 from anycl.runtime import Device, KernelLimitError, OpenCLDevice
 
 
@@ -25,12 +27,14 @@ def compile_plan(
     fold: bool = True,
     extra_sizes: Sequence[Size] = (),
     in_place: bool = False,
+    specialize: bool = False,
 ) -> Plan:
     """A plan from the placeholders `inputs` to `outputs`, which also works out `extra_sizes`.
 
     With `fold`, whatever depends only on constants is computed now, on the host. With `in_place`, for an
     OpenCL device that has the dtype, the one output is a strided update or a scatter whose base is an input.
-    The plan then changes that input's memory, and has no results.
+    The plan then changes that input's memory, and has no results. With `specialize`, numbers are compiled in
+    and expressions may be longer, which gives fewer kernels that no other graph is likely to share.
     """
     outputs = simplify(outputs, fold=fold)
     if not isinstance(device, OpenCLDevice):
@@ -40,7 +44,7 @@ def compile_plan(
         # A CPU multiplies in float32 whatever it reads, so only smaller weights gain it anything.
         outputs = lowered(outputs, precision, activations=capabilities.cooperative)
     while True:
-        lowering = Lowering(device, capabilities, fold=fold, precision=precision)
+        lowering = Lowering(device, capabilities, fold=fold, precision=precision, specialize=specialize)
         program = lowering.lower(inputs, outputs, in_place=in_place)
         try:
             return DevicePlan(program, inputs, [] if in_place else outputs, scope, device, extra_sizes)
@@ -49,3 +53,22 @@ def compile_plan(
             if error.group_size >= capabilities.max_group_size or error.source.group_size == 1:
                 raise
             capabilities = replace(capabilities, max_group_size=1 << (error.group_size.bit_length() - 1))
+
+
+def compile_together(graphs: Sequence[tuple[Sequence[Node], Sequence[Node]]], device: Device) -> list[Plan]:
+    """Specialized plans for (inputs, outputs) of fixed sizes, whose kernels share one quicker build."""
+    if isinstance(device, OpenCLDevice):
+        simplified = [(inputs, simplify(outputs, fold=True)) for inputs, outputs in graphs]
+        programs = [
+            Lowering(device, device.capabilities, fold=True, precision="native", specialize=True).lower(
+                *graph
+            )
+            for graph in simplified
+        ]
+        with suppress(KernelLimitError):
+            device.build(
+                [step.source for program in programs for step in program.steps if isinstance(step, Kernel)]
+            )
+            pairs = zip(programs, simplified, strict=True)
+            return [DevicePlan(program, *graph, Scope(), device, ()) for program, graph in pairs]
+    return [compile_plan(*graph, Scope(), device, specialize=True) for graph in graphs]

@@ -27,6 +27,7 @@ Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], Field])
 
 RULES: dict[str, Callable[["Lowering", Node], Field]] = {}
 _MOST_TERMS = 160
+_MOST_SPECIALIZED_TERMS = 400
 
 
 def lowers(*ops: str) -> Callable[[Rule], Rule]:
@@ -40,7 +41,16 @@ def lowers(*ops: str) -> Callable[[Rule], Rule]:
 
 
 class Lowering:
-    def __init__(self, device: Device, capabilities: Capabilities, *, fold: bool, precision: str) -> None:
+    def __init__(
+        self,
+        device: Device,
+        capabilities: Capabilities,
+        *,
+        fold: bool,
+        precision: str,
+        specialize: bool = False,
+    ) -> None:
+        self.specialize = specialize
         self.device, self.capabilities, self.precision = device, capabilities, precision
         self.program = Program(precision)
         self.producers: dict[Memory, Producer] = {}
@@ -208,7 +218,8 @@ class Lowering:
         numbers = sum(max(term.dtype.itemsize, 4) for term in terms if term.op == "number")
         needed = numbers + strided * sum(term.is_strided for term in terms)
         room = min(self.capabilities.max_argument_bytes, 2048) * 0.35
-        return len(terms) <= _MOST_TERMS * times and needed <= room * times
+        most = _MOST_SPECIALIZED_TERMS if self.specialize else _MOST_TERMS * times
+        return sum(term.op != "literal" for term in terms) <= most and needed <= room * times
 
     def _lower(self, node: Node) -> Field:
         if node.size == 0:

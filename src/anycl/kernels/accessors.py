@@ -196,6 +196,8 @@ class _Body:
             width = self.width if term in self.varying else 1
             if term.op == "value":
                 self.names[term] = "value"
+            elif term.op == "literal":
+                self.names[term] = f"as_{value_type(term.dtype)}({int(term.value.view(np.uint64)):#x}UL)"
             elif term.op == "number":
                 self.names[term] = self.builder.number(
                     self.builder.new_name("number"), term.value, term.dtype

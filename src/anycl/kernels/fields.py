@@ -38,6 +38,7 @@ class Term:
               which is a multiple of `value`
     position  offset + strides . coordinates itself
     number    `value`: a number, a size or a Parameter
+    literal   `value`: a float64 or an int64 that is written into the source
     value     what the kernel has just computed, in an epilogue
     beside    its first operand, after storing its second in `memory` where a load would read
     """

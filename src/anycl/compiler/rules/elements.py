@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from anycl.compiler.lowering import Lowering, lowers
 from anycl.graph.dtypes import INT64
 from anycl.graph.node import Node
@@ -18,7 +20,8 @@ def number(value: object) -> Term:
 @lowers("fill", "parameter")
 def _number(lowering: Lowering, node: Node) -> Field:
     value = node["value"] if node.op == "fill" else Parameter(node["number"])
-    return Field(node.shape, Term("number", node.dtype, value=value))
+    is_literal = lowering.specialize and isinstance(value, np.float64 | np.int64)
+    return Field(node.shape, Term("literal" if is_literal else "number", node.dtype, value=value))
 
 
 @lowers("iota")
@@ -70,7 +73,8 @@ def _broadcast(lowering: Lowering, node: Node) -> Field:
     field = lowering.field(source)
     # Counting and index arithmetic read nothing, and are quicker to repeat than to launch.
     reads_data = any(load.memory not in lowering.program.bound for load in field.loads())
-    if reads_data and not lowering.is_cheap(field):
+    is_inlined = lowering.specialize and source.size == 1 and not lowering.pending(field)
+    if reads_data and not is_inlined and not lowering.is_cheap(field):
         field = lowering.tensor(source)
     return field.broadcast(node.shape)
 
