@@ -71,13 +71,18 @@ def write_workbook(path: Path, rows: int, formulas: list[str]) -> Path:
     for place, formula in enumerate(formulas):
         cells.append(f'<c r="{chr(68 + place)}{{r}}"><f>{formula.replace(">", "&gt;")}</f><v></v></c>')
     line = '<row r="{r}">' + "".join(cells) + "</row>"
-    with zipfile.ZipFile(skeleton) as old, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new:
+    with (
+        zipfile.ZipFile(skeleton) as old,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
+    ):
         for name in old.namelist():
             with new.open(name, "w") as part:
                 if name != "xl/worksheets/sheet1.xml":
                     part.write(old.read(name))
                     continue
-                part.write(b'<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"><sheetData>')
+                part.write(
+                    b'<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"><sheetData>'
+                )
                 for row, values in enumerate(numbers, 1):
                     text = line.replace("N(F{a})", "0") if row == 1 else line
                     part.write(text.format(*values, r=row, w=row + 9, a=row - 1, n=rows).encode())
@@ -102,11 +107,15 @@ def calc(book: Path, output: Path, device: str | None, **environment: str) -> tu
 
 def libreoffice(book: Path, suffix: str) -> float:
     profile = f"-env:UserInstallation={(book.parent / 'profile').as_uri()}"
-    return process("soffice", profile, "--headless", "--convert-to", suffix, "--outdir", book.parent / "peer", book)[0]
+    return process(
+        "soffice", profile, "--headless", "--convert-to", suffix, "--outdir", book.parent / "peer", book
+    )[0]
 
 
 def check(ours: Path, theirs: Path) -> None:
-    np.testing.assert_allclose(*(np.loadtxt(path, delimiter=",") for path in (ours, theirs)), rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(
+        *(np.loadtxt(path, delimiter=",") for path in (ours, theirs)), rtol=1e-9, atol=1e-12
+    )
 
 
 def target(description: str, met: bool) -> None:
@@ -149,13 +158,20 @@ def against_peers(folder: Path, rows: int, device: str | None) -> None:
         times.append(time.perf_counter() - start)
     after, again = workbook.device.stats(), statistics.median(times)
     expected = anycl.sheet.load(book, device="numpy").recalculate({"Inputs!B1": rate})
-    np.testing.assert_allclose(*(one["Data"][f"A1:M{rows}"] for one in (results, expected)), rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(
+        *(one["Data"][f"A1:M{rows}"] for one in (results, expected)), rtol=1e-9, atol=1e-12
+    )
     quickest = min(seconds["LibreOffice", suffix] for suffix in ("csv", "xlsx"))
     print(f"| anycl, again after a changed input | {again:.3f} | {again / quickest:.4f} |\n")
     for suffix in ("csv", "xlsx"):
-        target(f"to {suffix}, faster than LibreOffice", seconds["anycl", suffix] < seconds["LibreOffice", suffix])
+        target(
+            f"to {suffix}, faster than LibreOffice", seconds["anycl", suffix] < seconds["LibreOffice", suffix]
+        )
     target("a changed input takes at most a twentieth of LibreOffice's time", again <= quickest / 20)
-    target("it needs no host step and no build", (after.host_steps, after.builds) == (before.host_steps, before.builds))
+    target(
+        "it needs no host step and no build",
+        (after.host_steps, after.builds) == (before.host_steps, before.builds),
+    )
 
 
 def growth(folder: Path, rows: int, device: str | None) -> None:
@@ -188,7 +204,9 @@ def shapes(folder: Path, rows: int, device: str | None) -> None:
 
 def main() -> int:
     parts = {"peers": against_peers, "growth": growth, "shapes": shapes}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--device")
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--only", choices=parts)

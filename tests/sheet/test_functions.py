@@ -65,11 +65,11 @@ def on_host(path):
     return results["Sheet1"]
 
 
-def differences(ours, theirs, formulas=None, allowed=lambda formula, one, other: False):
+def differences(ours, theirs, formulas=FORMULAS, allowed=lambda formula, one, other: False):
     """The first row that differs, for each formula."""
     found = {}
     for column, formula in COLUMNS.items():
-        for row in ROWS if formulas is None or formula in formulas else ():
+        for row in ROWS if formula in formulas else ():
             one, other = ours[f"{column}{row}"], theirs(f"{column}{row}")
             if not books.agree(one, other) and not allowed(formula, one, other):
                 found.setdefault(formula, f"row {row}: {one!r}, not {other!r}")
@@ -128,30 +128,41 @@ def test_chains_agree_with_whole_groups(path, on_host, monkeypatch, live):
     assert not differences(book.recalculate()["Sheet1"], on_host.__getitem__)
 
 
-def test_traced_plans_agree_with_the_host(path, on_host, monkeypatch, small_groups_on_device):
-    compile_plan, dtypes = offload.compile_plan, set()
+def with_and_without_device(path, formulas, device):
+    """The differences, and where each group ran."""
+    # Text that spells a number would send all that reads columns A and B to the host.
+    changes = {f"Sheet1!{address}": 12 for address, value in cases.data().items() if value == "12"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calculator.Calculator, "uses_device", lambda self: False)
+        book = anycl.sheet.load(path, device=device)
+        expected = book.recalculate(changes)["Sheet1"]
+        patch.setattr(calculator.Calculator, "uses_device", lambda self: True)
+        patch.setattr(calculator, "SMALLEST_ON_DEVICE", 8)
+        for step in book._calculator._schedule.steps:
+            step.stale = True
+        results = book.recalculate(changes)
+    return differences(results["Sheet1"], expected.__getitem__, formulas), [g.place for g in results._groups]
 
-    def noting_dtypes(inputs, outputs, *rest):
-        dtypes.update(node.dtype.name for node in in_order(outputs))
-        return compile_plan(inputs, outputs, *rest)
 
-    monkeypatch.setattr(offload, "compile_plan", noting_dtypes)
-    monkeypatch.setattr(calculator.Calculator, "uses_device", lambda self: True)
-    results = anycl.sheet.load(path, device="numpy").recalculate()
-    assert not differences(results["Sheet1"], on_host.__getitem__)
+def test_traced_plans_agree_with_the_host(path, monkeypatch):
+    compile_together, dtypes = offload.compile_together, set()
+
+    def noting_dtypes(graphs, device):
+        dtypes.update(node.dtype.name for _, outputs in graphs for node in in_order(outputs))
+        return compile_together(graphs, device)
+
+    monkeypatch.setattr(offload, "compile_together", noting_dtypes)
+    found, places = with_and_without_device(path, FORMULAS, "numpy")
+    assert not found
     assert dtypes == {"float64", "int64", "bool"}
-    assert sum(group.place == "device" for group in results._groups) > len(COLUMNS) / 2
+    assert places.count("device") > len(FORMULAS) * 0.7
 
 
-def test_opencl_agrees_with_the_host(on_host, float64_device, tmp_path, small_groups_on_device):
-    everything = os.environ.get("ANYCL_TEST_ALL_FORMULAS")
-    formulas = set(FORMULAS if everything else SAMPLE)
-    # Without column A's "12", nothing in the sample needs the host.
-    changes = (
-        {} if everything else {f"Sheet1!{c}{r}": 12 for c in "AB" for r in ROWS if on_host[f"{c}{r}"] == "12"}
+def test_opencl_agrees_with_the_host(float64_device, tmp_path):
+    formulas = FORMULAS if os.environ.get("ANYCL_TEST_ALL_FORMULAS") else SAMPLE
+    found, places = with_and_without_device(
+        write(tmp_path / "sample.xlsx", formulas), formulas, float64_device
     )
-    path = write(tmp_path / "sample.xlsx", formulas)
-    expected = anycl.sheet.load(path, device="numpy").recalculate(changes)["Sheet1"]
-    results = anycl.sheet.load(path, device=float64_device).recalculate(changes)
-    assert not differences(results["Sheet1"], expected.__getitem__, formulas)
-    assert everything or [group.place for group in results._groups] == ["device"] * len(SAMPLE)
+    print(f"{places.count('device')} of {len(formulas)} formulas ran on {float64_device.name}")
+    assert not found
+    assert formulas is FORMULAS or places == ["device"] * len(SAMPLE)

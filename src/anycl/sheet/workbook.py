@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,9 +30,11 @@ _logger = logging.getLogger(__name__)
 class Workbook:
     """Get one from `load`."""
 
-    def __init__(self, path: Path, device: Device) -> None:
-        self.device = device
-        self._source, self._calculator = load_file(path, device)
+    def __init__(self, path: Path, device: Device | str | None) -> None:
+        # The first look at the drivers takes seconds, most of them in other processes.
+        with ThreadPoolExecutor(1) as thread:
+            self._source, self._calculator = load_file(path, thread.submit(get_device, device).result)
+        self.device = self._calculator.device
         self._lock = threading.Lock()
 
     def recalculate(self, changes: Mapping[str, Any] | None = None) -> Results:
@@ -82,4 +85,4 @@ class Workbook:
 
 def load(path: str | os.PathLike[str], *, device: Device | str | None = None) -> Workbook:
     """Read an .xlsx workbook. The file is not read again, and never written."""
-    return Workbook(Path(path), get_device(device))
+    return Workbook(Path(path), device)

@@ -129,6 +129,8 @@ class Area:
     def reduce(self, terms: Any, reduction: str) -> Any:
         if op.is_known(terms) and terms == op.neutral(reduction, terms.dtype):
             return terms
+        if op.is_known(terms) and reduction == "sum" and terms.dtype == np.int64:
+            return terms * self.extent(0) * self.extent(1)
         if isinstance(terms, Scalar):
             return self.reduce_in_chain(terms, reduction, None, *self.bounds())
         terms = self.weighted(self.spread(terms), reduction)

@@ -15,26 +15,36 @@ from anycl.sheet.compute.windows import Piece
 
 
 class Moments(NamedTuple):
+    """A mean is kept as one of the numbers and a drift from it, so that two close means subtract well."""
+
     total: Number  # how many pairs
-    mean_x: Number
-    mean_y: Number
+    origins: list[Number]  # of x, and of y if there is one
+    drifts: list[Number]
     xx: Number
     yy: Number
     xy: Number
+
+    @property
+    def mean_x(self) -> Number:
+        return self.origins[0] + self.drifts[0]
+
+    @property
+    def mean_y(self) -> Number:
+        return self.origins[-1] + self.drifts[-1]
 
 
 def merged(first: Moments, second: Moments) -> Moments:
     total = first.total + second.total
     share = second.total / op.maximum(total, 1.0)
-    step_x, step_y, weight = second.mean_x - first.mean_x, second.mean_y - first.mean_y, first.total * share
-    return Moments(
-        total,
-        first.mean_x + step_x * share,
-        first.mean_y + step_y * share,
-        first.xx + second.xx + step_x * step_x * weight,
-        first.yy + second.yy + step_y * step_y * weight,
-        first.xy + second.xy + step_x * step_y * weight,
-    )
+    origins, drifts, steps = [], [], []
+    for origin, drift, other_origin, other_drift in zip(*first[1:3], *second[1:3], strict=True):
+        step = op.where(first.total * share > 0, (other_origin - origin) + (other_drift - drift), 0.0)
+        origins.append(op.where(first.total > 0, origin, other_origin))
+        drifts.append(op.where(first.total > 0, drift + step * share, other_drift))
+        steps.append(step)
+    between = _products(steps, lambda product: product * first.total * share)
+    sums = [one + other + extra for one, other, extra in zip(first[3:], second[3:], between, strict=True)]
+    return Moments(total, origins, drifts, *sums)
 
 
 def moments_of(x: Area, y: Area | None = None) -> Moments:
@@ -62,14 +72,15 @@ def _in_two_passes(area: Area, valid: Logical, numbers: list[Number]) -> Moments
         return area.reduce(terms, "sum")
 
     total = add_up(op.where(valid, 1.0, 0.0))
-    means, offsets = [], []
+    origins, drifts, offsets = [], [], []
     for x in numbers:
         # Measured from one of the numbers, equal numbers are exactly 0.
         origin = op.where(total > 0, area.reduce(op.where(valid, x, -math.inf), "max"), 0.0)
         drift = add_up(op.where(valid, x - origin, 0.0)) / op.maximum(total, 1.0)
-        means.append(origin + drift)
+        origins.append(origin)
+        drifts.append(drift)
         offsets.append(op.where(valid, x - origin - drift, 0.0))
-    return Moments(total, means[0], means[-1], *_products(offsets, add_up))
+    return Moments(total, origins, drifts, *_products(offsets, add_up))
 
 
 def _by_scans(piece: Piece, weights: Number, *numbers: Number) -> Moments:
@@ -96,8 +107,8 @@ def _by_scans(piece: Piece, weights: Number, *numbers: Number) -> Moments:
     xx, yy, xy = _products(offsets, add_up)
     return Moments(
         total,
-        origins[0] + sums[0] / divisor,
-        origins[-1] + sums[-1] / divisor,
+        origins,
+        [each / divisor for each in sums],
         op.maximum(xx - sums[0] * sums[0] / divisor, 0.0),
         op.maximum(yy - sums[-1] * sums[-1] / divisor, 0.0),
         xy - sums[0] * sums[-1] / divisor,

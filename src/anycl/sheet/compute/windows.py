@@ -13,7 +13,8 @@ from anycl.sheet.compute.operations import Index
 if TYPE_CHECKING:
     from anycl.sheet.compute.frame import Frame
 
-_NARROW = 8  # up to here a sliding window is quicker to add up term by term
+_NARROW = 10  # up to here a sliding window is quicker to add up term by term
+_ONE_KERNEL = 64  # and up to here it is not worth building the kernels of two scans
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ class Window:
         """Reduce each cell's part of a vector that has one element for each line."""
         if self.slides and self.size <= _NARROW:
             parts = [self.frame.pick(lines[shift : shift + self.frame.span]) for shift in range(self.size)]
+        elif self.slides and self.size <= _ONE_KERNEL and not self.frame.on_host:
+            return op.reduce(
+                op.take(lines, self.frame.count_up(self.size)[:, None] + self.start), reduction, 0
+            )
         else:
             filler = op.neutral(reduction, lines.dtype)
             parts = [

@@ -19,12 +19,13 @@ from anycl.sheet.compute.frame import Book
 from anycl.sheet.compute.signals import Unsupported
 from anycl.sheet.engine.chains import compute_chain, order_of
 from anycl.sheet.engine.host import block_places, compute_cells, places_of
-from anycl.sheet.engine.offload import Copies, build_program
+from anycl.sheet.engine.offload import Copies, Program, build, trace
 from anycl.sheet.engine.runs import Run, RunIndex, along_longer_sides
 from anycl.sheet.engine.schedule import Problem, Schedule, Step
 from anycl.sheet.texts import Texts
 
 SMALLEST_ON_DEVICE = 2000  # cells; for fewer, no number of runs would repay building a kernel
+_BUILT_TOGETHER = 12  # groups
 Place = tuple[int, int, int]  # sheet, row, column
 
 _logger = logging.getLogger(__name__)
@@ -163,16 +164,11 @@ class Calculator:
 
     def _group(self, step: Step, book: Book) -> tuple[Stored, int] | None:
         """Gives the cells and their kinds, if they are on the device."""
-        run = step.runs[0]
-        positions = (
-            run.positions
-            if len(step.runs) == 1
-            else np.sort(np.concatenate([r.positions for r in step.runs]))
-        )
-        step.reason = self._reason_for_host(step, len(positions))
+        run, positions = step.runs[0], step.positions
+        step.reason = self._reason_for_host(step)
         if not step.reason:
             if step.kept is None or not step.kept.suits(book, self._copies):
-                step.kept = build_program(book, self._copies, run, positions)
+                self._build_from(step, book)
             step.reason = step.kept.reason
         if step.reason:
             compute_cells(book, run, positions, tainted=step.tainted)
@@ -182,10 +178,38 @@ class Calculator:
         step.on_device = True
         return stored, kinds
 
-    def _reason_for_host(self, step: Step, count: int) -> str:
+    def _build_from(self, first: Step, book: Book) -> None:
+        """Build a step's program, and those of the steps that can follow it without the host.
+
+        One build of many kernels takes half the time of many builds. The later programs are traced as if
+        the steps before them gave only numbers, and are built again if they turn out not to suit.
+        """
+        programs: dict[Step, Program] = {}
+        foreseen: set[Step] = set()
+        for step in self._schedule.steps:
+            if len(programs) == _BUILT_TOGETHER:
+                break
+            if not step.stale or not all(needed in foreseen or not needed.stale for needed in step.needs):
+                continue
+            if not step.runs:
+                foreseen.add(step)
+            elif step is first or not (step.kept or step.chain or self._reason_for_host(step)):
+                programs[step] = trace(book, self._copies, step.runs[0], step.positions)
+                if not programs[step].reason:
+                    foreseen.add(step)
+                    for run in step.runs:
+                        self.grids[run.area.sheet].cells[block_places(book, run)] = 0
+                        self._copies.forget(run.area)
+        build(list(programs.values()), self.device)
+        for step, program in programs.items():
+            step.kept = program
+
+    def _reason_for_host(self, step: Step) -> str:
+        if step.runs[0].formula.problem:
+            return "not computed"
         if step.runs[0].block:
             return "an array formula"
-        if count < SMALLEST_ON_DEVICE:
+        if sum(run.area.size for run in step.runs) < SMALLEST_ON_DEVICE:
             return "a small group"
         if step.tainted:
             return "it reads cells that may not have been computed"

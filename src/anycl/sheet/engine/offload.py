@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,35 +10,33 @@ import numpy as np
 
 from anycl.array import Array, arange
 from anycl.array.context import using
-from anycl.compiler.compile import compile_plan
+from anycl.compiler.compile import compile_together
 from anycl.compiler.plan import Call, Plan
 from anycl.compiler.stored import Stored
+from anycl.graph.node import Node
 from anycl.graph.primitives import placeholder
-from anycl.graph.sizes import Scope
 from anycl.runtime import Device
 from anycl.sheet.addresses import Rectangle
-from anycl.sheet.cells import ANY, NUMERAL, PAYLOAD, TEXT, TEXT_CELL, kinds_in
+from anycl.sheet.cells import NUMERAL, PAYLOAD, TEXT, TEXT_CELL, kinds_in
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Shape
 from anycl.sheet.compute.frame import Book, Frame
 from anycl.sheet.compute.operations import Index
-from anycl.sheet.compute.signals import NeedsHost, OneByOne, Split
+from anycl.sheet.compute.signals import NeedsHost, OneByOne, Split, Unsupported
 from anycl.sheet.compute.values import Value
 from anycl.sheet.engine.runs import Run
 from anycl.sheet.formula.evaluator import cells_of
 from anycl.sheet.texts import Texts
 
 _CELLS_AT_ONCE = 1 << 25
-# A program allows for these in every input, so that a new blank or error does not need a new program.
-_ALWAYS = ANY & ~(TEXT | NUMERAL)
 
 
 def _kinds(cells: np.ndarray, texts: Texts) -> int:
     """The kinds that a program must allow for. Text that spells no number can stay on the device."""
-    numbers = cells[cells >> 32 == TEXT_CELL >> 32] & PAYLOAD
-    if not numbers.size:
-        return _ALWAYS
-    return ANY if texts.any_numeral(numbers) else ANY & ~NUMERAL
+    kinds = kinds_in(cells)
+    if kinds & TEXT and not texts.any_numeral(cells[cells >> 32 == TEXT_CELL >> 32] & PAYLOAD):
+        return kinds & ~NUMERAL
+    return kinds
 
 
 class Copies:
@@ -73,17 +71,18 @@ class Copies:
             }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Program:
-    """Without a `plan`, the group runs on the host for this `reason`, while its inputs keep their kinds."""
+    """With a `reason`, the group runs on the host for as long as its inputs keep their kinds."""
 
     inputs: dict[Rectangle, int]
-    plan: Plan | None
     reason: str = ""
+    graph: tuple[list[Node], list[Node]] | None = None
+    plan: Plan | None = None
 
     def suits(self, book: Book, copies: Copies) -> bool:
         found = ((copies.get(book, area)[1], kinds) for area, kinds in self.inputs.items())
-        return all(now == then if self.plan is None else not now & ~then for now, then in found)
+        return all(now == then if self.reason else not now & ~then for now, then in found)
 
     def run(self, book: Book, copies: Copies, first: int) -> tuple[Stored, np.ndarray, int]:
         """The cells on the device, the same on the host, and their kinds."""
@@ -96,21 +95,28 @@ class Program:
         return stored, cells, _kinds(cells, book.texts)
 
 
-def build_program(book: Book, copies: Copies, run: Run, positions: np.ndarray) -> Program:
-    with copies.device.lock:
-        with using(copies.device, tracing=True):
-            frame = _DeviceFrame(book, run.axis, run.line, positions, copies)
-            try:
-                result = cells_of(run.formula, frame, tainted=False)
-            except NeedsHost as reason:
-                return Program(frame.kinds, None, str(reason))
-            except (OneByOne, Split):
-                return Program(frame.kinds, None, "ranges that differ in shape from cell to cell")
-            if not isinstance(result, Array) or result.node.static:
-                return Program(frame.kinds, None, "it reads no cells")
-            output = op.spread(result, (frame.count,)).node
+def trace(book: Book, copies: Copies, run: Run, positions: np.ndarray) -> Program:
+    """The program for the cells as they are now. It has no plan until it is built."""
+    with copies.device.lock, using(copies.device, tracing=True):
+        frame = _DeviceFrame(book, run.axis, run.line, positions, copies)
+        try:
+            result = cells_of(run.formula, frame, tainted=False)
+        except NeedsHost as reason:
+            return Program(frame.kinds, str(reason))
+        except (OneByOne, Split, Unsupported):
+            return Program(frame.kinds, "ranges that differ in shape from cell to cell")
+        if not isinstance(result, Array) or result.node.static:
+            return Program(frame.kinds, "it does not depend on what its cells hold")
         inputs = [array.node for array in (frame.start, *frame.inputs.values())]
-        return Program(frame.kinds, compile_plan(inputs, [output], Scope(), copies.device))
+        return Program(frame.kinds, graph=(inputs, [op.spread(result, (frame.count,)).node]))
+
+
+def build(programs: Sequence[Program], device: Device) -> None:
+    traced = [(program, program.graph) for program in programs if program.graph]
+    with device.lock:
+        plans = compile_together([graph for _, graph in traced], device)
+    for (program, _), plan in zip(traced, plans, strict=True):
+        program.plan = plan
 
 
 class _DeviceFrame(Frame):
@@ -167,7 +173,7 @@ class _DeviceFrame(Frame):
         return self._memos.setdefault(block, {})
 
     def kinds_in(self, cells: np.ndarray) -> int:
-        return kinds_in(cells) & (_kinds(cells, self.texts) | ~NUMERAL)
+        return _kinds(cells, self.texts)
 
     def constant(self, cell: int) -> Value:
         value = super().constant(cell)

@@ -29,6 +29,10 @@ class Step:
     problems: list[Problem] = field(default_factory=list)
     kept: Any = None  # from one calculation to the next: its program, or the order of its cells
 
+    @property
+    def positions(self) -> np.ndarray:
+        return np.sort(np.concatenate([run.positions for run in self.runs]))
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class Source:
     layouts: list[Layout]
 
 
-def load_file(path: Path, device: Device) -> tuple[Source, Calculator]:
+def load_file(path: Path, device: Callable[[], Device]) -> tuple[Source, Calculator]:
     place = ""
     try:
         package = open_package(path)
@@ -40,7 +41,7 @@ def load_file(path: Path, device: Device) -> tuple[Source, Calculator]:
                 strings = read_strings(file, texts)
         for sheet, part in enumerate(package.parts):
             place = f"sheet {package.titles[sheet]!r}: "
-            readers.append(SheetReader(sheet, texts, strings))
+            readers.append(SheetReader(sheet, texts, strings, package.names))
             with package.archive.open(part) as file:
                 readers[-1].read(file)
     except MemoryError:
@@ -59,7 +60,7 @@ def load_file(path: Path, device: Device) -> tuple[Source, Calculator]:
         for sheet, reader in enumerate(readers)
     ]
     calculator = Calculator(
-        package.titles, grids, texts, [run for part in runs for run in part], device, hidden
+        package.titles, grids, texts, [run for part in runs for run in part], device(), hidden
     )
     return Source(package, [reader.layout for reader in readers]), calculator
 

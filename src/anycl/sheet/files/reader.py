@@ -19,6 +19,7 @@ from anycl.errors import InputError
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle, cell_name, column_name, parse_cell, parse_rectangle
 from anycl.sheet.cells import BOOLEAN_CELL, ERROR_CELL, ERROR_NUMBERS, NUM, TEXT_CELL, VALUE
+from anycl.sheet.formula.names import Names
 from anycl.sheet.formula.spelling import Spelling, spelling_of
 from anycl.sheet.serials import serial_of
 from anycl.sheet.texts import Texts
@@ -109,8 +110,8 @@ def read_strings(file: IO[bytes], texts: Texts) -> list[int]:
 
 
 class SheetReader:
-    def __init__(self, sheet: int, texts: Texts, strings: list[int]) -> None:
-        self._sheet, self._texts, self._strings = sheet, texts, strings
+    def __init__(self, sheet: int, texts: Texts, strings: list[int], names: Names) -> None:
+        self._sheet, self._texts, self._strings, self._names = sheet, texts, strings, names
         self.layout = Layout()
         self.stretches: list[Stretch] = []
         self.blocks: list[tuple[Rectangle, Template]] = []
@@ -118,7 +119,7 @@ class SheetReader:
         self.filtered = False
         self._number_places, self._numbers = array("q"), array("d")
         self._other_places, self._others = array("q"), array("q")
-        self._templates: dict[tuple[Spelling, bool], Template] = {}
+        self._templates: dict[tuple[Spelling, bool, str], Template] = {}
         self._shared: dict[str | None, Template] = {}
         self._latest: dict[int, Stretch] = {}
         self._orphans: list[tuple[int, int, str | None]] = []
@@ -281,7 +282,8 @@ class SheetReader:
         if not text and kind != "dataTable":
             return False
         text = text[: limits.FORMULA_CHARACTERS + 1]
-        key = (spelling_of(text, row, column), kind == "array")
+        table = self._names.table_at(self._sheet, row, column) if "[" in text else ""
+        key = (spelling_of(text, row, column), kind == "array", table)
         if key not in self._templates:
             problem = "data tables are not supported" if kind == "dataTable" else None
             self._templates[key] = Template(text, (row, column), key[1], key[0], problem)

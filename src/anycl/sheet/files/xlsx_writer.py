@@ -88,8 +88,8 @@ class _Editor:
     def chunks(self, areas: Sequence[Rectangle]) -> Iterator[bytes]:
         wanted = np.concatenate([_places(area) for area in areas])
         places, offsets = np.asarray(self._layout.places), np.asarray(self._layout.offsets)
-        present = np.isin(places, wanted)
-        insertions = self._insertions(np.sort(wanted[~np.isin(wanted, places)]))
+        present = _among(places, wanted)
+        insertions = self._insertions(np.sort(wanted[~_among(wanted, places)]))
         offsets, cells = offsets[present], self._cells_at(places[present])
         done = first = 0
         for start, stop, text in [*insertions, (len(self._data), len(self._data), b"")]:
@@ -104,12 +104,12 @@ class _Editor:
     def _with_values(self, done: int, offsets: np.ndarray, cells: np.ndarray) -> tuple[bytes, int]:
         data, is_numeric = self._data, self._numeric_formula.match
         pieces: list[bytes] = []
-        form = self._element(b"v", b"%r")
-        numbers = number_objects(cells)
+        opening, closing = self._element(b"v", b"|").split(b"|")
+        numbers = repr(number_objects(cells))[1:-1].encode().split(b", ")
         for offset, cell, number in zip(offsets.tolist(), cells.tolist(), numbers, strict=True):
             if cell < BOX and (match := is_numeric(data, offset)):
                 start, stop = match.span(1)
-                pieces += (data[done:start], form % number)
+                pieces += (data[done:start], opening, number, closing)
             else:
                 match = self._at(self._cell, offset)
                 stop = match.end()
@@ -181,6 +181,12 @@ class _Editor:
         if match[1]:
             return (*match.span(1), b">%b</%b%b>" % (content, self._prefix, name))
         return (*match.span(2), content)
+
+
+def _among(places: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """np.isin takes ten times as long on places that are nearly in order."""
+    rising = np.append(np.sort(others), -1)
+    return rising[rising[:-1].searchsorted(places)] == places
 
 
 def _places(area: Rectangle) -> np.ndarray:

@@ -50,6 +50,14 @@ class Names:
         ends = [self.sheets.get(name, -1) for name in (first, last if colon else first)]
         return range(min(ends), max(ends) + 1) if min(ends) >= 0 else range(0), match[2]
 
+    def table_at(self, sheet: int, row: int, column: int) -> str:
+        """The table that a cell is in, whose columns it may name without the table's own name."""
+        for name, table in self.tables.items():
+            own, top, left, bottom, right = table.area
+            if own == sheet and top <= row <= bottom and left <= column <= right:
+                return name
+        return ""
+
     def table_reference(self, operand: str) -> Reference | tree.Constant | None:
         """Such as Sales, Sales[Price] or Sales[[#This Row],[Price]:[Tax]]."""
         name, bracket, _ = operand.partition("[")

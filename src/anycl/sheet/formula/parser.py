@@ -21,7 +21,7 @@ _PRECEDENCE = {"^": 5, "*": 4, "/": 4, "+": 3, "-": 3, "&": 2} | dict.fromkeys(
 )
 _PREFIXES = re.compile(r"^(?:_XLFN\.|_XLWS\.|@)+")
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-_HALF_A_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)[eE]", re.ASCII)
+_HALF_A_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)[eE]$", re.ASCII)
 _NAME = re.compile(r"(?:[^\W\d]|\\)[\w.\\?]*")
 _RANGE_COLON = re.compile(r"""'(?:[^']|'')*'|\[(?:[^\[\]]|\[[^\[\]]*\])*\]|(:)""")
 _END = Token("", "END")
@@ -243,6 +243,8 @@ class _Parser:
                 return Layers(tuple(reference._replace(sheet=layer) for layer in sheets))
             return reference
         if not _NAME.fullmatch(rest):
+            if rest.startswith("[") and self._origin:
+                rest = context.names.table_at(sheet, *self._origin) + rest
             has_colon = any(match[1] for match in _RANGE_COLON.finditer(rest))
             return None if has_colon or not rest.endswith("]") else context.names.table_reference(rest)
         definition = context.names.definition(rest, sheet)

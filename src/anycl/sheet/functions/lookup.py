@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from anycl.sheet.cells import BLANK, BOOLEAN, NOT_AVAILABLE, NUMBER, REF, TEXT, VALUE
+from anycl.sheet.cells import BLANK, BOOLEAN, NOT_AVAILABLE, NUMBER, NUMERAL, PAYLOAD, REF, TEXT, VALUE
 from anycl.sheet.compute import keys, rounding
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Range, Single, aligned
@@ -89,27 +89,39 @@ def find_sorted(line: Area, wanted: Value, *, falling: bool = False) -> Index:
 
 
 def _bisect(line: Area, cells: Index, kind: int, key: Index, falling: bool) -> Index:
+    """Probes the middle, as Excel does, and in place of a cell of another kind the nearest one before it."""
     count, copies = math.prod(line.stored), cells.shape[2]
+    base = line.frame.count_up(copies) * count if copies > 1 else 0
+
+    def by_copy(terms: Index) -> Index:
+        return op.swap_axes(op.reshape(op.spread(terms, cells.shape), (count, copies)))
 
     def previous() -> Index:
-        """For each place, the nearest one at or before it that holds this kind."""
-        places = op.spread(op.where(line.cells.holds(kind), _places(line), _MISSING), cells.shape)
-        return op.reshape(op.scan(op.swap_axes(op.reshape(places, (count, copies))), "max"), (-1,))
+        return op.reshape(
+            op.scan(by_copy(op.where(line.cells.holds(kind), _places(line), _MISSING)), "max"), (-1,)
+        )
 
-    nearest = line.remember(("previous", kind), previous)
-    flat = op.reshape(op.swap_axes(op.reshape(cells, (count, copies))), (-1,))
-    base = line.frame.count_up(copies) * count if copies > 1 else 0
-    start, stop = (line.window.start, line.window.stop) if line.window else (op.typed(0), op.typed(count))
-    low, high, best = start, stop, op.typed(_MISSING)
+    def nearest(place: Index) -> Index:
+        if line.cells.kinds & ~NUMERAL == kind:
+            return place
+        return op.where(
+            place < 0,
+            place,
+            op.take(line.remember(("previous", kind), previous), base + op.maximum(place, 0)),
+        )
+
+    flat = op.reshape(by_copy(cells), (-1,))
+    start, stop = line.bounds()
+    # Both ends in one number, so that a search that is too long for one kernel is cut in one place.
+    ends = op.typed(start << 32 | stop)
     for _ in range(count.bit_length()):
+        low, high = ends >> 32, ends & PAYLOAD
         middle = (low + high - 1) >> 1
-        candidate = op.take(nearest, base + op.clip(middle, 0, count - 1))
+        candidate = nearest(middle)
         probe = op.take(flat, base + op.maximum(candidate, 0))
-        open_, absent = low < high, candidate < start
-        onward = open_ & (absent | (probe >= key if falling else probe <= key))
-        best = op.where(onward & ~absent, candidate - start, best)
-        low, high = op.where(onward, middle + 1, low), op.where(onward | ~open_, high, middle)
-    return best
+        onward = (candidate < start) | (probe >= key if falling else probe <= key)
+        ends = op.where(onward, (middle + 1) << 32 | high, low << 32 | middle)
+    return op.maximum(nearest((ends >> 32) - 1) - start, _MISSING)
 
 
 def _find_nearest(line: Area, wanted: Value, larger: bool, last: bool) -> Index:
