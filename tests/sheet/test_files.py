@@ -85,8 +85,16 @@ def test_a_workbook_from_xlsxwriter(tmp_path, recalculated, inline_strings):
     assert values["Q1 'A' & B"]["D1"] == 3
     assert anycl.sheet.load(path).recalculate()["Q2"]["A5"] == " rich <téxt>\r1"
     assert values["Q2"] == {
-        "A1": 5, "A2": 10, "A3": "2024295", "A4": 1, "A5": " rich <téxt>_x000D_1", "A6": "12", "C7": 5, "D7": 10, "A8": 21,
-    }  # fmt: skip
+        "A1": 5,
+        "A2": 10,
+        "A3": "2024295",
+        "A4": 1,
+        "A5": " rich <téxt>_x000D_1",
+        "A6": "12",
+        "C7": 5,
+        "D7": 10,
+        "A8": 21,
+    }
 
 
 def test_tables_subtotals_and_all_else_in_the_file_are_kept(tmp_path, recalculated):
@@ -196,9 +204,16 @@ def test_new_inputs_are_written_wherever_they_are(tmp_path, recalculated):
         tmp_path / "in.xlsx", {"B2": 1, "D2": "old", "B4": "=SUM(A1:F3,A5:F9,'a=b'!A1)"}, **{"a=b": {}}
     )
     settings = {
-        "A1": ("1e3", 1000), "A2": ("5%", 0.05), "B2": ("", None), "C2": ('"007"', "007"), "D2": ("true", True),
-        "E2": ("=1+1", "=1+1"), "C3": ("2024-03-01", 45352), "F9": ("-2", -2), "G9": ("#n/a", CellError("#N/A")),
-    }  # fmt: skip
+        "A1": ("1e3", 1000),
+        "A2": ("5%", 0.05),
+        "B2": ("", None),
+        "C2": ('"007"', "007"),
+        "D2": ("true", True),
+        "E2": ("=1+1", "=1+1"),
+        "C3": ("2024-03-01", 45352),
+        "F9": ("-2", -2),
+        "G9": ("#n/a", CellError("#N/A")),
+    }
     options = [f"--set=Sheet1!{address}={text}" for address, (text, _) in settings.items()]
     values = recalculated(path, *options, "--set", "'a=b'!A1=7")
     expected = {address: value for address, (_, value) in settings.items() if value is not None}
