@@ -17,12 +17,13 @@ UNKNOWN_WORK = 1 << 62
 class Launch:
     """Owns an OpenCL kernel object. It does not keep its buffers alive. Use it under the device's lock."""
 
-    __slots__ = ("_capabilities", "_set_argument", "kernel", "ranges", "source", "work")
+    __slots__ = ("_capabilities", "_set_argument", "bare", "kernel", "ranges", "source", "work")
 
     def __init__(self, source: KernelSource, kernel: Any, capabilities: Capabilities) -> None:
         self.source = source
         self.kernel = kernel
         self.ranges: tuple[Range, ...] = ()
+        self.bare: tuple[Any, ...] | None = None  # the arguments of its one call, which the stream keeps here
         self.work = 0
         self._capabilities = capabilities
         self._set_argument = kernel.set_arg
@@ -40,7 +41,7 @@ class Launch:
 
     def set_ranges(self, ranges: Iterable[Range]) -> None:
         """Give the driver's calls outright, for work of unknown length."""
-        self.ranges, self.work = tuple(ranges), UNKNOWN_WORK
+        self.ranges, self.work, self.bare = tuple(ranges), UNKNOWN_WORK, None
 
     def resize(self, groups: int, work: int = 0, iterations: int = 0) -> None:
         """Set the number of groups, the rough count of operations, and the loop trips of one work-item."""
@@ -53,7 +54,7 @@ class Launch:
             )
         size = self.source.group_size
         limit = capabilities.launch_work_limit
-        self.work = work or UNKNOWN_WORK
+        self.work, self.bare = work or UNKNOWN_WORK, None
         if not groups:
             self.ranges, self.work = (), 0
         elif limit is None or work <= limit:

@@ -196,7 +196,7 @@ class OpenCLDevice(Device):
     def launch(self, source: KernelSource) -> Launch:
         return Launch(source, (self._parts or self.open()).programs.kernel(source), self.capabilities)
 
-    def enqueue(self, launches: Iterable[Launch]) -> None:
+    def enqueue(self, launches: Sequence[Launch]) -> None:
         """Queue the launches in order, and do not wait for them."""
         with self.lock:
             (self._parts or self.open()).stream.enqueue(launches)

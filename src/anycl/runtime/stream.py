@@ -1,8 +1,9 @@
 """An in-order command queue: launches, and waits that Ctrl-C can end. Callers hold the device's lock."""
 
+import ctypes
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -62,6 +63,9 @@ class Stream:
         self._queued_work = 0
         self._batches: deque[Any] = deque()
         self._profiling_queue: Any = None
+        # pyopencl makes an event for every launch, which is a fifth of a launch's cost. Where the system
+        # lets us reach the loader through pyopencl's module, launches can do without.
+        self._bare_enqueue = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
 
     def share(self) -> None:
         """From now on, others add work to the queue too."""
@@ -71,14 +75,20 @@ class Stream:
     def is_idle(self) -> bool:
         return not self._shared and (not self._batches or is_complete(self._batches[-1]))
 
-    def enqueue(self, launches: Iterable[Launch]) -> None:
+    def enqueue(self, launches: Sequence[Launch]) -> None:
         if self.failure:
             raise DeviceError(self.failure)
         enqueue, queue = cl.enqueue_nd_range_kernel, self.queue
-        event, count, work = None, 0, 0
+        event, count, work, bare = None, 0, 0, self._bare_enqueue
+        last = next((launch for launch in reversed(launches) if launch.ranges), None) if bare else None
         try:
             for launch in launches:
                 work += launch.work
+                # Only the last launch needs an event. One that fails here fails again below, with its reason.
+                if bare and launch is not last and len(launch.ranges) == 1:
+                    if not bare(*(launch.bare or self._bare_arguments(launch))):
+                        count += 1
+                        continue
                 for size, group, offset in launch.ranges:
                     try:
                         event = enqueue(queue, launch.kernel, size, group, offset)
@@ -99,6 +109,12 @@ class Stream:
             for _ in range(_BATCHES_IN_FLIGHT // 2):
                 event = self._batches.popleft()
             self.wait_for(event)
+
+    def _bare_arguments(self, launch: Launch) -> tuple[Any, ...]:
+        size, group, offset = (part and (ctypes.c_size_t * len(part))(*part) for part in launch.ranges[0])
+        handles = ctypes.c_void_p(self.queue.int_ptr), ctypes.c_void_p(launch.kernel.int_ptr)
+        launch.bare = *handles, len(launch.ranges[0][0]), offset, size, group, 0, None, None
+        return launch.bare
 
     def time(self, launches: Sequence[Launch]) -> list[float]:
         """Run the launches and give each one's seconds on the device."""

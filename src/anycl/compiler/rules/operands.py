@@ -46,7 +46,7 @@ def _on_cpu(lowering: Lowering, problem: Problem, b: Node, epilogue: Epilogue) -
     sums, a = problem.sums, problem.a
     if a.dtype != sums or not a.has_unit_stride(-1):
         a = lowering.stored(a.cast(sums), range(len(a.shape)))
-    tile = cpu.Tile.choose(problem.columns, sums, lowering.capabilities)
+    tile = cpu.Tile.choose(problem.rows, problem.columns, sums, lowering.capabilities)
     packed = _packed(lowering, b, tile, sums)
 
     def zeros(count: int) -> Field:

@@ -41,7 +41,7 @@ KERNEL(PARAMETERS) {
                 const bool needed = IS_NEEDED(first_row, row_count, column, PANEL);
                 end = needed ? min(begin + depth_block, depth) : depth;
                 global const B_STORED *const next_block = block + (end - begin) * PANEL;
-                global const char *ahead = (global const char *)next_block;
+                global const char *ahead = TILE_ROWS == 1 ? (global const char *)block + 4096 : (global const char *)next_block;
                 for (int tile = 0; tile < row_count; tile += TILE_ROWS) {
                     VECTOR sums[TILE_ROWS][VECTORS];
                     UNROLL for (int row = 0; row < TILE_ROWS; row++)
@@ -63,7 +63,7 @@ KERNEL(PARAMETERS) {
                         _Pragma("unroll 2") for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {
                             VECTOR right[VECTORS];
                             UNROLL for (int part = 0; part < VECTORS; part++) right[part] = B_VECTOR(line + part * WIDTH);
-                            PREFETCH(ahead);
+                            UNROLL for (int part = 0; part < AHEAD_LINES; part++) PREFETCH(ahead + 64 * part);
                             UNROLL for (int row = 0; row < TILE_ROWS; row++) {
                                 const VECTOR factor = (VECTOR)from[row][step];
                                 UNROLL for (int part = 0; part < VECTORS; part++)

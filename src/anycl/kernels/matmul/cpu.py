@@ -33,11 +33,11 @@ class Tile:
         return self.vectors * self.width
 
     @classmethod
-    def choose(cls, columns: Size, dtype: np.dtype, capabilities: Capabilities) -> "Tile":
+    def choose(cls, rows: Size, columns: Size, dtype: np.dtype, capabilities: Capabilities) -> "Tile":
         """The widest tile that fills the registers and pads the columns little."""
         width = vector_width(computed_as(dtype), capabilities)
         shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if capabilities.vector_registers >= 32 else [(6, 2), (8, 1)]
-        tiles = [cls(rows, vectors, width) for rows, vectors in shapes]
+        tiles = [cls(1 if same(rows, 1) else height, vectors, width) for height, vectors in shapes]
         if isinstance(columns, Symbolic):
             return tiles[0]
         # A narrow tile makes more loads for each multiplication.
@@ -154,6 +154,8 @@ def multiply(
     row_blocks, column_blocks = divide_up(problem.rows, block_rows), divide_up(panels, block_panels)
     builder.divisor("row_blocks", row_blocks)
     builder.divisor("column_blocks", column_blocks)
+    # A single row does nothing but stream B, and so asks for every cache line of it.
+    builder.define(AHEAD_LINES=-(-line_bytes // 64) if tile.rows == 1 else 1)
     builder.fused.append(builder.family)
     writer(builder, "store", epilogue, ["batch", "row", "column"], tile.width)
     return builder.finish(

@@ -96,7 +96,9 @@ def _launch(
     _declare_loader(builder, "a", problem, tile.rows, chunk)
     _declare_loader(builder, "b", problem, tile.columns, chunk)
     depth = _tile_depth(problem, tile)
-    builder.define(TILE_DEPTH=depth, ITEM_ROWS=tile.item_rows, ITEM_COLUMNS=tile.item_columns)
+    builder.define(
+        TILE_DEPTH=depth, TEAMS=tile.teams, ITEM_ROWS=tile.item_rows, ITEM_COLUMNS=tile.item_columns
+    )
     builder.define(
         DEPTH_RAGGED=not always_multiple(problem.depth, depth), LOADERS=tile.loaders or tile.group_size
     )

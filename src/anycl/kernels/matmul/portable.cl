@@ -7,9 +7,18 @@
 //     | 0  | 1  | 0  | 1  |     Local memory has two stages: while one slice of the depth is multiplied,
 //     | 2  | 3  | 2  | 3  |     the next is on its way.
 //     +----+----+----+----+
+//
+// A small tile may have several TEAMS of items, which share out each slice and add up their sums at the end.
 
 #define ITEMS_DOWN (A_LINES / ITEM_ROWS)
 #define ITEMS_ACROSS (B_LINES / ITEM_COLUMNS)
+#define TEAM_SIZE (ITEMS_DOWN * ITEMS_ACROSS)
+#define STEPS (TILE_DEPTH / TEAMS)
+#define STAGE_VECTORS (TILE_DEPTH * (A_PITCH + B_PITCH))
+#define A_TILE(stage) (tiles + (stage) * STAGE_VECTORS)
+#define B_TILE(stage) (A_TILE(stage) + TILE_DEPTH * A_PITCH)
+#define EACH_SUM(row, part) \
+    UNROLL for (int row = 0; row < ITEM_ROWS; row++) UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
 
 #define FETCH(at) \
     UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
@@ -18,20 +27,35 @@
         if (B_HAS_TURN(turn)) b_chunks[turn] = b_fetch(ARGUMENTS, b_matrix, b_lines[turn], (at) + B_DEPTH(turn));
 
 #define STAGE(stage) \
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) if (A_HAS_TURN(turn)) a_stage(a_tiles[stage], a_chunks[turn], turn); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) if (B_HAS_TURN(turn)) b_stage(b_tiles[stage], b_chunks[turn], turn); \
+    UNROLL for (int turn = 0; turn < A_TURNS; turn++) if (A_HAS_TURN(turn)) a_stage(A_TILE(stage), a_chunks[turn], turn); \
+    UNROLL for (int turn = 0; turn < B_TURNS; turn++) if (B_HAS_TURN(turn)) b_stage(B_TILE(stage), b_chunks[turn], turn); \
     barrier(CLK_LOCAL_MEM_FENCE);
 
+// Operands are read one step ahead, so that a step's multiplications cover the wait after a barrier.
+#define READ_STEP(step) \
+    UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++) \
+        left[(step) % 2][square] = A_TILE(stage)[(team * STEPS + (step)) * A_PITCH + square * ITEMS_DOWN + y]; \
+    UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) \
+        right[(step) % 2][part] = B_TILE(stage)[(team * STEPS + (step)) * B_PITCH + part * ITEMS_ACROSS + x];
+
+#define MULTIPLY_STEP(step) \
+    EACH_SUM(row, part) { \
+        const VECTOR four = left[(step) % 2][row / 4]; \
+        const SCALAR factor = row % 4 == 0 ? four.x : row % 4 == 1 ? four.y : row % 4 == 2 ? four.z : four.w; \
+        sums[row][part] = ACCUMULATE((VECTOR)factor, right[(step) % 2][part], sums[row][part]); \
+    }
+
 KERNEL(PARAMETERS) {
-    local VECTOR a_tiles[2][TILE_DEPTH * A_PITCH], b_tiles[2][TILE_DEPTH * B_PITCH];
+    local VECTOR tiles[2 * STAGE_VECTORS];
     const Block block = block_of(ARGUMENTS, GROUP_INDEX);
+    const int team = TEAMS > 1 ? ITEM / TEAM_SIZE : 0, member = ITEM - team * TEAM_SIZE;
 #if ITEMS_ACROSS % 8 == 0 && ITEMS_DOWN % 4 == 0
     // Each 32 items cover 4 by 8 squares, in the order that lets local memory serve them in the fewest passes.
-    const int lane = ITEM % 32, warp = ITEM / 32;
+    const int lane = member % 32, warp = member / 32;
     const int x = warp % (ITEMS_ACROSS / 8) * 8 + lane / 2 % 8;
     const int y = warp / (ITEMS_ACROSS / 8) * 4 + lane / 16 * 2 + lane % 2;
 #else
-    const int x = ITEM % ITEMS_ACROSS, y = ITEM / ITEMS_ACROSS;
+    const int x = member % ITEMS_ACROSS, y = member / ITEMS_ACROSS;
 #endif
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1);
     global const B_STORED *const b_matrix = b + b_offset + b_start(ARGUMENTS, block.batch, 1);
@@ -39,44 +63,49 @@ KERNEL(PARAMETERS) {
     UNROLL for (int turn = 0; turn < A_TURNS; turn++) a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn));
     UNROLL for (int turn = 0; turn < B_TURNS; turn++) b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
 
-    VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4];
-    UNROLL for (int row = 0; row < ITEM_ROWS; row++)
-        UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) sums[row][part] = (VECTOR)0;
+    VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4], left[2][ITEM_ROWS / 4], right[2][ITEM_COLUMNS / 4];
+    EACH_SUM(row, part) sums[row][part] = (VECTOR)0;
     A_STORED_CHUNK a_chunks[A_TURNS];
     B_STORED_CHUNK b_chunks[B_TURNS];
-    FETCH(block.begin)
-    STAGE(0)
     int stage = 0;
-    for (INDEX at = block.begin + TILE_DEPTH; at < block.end + TILE_DEPTH; at += TILE_DEPTH) {
+    INDEX at = block.begin;
+    FETCH(at)
+    STAGE(stage)
+    READ_STEP(0)
+    do {
+        at += TILE_DEPTH;
         if (at < block.end) {
             FETCH(at)
         }
-        UNROLL for (int step = 0; step < TILE_DEPTH; step++) {
-            VECTOR right[ITEM_COLUMNS / 4];
-            UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
-                right[part] = b_tiles[stage][step * B_PITCH + part * ITEMS_ACROSS + x];
-            UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++) {
-                const VECTOR four = a_tiles[stage][step * A_PITCH + square * ITEMS_DOWN + y];
-                const SCALAR factors[4] = {four.x, four.y, four.z, four.w};
-                UNROLL for (int row = 0; row < 4; row++)
-                    UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
-                        sums[square * 4 + row][part] = ACCUMULATE((VECTOR)factors[row], right[part], sums[square * 4 + row][part]);
-            }
+        UNROLL for (int step = 0; step < STEPS - 1; step++) {
+            READ_STEP(step + 1)
+            MULTIPLY_STEP(step)
         }
         stage ^= 1;
         STAGE(stage)
-    }
+        READ_STEP(0)
+        MULTIPLY_STEP(STEPS - 1)
+    } while (at < block.end);
+
+#if TEAMS > 1
+#define SHARED_SUM(team, row, part) tiles[((((team) - 1) * ITEM_ROWS + (row)) * (ITEM_COLUMNS / 4) + (part)) * TEAM_SIZE + member]
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team) EACH_SUM(row, part) SHARED_SUM(team, row, part) = sums[row][part];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team) return;
+    for (int other = 1; other < TEAMS; other++) EACH_SUM(row, part) sums[row][part] += SHARED_SUM(other, row, part);
+#endif
     UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++)
         UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) {
-            const INDEX top = block.row + (square * ITEMS_DOWN + y) * 4, left = block.column + (part * ITEMS_ACROSS + x) * 4;
-            if (top + 4 <= rows && left + 4 <= columns) {
+            const INDEX top = block.row + (square * ITEMS_DOWN + y) * 4, first = block.column + (part * ITEMS_ACROSS + x) * 4;
+            if (top + 4 <= rows && first + 4 <= columns) {
                 // With no branch between them, the epilogue's loads for all four rows are in flight together.
-                UNROLL for (int row = 0; row < 4; row++) store(ARGUMENTS, sums[square * 4 + row][part], block.slot, top + row, left, 4);
+                UNROLL for (int row = 0; row < 4; row++) store(ARGUMENTS, sums[square * 4 + row][part], block.slot, top + row, first, 4);
             } else {
                 _Pragma("unroll 1") for (int row = 0; row < 4; row++) {
                     VECTOR value = sums[square * 4][part];
                     UNROLL for (int other = 1; other < 4; other++) value = row == other ? sums[square * 4 + other][part] : value;
-                    STORE_INSIDE(value, block, top + row, left);
+                    STORE_INSIDE(value, block, top + row, first);
                 }
             }
         }

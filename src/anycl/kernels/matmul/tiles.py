@@ -25,13 +25,17 @@ class Tile:
     item_rows: int
     item_columns: int
     stages: int = 2
+    teams: int = 1  # that share out the depth of the same results
     loaders: int = 0  # work-items that do nothing but copy
     resident: int = 0  # groups that should fit a compute unit's registers together, if not left to the driver
 
     @property
     def group_size(self) -> int:
         each = {"portable": 1, "mma": 32, "wgmma": 128}[self.unit]
-        return self.rows * self.columns // (self.item_rows * self.item_columns) * each + self.loaders
+        return (
+            self.rows * self.columns // (self.item_rows * self.item_columns) * each * self.teams
+            + self.loaders
+        )
 
     def local_bytes(self, itemsize: int) -> int:
         if self.unit == "portable":
@@ -40,7 +44,12 @@ class Tile:
 
     def __str__(self) -> str:
         name = f"{self.unit} {self.rows}x{self.columns}x{self.depth}/{self.item_rows}x{self.item_columns}"
-        details = {"s": self.stages * (self.unit != "portable"), "l": self.loaders, "r": self.resident}
+        details = {
+            "s": self.stages * (self.unit != "portable"),
+            "t": self.teams * (self.teams > 1),
+            "l": self.loaders,
+            "r": self.resident,
+        }
         return name + "".join(f" {letter}{value}" for letter, value in details.items() if value)
 
 
@@ -51,18 +60,18 @@ _PORTABLE = {
     Tile("portable", 64, 64, 16, 8, 4): 0.63,
     Tile("portable", 32, 64, 16, 4, 4): 0.5,
     Tile("portable", 64, 128, 16, 8, 8, resident=3): 0,
-    Tile("portable", 64, 128, 8, 8, 8, resident=4): 0,
     Tile("portable", 128, 64, 8, 8, 8, resident=4): 0,
-    Tile("portable", 128, 128, 16, 8, 8): 0,
     Tile("portable", 128, 128, 16, 16, 8): 0,
     Tile("portable", 96, 128, 16, 12, 8): 0,
-    Tile("portable", 128, 96, 16, 8, 12): 0,
     Tile("portable", 128, 256, 8, 8, 16): 0,
     Tile("portable", 256, 128, 8, 16, 8): 0,
     Tile("portable", 64, 64, 16, 8, 8): 0,
-    Tile("portable", 64, 64, 32, 4, 4): 0,
-    Tile("portable", 32, 32, 32, 4, 4): 0,
-    Tile("portable", 16, 64, 32, 4, 4): 0,
+    Tile("portable", 32, 32, 32, 4, 4, teams=4): 0.4,
+    Tile("portable", 32, 32, 64, 4, 4, teams=4): 0,
+    Tile("portable", 16, 32, 64, 4, 4, teams=8): 0,
+    Tile("portable", 32, 64, 32, 8, 4, teams=4): 0,
+    Tile("portable", 32, 96, 32, 4, 12, teams=2): 0,
+    Tile("portable", 64, 64, 32, 8, 8, teams=2): 0,
 }
 # For devices with small groups or little local memory, largest first.
 _MODEST = [Tile("portable", side, side, depth, 4, 4) for side, depth in ((32, 8), (16, 8), (8, 4), (4, 4))]
