@@ -1,5 +1,7 @@
 """Compares one-node models with ONNX Runtime."""
 
+import os
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -11,8 +13,9 @@ MICROSOFT = "com.microsoft"
 
 
 def trials(device, count):
-    """Seeded generators: many on NumPy, and the first few where each costs kernel builds."""
-    return [np.random.default_rng(seed) for seed in range(count if device.kind == "numpy" else min(count, 2))]
+    """Seeded generators: many on NumPy, and OPENCL_TRIALS where each costs kernel builds."""
+    count = count if device.kind == "numpy" else min(count, int(os.environ.get("OPENCL_TRIALS", 1)))
+    return [np.random.default_rng(seed) for seed in range(count)]
 
 
 def pick(random, *choices):

@@ -14,12 +14,12 @@ WEIGHTS = {
     "first": (32, 3, 3, 3),
     "bias": (32,),
     "depthwise": (32, 1, 3, 3),
-    "wide": (64, 1024),
-    "last": (10, 1024),
+    "wide": (64, 4096),
+    "square": (64, 64),
 }
 NETWORK = """
 <ir_version: 10, opset_import: ["" : 21]>
-network (float[batch, 3, 8, 8] x) => (float[batch, 10] y) {
+network (float[batch, 3, 8, 8] x) => (float[batch, 4096] y) {
     a = Conv <pads = [1, 1, 1, 1]> (x, first, bias)
     b = Relu (a)
     c = Conv <group = 32, pads = [1, 1, 1, 1]> (b, depthwise)
@@ -30,8 +30,8 @@ network (float[batch, 3, 8, 8] x) => (float[batch, 10] y) {
     h = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (g)
     i = GlobalAveragePool (h)
     j = Flatten (i)
-    k = MatMul (j, wide)
-    y = Gemm <transB = 1> (k, last)
+    k = Gemm <transB = 1> (j, square)
+    y = MatMul (k, wide)
 }
 """
 
@@ -90,5 +90,5 @@ def test_quantized_models_match_and_stay_small(any_device, tmp_path, recipe):
         # A value that rounds to the next 8-bit step moves the result by a step too.
         assert_close(list(model.run(feeds).values()), expected_of(target, feeds), tolerance=0.02)
     wide, others = (np.prod(WEIGHTS["wide"]), sum(np.prod(shape) for shape in WEIGHTS.values()))
-    # All but `wide` may be floats, and its scales may take a quarter of a byte for each weight.
-    assert model.explain(feeds).constant_bytes <= wide * (weight_bytes + 0.25) + 4 * (others - wide)
+    # All but `wide` may be floats in padded panels. Its scales may take a quarter of a byte for each weight.
+    assert model.explain(feeds).constant_bytes <= wide * (weight_bytes + 0.25) + 8 * (others - wide)

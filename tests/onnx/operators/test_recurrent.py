@@ -106,7 +106,8 @@ def test_a_new_length_is_neither_traced_nor_built(device, monkeypatch):
         assert_close(list(model.run(feeds).values()), expected_of(source, feeds), tolerance=1e-4)
         costs.add((len(traces), device.stats().builds))
     assert len(costs) == 1
-    assert device.stats().launches - before <= 4 * 208
+    # A product, two states and an output for each step, and a little for each 16.
+    assert device.stats().launches - before <= 5 * length
 
 
 def test_an_empty_sequence(device):

@@ -59,7 +59,7 @@ def _neighbours(place: Array, size: Size, mode: str, padding: str, align_corners
 def _terms(images: Array, image: Array, taps: Sequence[_Taps]) -> Array:
     """The weighted pixels of channels-last `images`, for each choice of one neighbour on every spatial axis.
 
-    `image` and the places broadcast together. The result has their shape, between the choices and the channels.
+    `image` and the places broadcast together. The result is [choices, *their shape, channels].
     """
     counts = [int(each.place.shape[0]) for each in taps]
     if math.prod(counts) > _MOST_TAPS:
