@@ -34,15 +34,15 @@
 // Operands are read one step ahead, so that a step's multiplications cover the wait after a barrier.
 #define READ_STEP(step) \
     UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++) \
-        left[(step) % 2][square] = A_TILE(stage)[(team * STEPS + (step)) * A_PITCH + square * ITEMS_DOWN + y]; \
+        downward[(step) % 2][square] = A_TILE(stage)[(team * STEPS + (step)) * A_PITCH + square * ITEMS_DOWN + y]; \
     UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) \
-        right[(step) % 2][part] = B_TILE(stage)[(team * STEPS + (step)) * B_PITCH + part * ITEMS_ACROSS + x];
+        across[(step) % 2][part] = B_TILE(stage)[(team * STEPS + (step)) * B_PITCH + part * ITEMS_ACROSS + x];
 
 #define MULTIPLY_STEP(step) \
     EACH_SUM(row, part) { \
-        const VECTOR four = left[(step) % 2][row / 4]; \
+        const VECTOR four = downward[(step) % 2][row / 4]; \
         const SCALAR factor = row % 4 == 0 ? four.x : row % 4 == 1 ? four.y : row % 4 == 2 ? four.z : four.w; \
-        sums[row][part] = ACCUMULATE((VECTOR)factor, right[(step) % 2][part], sums[row][part]); \
+        sums[row][part] = ACCUMULATE((VECTOR)factor, across[(step) % 2][part], sums[row][part]); \
     }
 
 KERNEL(PARAMETERS) {
@@ -63,7 +63,7 @@ KERNEL(PARAMETERS) {
     UNROLL for (int turn = 0; turn < A_TURNS; turn++) a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn));
     UNROLL for (int turn = 0; turn < B_TURNS; turn++) b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
 
-    VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4], left[2][ITEM_ROWS / 4], right[2][ITEM_COLUMNS / 4];
+    VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4], downward[2][ITEM_ROWS / 4], across[2][ITEM_COLUMNS / 4];
     EACH_SUM(row, part) sums[row][part] = (VECTOR)0;
     A_STORED_CHUNK a_chunks[A_TURNS];
     B_STORED_CHUNK b_chunks[B_TURNS];
