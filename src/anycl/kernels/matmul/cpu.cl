@@ -38,8 +38,7 @@ KERNEL(PARAMETERS) {
         for (INDEX column = first_column; column < end_column; column += PANEL)
             for (INDEX begin = 0, end; begin < depth; begin = end) {
                 // A panel that nobody needs is passed over in one block, and still runs the epilogue.
-                const bool needed = IS_NEEDED(first_row, row_count, column, PANEL);
-                end = needed ? min(begin + depth_block, depth) : depth;
+                end = IS_NEEDED(first_row, row_count, column, PANEL) ? min(begin + depth_block, depth) : depth;
                 global const B_STORED *const next_block = block + (end - begin) * PANEL;
                 global const char *ahead = TILE_ROWS == 1 ? (global const char *)block + 4096 : (global const char *)next_block;
                 for (int tile = 0; tile < row_count; tile += TILE_ROWS) {
@@ -47,6 +46,7 @@ KERNEL(PARAMETERS) {
                     UNROLL for (int row = 0; row < TILE_ROWS; row++)
                         UNROLL for (int part = 0; part < VECTORS; part++) sums[row][part] = (VECTOR)0;
                     global const B_STORED *line = block;
+                    const bool needed = IS_NEEDED(first_row + tile, TILE_ROWS, column, PANEL);
                     for (INDEX at = begin, run; needed && at < end; at += run) {
                         global const SCALAR *from[TILE_ROWS];
 #if PATCHES
