@@ -157,3 +157,8 @@ def test_a_complex_chain_is_one_kernel(opencl_device):
         np.asarray(xp.exp(z) * z + 1), np.exp(np.asarray(z)) * np.asarray(z) + 1, rtol=1e-5
     )
     assert opencl_device.stats().launches == launches + 1
+
+
+@pytest.mark.large
+def test_a_vector_beyond_the_caches(real_device):
+    check(lambda x: x * 2 + 1, real_device, random((1 << 22) + 1501))

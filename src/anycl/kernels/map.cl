@@ -13,8 +13,17 @@ KERNEL(PARAMETERS) {
         const INDEX first = (task - row_block * column_blocks) * block_columns;
         const INDEX end = min(first + block_columns, columns), last_row = min((row_block + 1) * block_rows, rows);
         for (INDEX row = row_block * block_rows; row < last_row; row++)
+#if STREAMS > 1
+            // Prefetchers stop at each page's end, so taking turns at several pages keeps more reads in flight.
+            for (uint piece = 0; piece < BLOCK / PIECE; piece++) {
+                const INDEX start = first + piece % STREAMS * (BLOCK / STREAMS) + piece / STREAMS * PIECE;
+                for (INDEX column = start; column < min(start + PIECE, end); column += WIDTH)
+                    store(ARGUMENTS, row, column, LANES_BEFORE(column, columns));
+            }
+#else
             for (INDEX column = first; column < end; column += WIDTH)
                 store(ARGUMENTS, row, column, LANES_BEFORE(column, columns));
+#endif
 #endif
     }
 }

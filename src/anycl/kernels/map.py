@@ -1,12 +1,13 @@
 """The kernel that stores a field: every chain of element-wise functions, views and gathers."""
 
-from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product
+from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, product
 from anycl.kernels.accessors import can_vectorize, runs_of, writer
 from anycl.kernels.builder import Builder, Kernel, vector_width
 from anycl.kernels.fields import Epilogue, Field, terms_of
 from anycl.runtime import Capabilities
 
 _CPU_BLOCK = 4096  # elements of one task
+_BEYOND_CACHES = 1 << 22  # elements
 
 
 def fitting_width(extent: Size, widest: int) -> int:
@@ -45,6 +46,8 @@ def store(field: Field, output: Field, capabilities: Capabilities) -> Kernel:
         tasks = divide_up(rows * divide_up(columns, width), group_size * span)
         return builder.finish(["map"], extents=(rows, columns), tasks=tasks, group_size=group_size, work=work)
     block_columns, block_rows = _CPU_BLOCK, derive(_block_rows, columns)
+    streams = 4 if width > 1 and current(columns) >= _BEYOND_CACHES else 1
+    builder.define(STREAMS=streams, BLOCK=_CPU_BLOCK, PIECE=32)
     builder.sizes(block_columns=block_columns, block_rows=block_rows)
     builder.divisor("column_blocks", divide_up(columns, block_columns))
     tasks = divide_up(rows, block_rows) * divide_up(columns, block_columns)
