@@ -184,3 +184,14 @@ def test_updating_a_row_does_not_copy_the_matrix(real_device):
     blas.axpy(a[0], a[1], alpha=3)
     assert a.node.payload.buffer.serial == memory
     np.testing.assert_array_equal(np.asarray(a)[:3, 0], [1, 6, 1])
+
+
+def test_a_blocked_cholesky_on_views_of_one_matrix(any_device):
+    root = np.tril(np.random.default_rng(0).uniform(-1, 1, (32, 32))) + 4 * np.eye(32)
+    a = xp.asarray(root @ root.T, dtype=xp.float32, device=any_device)
+    a[:16, :16] = root[:16, :16].astype(np.float32)
+    blas.trsm(a[:16, :16].T, a[16:, :16], side="right")
+    blas.syrk(a[16:, :16], a[16:, 16:], alpha=-1, beta=1, lower=True)
+    result = np.asarray(a)
+    np.testing.assert_allclose(result[16:, :16], root[16:, :16], atol=1e-5)
+    np.testing.assert_allclose(np.linalg.cholesky(result[16:, 16:]), root[16:, 16:], atol=1e-5)
