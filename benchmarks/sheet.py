@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def write_workbook(path: Path, rows: int, formulas: list[str]) -> Path:
     numbers = np.column_stack([rng.uniform(1, 100, (rows, 2)), rng.integers(1, 361, rows)]).tolist()
     cells = [f'<c r="{"ABC"[place]}{{r}}" t="n"><v>{{{place}:.15g}}</v></c>' for place in range(3)]
     for place, formula in enumerate(formulas):
-        cells.append(f'<c r="{chr(68 + place)}{{r}}"><f>{formula.replace(">", "&gt;")}</f><v></v></c>')
+        cells.append(f'<c r="{chr(68 + place)}{{r}}"><f>{escape(formula)}</f><v></v></c>')
     line = '<row r="{r}">' + "".join(cells) + "</row>"
     with (
         zipfile.ZipFile(skeleton) as old,
@@ -136,7 +137,6 @@ def against_peers(folder: Path, rows: int, device: str | None) -> None:
     for suffix in ("csv", "xlsx"):
         contenders["LibreOffice", suffix] = lambda suffix=suffix: libreoffice(book, suffix)
         contenders["anycl", suffix] = lambda suffix=suffix: calc(book, folder / f"ours.{suffix}", device)[0]
-        contenders["anycl, no kernels cached", suffix] = lambda suffix=suffix: cold(suffix)
     if find_spec("formualizer"):
         command = (sys.executable, "-c", FORMUALIZER, book, folder / "formualizer.csv", rows)
         contenders["formualizer", "csv"] = lambda: process(*command)[0]
@@ -144,6 +144,7 @@ def against_peers(folder: Path, rows: int, device: str | None) -> None:
     # They take turns, so that a drift in the machine's speed falls on all alike.
     rounds = [[contender() for contender in contenders.values()] for _ in range(ROUNDS)]
     seconds = dict(zip(contenders, np.median(rounds, axis=0), strict=True))
+    seconds |= {("anycl with empty caches, once", suffix): cold(suffix) for suffix in ("csv", "xlsx")}
     check(folder / "ours.csv", folder / "peer" / "book.csv")
     print(f"\n| {rows:,} rows, file to file | Seconds | Of LibreOffice's |\n|---|---|---|")
     for (name, suffix), taken in seconds.items():
@@ -177,9 +178,9 @@ def against_peers(folder: Path, rows: int, device: str | None) -> None:
 def growth(folder: Path, rows: int, device: str | None) -> None:
     print("\n| Rows, to xlsx | Seconds | Peak MB |\n|---|---|---|")
     costs = []
-    for count in (rows, 10 * rows):
+    for count, runs in ((rows, 2), (10 * rows, 1)):  # the first run also fills the caches
         book = write_workbook(folder / "growth.xlsx", count, FORMULAS)
-        costs.append(np.min([calc(book, folder / "out.xlsx", device) for _ in range(2)], axis=0))
+        costs.append(np.min([calc(book, folder / "out.xlsx", device) for _ in range(runs)], axis=0))
         print(f"| {count:,} | {costs[-1][0]:.2f} | {costs[-1][1]:.0f} |")
     slower, larger = costs[1] / costs[0]
     print()

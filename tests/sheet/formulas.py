@@ -39,6 +39,8 @@ OPERATORS = [
     f"={OTHER}$A$2*C2",
 ]
 MATHS = [
+    *each("=@(C2/K2)", "CSCH SECH ACOTH"),
+    *each("=@(A2,E2)", "CEILING.PRECISE ISO.CEILING FLOOR.PRECISE"),
     *each(
         "=@(A2)",
         "ABS SIGN INT EVEN ODD SQRT SQRTPI EXP LN LOG LOG10 SIN COS TAN ASIN ACOS ATAN SINH COSH TANH",
@@ -61,6 +63,7 @@ MATHS = [
     "=GCD(K2:K4,12)",
 ]
 LOGIC = [
+    '=HYPERLINK("#A1",P2)',
     *each("=@(A2)", "ISBLANK ISNUMBER ISTEXT ISNONTEXT ISLOGICAL ISERROR ISERR ISNA N T TYPE ERROR.TYPE"),
     *each("=@(C2)", "ISEVEN ISODD"),
     "=NOT(J2)",
@@ -198,6 +201,16 @@ LOOKUPS = [
     "=ROWS({1;2})+COLUMNS({1,2,3})",
 ]
 STATISTICS = [
+    *each(
+        "=INDEX(LINEST($C$2:$C$81,$D$2:$E$81,TRUE,TRUE),@)",
+        "1,MOD(K2,3)+1 2,MOD(K2,3)+1 MOD(K2,3)+3,R2+1 3,3",
+    ),
+    "=INDEX(LINEST($C$2:$C$20,$D$2:$D$20,FALSE,TRUE),MOD(K2,5)+1,R2+1)",
+    "=INDEX(LINEST($C$2:$C$9),R2+1)",
+    "=TREND($C$2:$C$81,$D$2:$E$81,D2:E2)",
+    "=TREND($C$2:$C$81,,K2)",
+    "=SUMPRODUCT(TREND($C$2:$E$2,$C$3:$E$3))",
+    "=LOGNORMDIST(D2,5,K2/10)",
     *(
         formula
         for name in [

@@ -136,6 +136,11 @@ def test_runs_with_gaps_are_one_group(load):
     assert column(results, "B", 99, 100) == [sum(range(99)), 2 * sum(range(99))]
 
 
+def test_a_range_is_not_remembered_from_before_its_cells_were_computed(load):
+    cells = down("A", [f"=SUM(A{row - 9}:A{row - 1})" if row % 10 == 0 else 1 for row in range(1, 101)])
+    assert load(cells | {"B1": "=SUM(A1:A99)"}).recalculate()["Sheet1"]["B1"] == 90 + 81
+
+
 def test_a_change_reaches_only_what_depends_on_it_and_does_not_last(load):
     book = load(
         {"A1": 1, "A2": 2, "B1": "=A1*10", "B2": "=A2+1", "C1": "=SUM(B1:B2,Z:Z)"},

@@ -97,6 +97,7 @@ def test_a_workbook_from_xlsxwriter(tmp_path, recalculated, inline_strings):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*extension is not supported")
 def test_tables_subtotals_and_all_else_in_the_file_are_kept(tmp_path, recalculated):
     path = tmp_path / "in.xlsx"
     with xlsxwriter.Workbook(path) as book:

@@ -5,6 +5,7 @@ ANYCL_TEST_ALL_FORMULAS=1 runs all the formulas on OpenCL, in place of a sample.
 
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,6 +82,13 @@ def test_the_cases_call_every_function():
     called = {name for formula in FORMULAS for name in re.findall(r"([A-Z][A-Z0-9.]*)\(", formula)}
     assert public - called == NOT_IN_LIBREOFFICE
     assert len(public) >= 120
+
+
+def test_the_manual_lists_every_function():
+    manual = (Path(__file__).parents[2] / "docs" / "sheets.md").read_text(encoding="utf-8")
+    table = manual.partition("| Kind | Functions |")[2].partition("\n\n")[0]
+    listed = set(re.findall(r"\b[A-Z][A-Z0-9.]*\b(?![a-z])", table))
+    assert listed == {name for name in FUNCTIONS if name[0].isupper()} | {"LET", "OFFSET"}
 
 
 def test_all_agree_with_libreoffice(path, on_host, tmp_path):

@@ -290,11 +290,9 @@ class Range(Area):
         if window:
             self.stored = self._along(self.stored, window.length)
         self.hull = hull
-        self.memos = frame.memos_of(self._block)
-
-    @property
-    def _block(self) -> tuple[Rectangle, Shape, bool]:
-        return self.hull, self.stored, self.window is not None and self.frame.axis == 1
+        # Between the windows of cells that have gaps between them, there may be cells yet to be computed.
+        if window is None or frame.span == frame.count:
+            self.memos = frame.memos_of((hull, self.stored, window is not None and frame.axis == 1))
 
     @property
     def is_blockwise(self) -> bool:

@@ -5,6 +5,8 @@ from typing import IO
 
 import numpy as np
 
+from anycl.errors import InputError
+from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle
 from anycl.sheet.cells import BOX, CellError, Grid
 from anycl.sheet.files.xlsx_writer import number_objects
@@ -16,6 +18,9 @@ _LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 
 def write_csv(file: IO[bytes], grid: Grid, texts: Texts) -> None:
     """Text is quoted and nothing else is, which the csv module cannot do for logical values and errors."""
+    if grid.height * grid.width > limits.CELLS:
+        size = f"{grid.height:,} rows and {grid.width:,} columns"
+        raise InputError(f"a CSV file of {size} is past the limit of {limits.CELLS:,} cells")
     step = max(_CELLS_AT_ONCE // max(grid.width, 1), 1)
     for top in range(0, grid.height, step):
         block = grid.block(Rectangle(0, top, 0, min(top + step, grid.height) - 1, grid.width - 1))

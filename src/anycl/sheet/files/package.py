@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import warnings
 import zipfile
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from anycl.sheet.addresses import parse_rectangle
 from anycl.sheet.formula.names import Names, Table
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ def open_package(path: Path) -> Package:
             )
             if table.autoFilter is not None and table.autoFilter.filterColumn:
                 filtered.add(sheet)
+    if reader.wb.calculation is not None and reader.wb.calculation.fullPrecision is False:
+        _logger.warning("%s asks for precision as displayed, but is computed in full precision", path)
     strings = reader.package.find(SHARED_STRINGS)
     first_day = serials.DAYS_TO_1904 if reader.wb.epoch == CALENDAR_MAC_1904 else 0
     strings_part = strings.PartName[1:] if strings and strings.PartName[1:] in reader.valid_files else None

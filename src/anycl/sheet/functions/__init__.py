@@ -11,6 +11,7 @@ from anycl.sheet.functions import (  # noqa: F401
     maths,
     normal,
     operators,
+    regression,
     statistics,
     subtotals,
     text,

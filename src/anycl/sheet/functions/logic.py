@@ -149,6 +149,11 @@ def text_or_nothing(value: Value) -> Value:
     return choose(op.either(value.is_kind(TEXT), value.failed), value, Value(op.ZERO, TEXT))
 
 
+@function("HYPERLINK")
+def link_label(target: Value, label: Value | None = None) -> Value:
+    return (label or target).after(target.error)
+
+
 @function("TYPE")
 def type_(value: Value) -> Index:
     return op.where(value.failed, 16, op.where(value.is_kind(BLANK), NUMBER, value.kind))

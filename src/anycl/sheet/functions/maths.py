@@ -58,6 +58,9 @@ for _name, _body in {
     "CSC": lambda x: divide(1.0, op.sin(x)),
     "SEC": lambda x: 1 / op.cos(x),
     "COTH": lambda x: divide(1.0, op.tanh(x)),
+    "CSCH": lambda x: divide(1.0, op.sinh(x)),
+    "SECH": lambda x: 1 / op.cosh(x),
+    "ACOTH": lambda x: op.atanh(1 / x),
     "ACOT": lambda x: op.atan2(1.0, x),
     "DEGREES": lambda x: x * (180 / math.pi),
     "RADIANS": lambda x: x * (math.pi / 180),
@@ -141,6 +144,16 @@ def ceiling_math(x: Number, step: Number = 1.0, away_from_zero: Number = 0.0) ->
 @function("FLOOR.MATH")
 def floor_math(x: Number, step: Number = 1.0, toward_zero: Number = 0.0) -> Number:
     return _multiple(x, op.where((x < 0) & (toward_zero != 0), -abs(step), abs(step)), rounding.floor)
+
+
+@function("CEILING.PRECISE", "ISO.CEILING")
+def ceiling_precise(x: Number, step: Number = 1.0) -> Number:
+    return _multiple(x, abs(step), rounding.ceiling)
+
+
+@function("FLOOR.PRECISE")
+def floor_precise(x: Number, step: Number = 1.0) -> Number:
+    return _multiple(x, abs(step), rounding.floor)
 
 
 def _choices(total: float, chosen: float, *, ordered: bool) -> float:

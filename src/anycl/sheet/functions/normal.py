@@ -84,6 +84,11 @@ def log_normal(x: Number, mean: Number, deviation: Number, is_cumulative: Logica
     )
 
 
+@function("LOGNORMDIST")
+def cumulative_log_normal(x: Number, mean: Number, deviation: Number) -> Number:
+    return log_normal(x, mean, deviation, op.YES)
+
+
 @function("LOGNORM.INV", "LOGINV")
 def log_normal_inverse(probability: Number, mean: Number, deviation: Number) -> Number:
     return op.exp(normal_inverse(probability, mean, deviation))
