@@ -162,3 +162,7 @@ def test_a_complex_chain_is_one_kernel(opencl_device):
 @pytest.mark.large
 def test_a_vector_beyond_the_caches(real_device):
     check(lambda x: x * 2 + 1, real_device, random((1 << 22) + 1501))
+
+
+def test_a_stored_bool_is_one_as_a_number(opencl_device):
+    check(lambda x: xp.astype(x, np.int32), opencl_device, np.arange(8) % 3 == 0)

@@ -21,6 +21,7 @@ def test_transposed_and_batched_operands(opencl_device, size):
     check(lambda a, b: a.mT @ b.mT, opencl_device, random(2, 1, 24, size), random(3, size + 4, 24))
 
 
+@pytest.mark.large
 def test_a_long_depth_and_few_outputs(opencl_device):
     check(lambda a, b: xp.tanh(a @ b / 50), opencl_device, random(4, 4100), random(4100, 8))
 

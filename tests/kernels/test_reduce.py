@@ -59,6 +59,7 @@ def test_softmax_of_masked_rows_along_another_axis(opencl_device):
     check(lambda x: nn.softmax(x, 0), opencl_device, x)
 
 
+@pytest.mark.large
 def test_very_long_rows_are_spread_over_the_device(real_device):
     compiled = check(
         lambda x: (nn.softmax(x), nn.normalize(x, 1, 1e-5, center=False)), real_device, random(1, 70000)

@@ -9,7 +9,9 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array import Array, nn
+from anycl.array.gathering import scatter
 from anycl.errors import Error
+from anycl.graph import primitives
 from anycl.runtime import Device, get_device
 
 # Of the largest expected value. OpenCL allows some functions 16 units in the last place.
@@ -42,6 +44,14 @@ def _rows(x: Array) -> Array:
     return xp.take(x, xp.asarray([4, 0, -1, 4], device=x.device), axis=0)
 
 
+def _sums_at(x: Array, rows: Array) -> Array:
+    return scatter(x, [xp.asarray([4, 0, -1, 4], device=x.device)], rows, combine="sum")
+
+
+def _solve(a: Array, b: Array) -> Array:
+    return a.like(primitives.substitute((a / 8).node, b.node, lower=True, unit_diagonal=True))
+
+
 CHECKS = {
     "element-wise": Check(lambda x, y: nn.gelu(x) * xp.tanh(40 * y) + xp.exp(y), ((5, 131), (131,))),
     "integers": Check(_integers, ((263,),)),
@@ -54,8 +64,12 @@ CHECKS = {
     "softmax": Check(nn.softmax, ((5, 77),)),
     "layer norm": Check(lambda x: nn.normalize(x, 1, 1e-5), ((5, 77),)),
     "gather": Check(_rows, ((9, 13),)),
+    "scatter": Check(_sums_at, ((9, 13), (4, 13))),
+    "sort": Check(xp.argsort, ((3, 101),)),
     "matmul": Check(lambda a, b, bias: a @ b + bias, ((37, 29), (29, 43), (43,))),
     "matrix-vector": Check(xp.matmul, ((37, 131), (131,))),
+    "triangular solve": Check(_solve, ((13, 13), (13, 5))),
+    "attention": Check(lambda q, k, v: nn.softmax(q @ k.mT / 4) @ v, ((2, 19, 16), (2, 21, 16), (2, 21, 16))),
     "convolution": Check(functools.partial(nn.conv, **_WINDOW), ((1, 5, 9, 11), (7, 5, 3, 3))),
     "depthwise": Check(functools.partial(nn.conv, groups=6, **_WINDOW), ((1, 6, 9, 11), (6, 1, 3, 3))),
     "pooling": Check(lambda x: nn.pool(x, "max", window=(3, 3), **_WINDOW), ((1, 5, 9, 11),)),

@@ -23,7 +23,7 @@ def prelude(capabilities: Capabilities) -> str:
         "GROUP_INDEX": f"({group_index})",
     }
     if capabilities.checks_bounds:
-        definitions["restrict"] = ""  # inlining turns it into an instruction that Oclgrind does not know
+        definitions["INLINE"] = "static"  # inlining leaves an instruction that Oclgrind does not know
     if capabilities.hides_widening:
         # Mesa 22 compares an int that was widened to a long wrongly with a constant. Adding a zero that it
         # cannot see through stops it.

@@ -89,7 +89,7 @@ class Programs:
         self._toolchain = (
             (facts.identity, facts.host_simd),
             (platform.system(), platform.machine(), platform.mac_ver()[0]),
-            (BUILD_OPTIONS, self._prelude),
+            self._prelude,
         )
         self._kernels: dict[str, tuple[Any, KernelDescription]] = {}  # with its program
         self._loaded: dict[str, Any] = {}
@@ -122,16 +122,19 @@ class Programs:
         return self._kernels[source.name][1]
 
     def _options(self, source: KernelSource) -> str:
+        options = [BUILD_OPTIONS]
         if source.user_function:
-            return BUILD_OPTIONS + " -cl-kernel-arg-info"
+            options.append("-cl-kernel-arg-info")
         if source.resident and self._facts.driver == "nvidia":
             registers = min(255, _NVIDIA_REGISTERS // (source.resident * source.group_size) // 8 * 8)
-            return f"{BUILD_OPTIONS} -cl-nv-maxrregcount={registers}"
-        return BUILD_OPTIONS
+            options.append(f"-cl-nv-maxrregcount={registers}")
+        if self._facts.driver == "oclgrind":
+            options.append("-cl-opt-disable")  # it reads an optimised vector of booleans as 255s
+        return " ".join(options)
 
     def _entry(self, source: KernelSource) -> str:
         return disk_cache.entry_name(
-            "kernel", self._toolchain, source.name, source.user_function, source.text
+            "kernel", self._toolchain, self._options(source), source.name, source.user_function, source.text
         )
 
     def _load(self, source: KernelSource) -> bool:
@@ -176,7 +179,7 @@ class Programs:
         except cl.Error as error:
             _log.info("The driver gave no binary to cache: %s", error)
             return
-        entry = disk_cache.entry_name("program", self._toolchain, text)
+        entry = disk_cache.entry_name("program", self._toolchain, self._options(batch[0]), text)
         if binary and disk_cache.write(entry, bytes(binary)):
             for source in batch:
                 parameters = [astuple(parameter) for parameter in self._kernels[source.name][1].parameters]
