@@ -10,13 +10,16 @@ def attention(q, k, v, mask):
     return nn.softmax(q @ k.mT * 0.25 + mask) @ v
 
 
-@pytest.mark.parametrize(("queries", "keys", "depth"), [(70, 133, 32), (5, 9, 12)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth"), [pytest.param(70, 133, 32, marks=pytest.mark.large), (5, 37, 12)]
+)
 def test_masked_attention_is_one_kernel(opencl_device, queries, keys, depth):
     mask = np.where(random(2, 1, 1, keys) > 0.8, np.float32(-3.4e38), np.float32(0))
     inputs = random(2, 3, queries, depth), random(2, 3, keys, depth), random(2, 3, keys, depth, seed=1), mask
     assert check(attention, opencl_device, *inputs).steps == ["attention"]
 
 
+@pytest.mark.large
 def test_causal_grouped_heads_with_a_fully_masked_row(opencl_device):
     def function(q, k, v):
         visible = xp.arange(80) < xp.arange(80)[:, None]
@@ -35,6 +38,7 @@ def test_a_single_query(opencl_device):
     )
 
 
+@pytest.mark.large
 def test_sixteen_bit_operands(opencl_device):
     inputs = [random(2, 75, 32, dtype=np.float16, seed=seed) for seed in range(3)]
     check(attention, opencl_device, *inputs, random(75, dtype=np.float16), tolerance=4e-3)
@@ -51,6 +55,7 @@ def test_weights_that_are_a_result_too_are_stored(real_device):
     )
 
 
+@pytest.mark.large
 def test_memory_does_not_grow_with_the_square_of_the_length(real_device):
     compiled = Compiled(lambda x: attention(x, x, x, 0), real_device, labels=[[None, "tokens"]])
     for tokens in (64, 1024):

@@ -1,3 +1,6 @@
+#define SUB_GROUP 32
+#define SMALLEST_SUB_GROUP 32
+
 // The value held by the item of this warp whose number differs by the bits of `distance`.
 INLINE float exchanged(float value, int distance) {
     float other;

@@ -38,19 +38,19 @@
 #define TEAM_SCRATCH(type)
 #define FOLD_TEAM(combine, value)
 #elif SHUFFLES
-#define TEAM_SCRATCH(type) local float scratch[GROUP_SIZE / 32 + 1]
+#define TEAM_SCRATCH(type) local float scratch[GROUP_SIZE / SMALLEST_SUB_GROUP + 1]
 #define FOLD_TEAM(combine, value) { \
-    UNROLL for (int distance = min(TEAM, 32) / 2; distance; distance /= 2) { \
+    UNROLL for (int distance = min(TEAM, SUB_GROUP) / 2; distance; distance /= 2) { \
         const float other = exchanged(value, distance); \
         value = combine(value, other); \
     } \
-    if (TEAM > 32) { \
+    if (TEAM > SUB_GROUP) { \
         barrier(CLK_LOCAL_MEM_FENCE); \
-        if (ITEM % 32 == 0) scratch[ITEM / 32] = value; \
+        if (ITEM % SUB_GROUP == 0) scratch[ITEM / SUB_GROUP] = value; \
         barrier(CLK_LOCAL_MEM_FENCE); \
-        local const float *warps = scratch + (ITEM - MEMBER) / 32; \
-        value = warps[0]; \
-        UNROLL for (int warp = 1; warp < TEAM / 32; warp++) value = combine(value, warps[warp]); \
+        local const float *folded = scratch + (ITEM - MEMBER) / SUB_GROUP; \
+        value = folded[0]; \
+        UNROLL for (int next = 1; next < TEAM / SUB_GROUP; next++) value = combine(value, folded[next]); \
     } }
 #else
 // Two levels of gathering take fewer barriers than a tree.

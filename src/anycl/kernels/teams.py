@@ -14,9 +14,13 @@ def power_of_two(at_least: int) -> int:
 def teams(builder: Builder, dtype: np.dtype, width: int, team: int, step: int = 1) -> list[str]:
     """Define teams of `team` items that lie `step` apart, and give the templates that they need."""
     # Shuffles move scalars, which is what teams of neighbours reduce.
-    shuffles = builder.capabilities.inline_ptx >= 70 and step == 1 and computed_as(dtype) == FLOAT32
-    shuffles = shuffles and builder.capabilities.max_group_size >= 32
+    capabilities, suits = builder.capabilities, step == 1 and computed_as(dtype) == FLOAT32
+    shuffles = []
+    if suits and capabilities.inline_ptx >= 70 and capabilities.max_group_size >= 32:
+        shuffles = ["shuffle_nvidia"]
+    elif suits and capabilities.shuffle_extension and team > 1:
+        shuffles = ["shuffle"]
     mask = mask_type(dtype, width)
-    builder.define(TEAM=team, TEAM_STEP=step, IS_FLOAT=is_float(dtype), SHUFFLES=shuffles, MASK=mask)
+    builder.define(TEAM=team, TEAM_STEP=step, IS_FLOAT=is_float(dtype), SHUFFLES=bool(shuffles), MASK=mask)
     builder.define(LANE_NUMBERS=f"({mask})({', '.join(map(str, range(width)))})")
-    return ["shuffle_nvidia", "teams"] if shuffles else ["teams"]
+    return [*shuffles, "teams"]

@@ -6,6 +6,10 @@ from anycl.errors import DeviceError
 from anycl.runtime.facts import DeviceFacts
 
 MULTIPLY_ADD_FORMS = ("a*b+c", "fma", "mad")
+SHUFFLE_FUNCTIONS = {
+    "cl_intel_subgroups": "intel_sub_group_shuffle_xor",
+    "cl_khr_subgroup_shuffle": "sub_group_shuffle_xor",
+}
 
 # Elsewhere the plain form is never slower, and on some CPU drivers the others are ten times slower.
 _GPUS_THAT_PREFER_MAD = ("amd", "qualcomm")
@@ -35,6 +39,7 @@ class Capabilities:
     loop_limit: int | None = None  # loop trips of one work-item
     launch_work_limit: int | None = None  # operations in one launch, where a watchdog may end it
     inline_ptx: int = 0  # NVIDIA's compute capability, on its own driver
+    shuffle_extension: str = ""  # the one that lets a sub-group's items exchange values
     hides_widening: bool = False  # from a compiler that gets a widened int wrong (see prelude.py)
     checks_bounds: bool = False  # the driver reports stray accesses, which spare room would hide
     vendor: str = "other"
@@ -70,11 +75,18 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         loop_limit=_LLVMPIPE_LOOP_LIMIT if facts.is_llvmpipe or "long_loops" in failed else None,
         launch_work_limit=None if "global_offset" in failed else _launch_work_limit(facts),
         inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,
+        shuffle_extension="" if is_cpu else next(iter(shuffle_extensions(facts)), ""),
         hides_widening="widening" in failed,
         checks_bounds=facts.driver == "oclgrind",
         vendor=facts.maker,
         architecture=simd or facts.model,
     )
+
+
+def shuffle_extensions(facts: DeviceFacts) -> list[str]:
+    return [
+        name for name in SHUFFLE_FUNCTIONS if facts.has_extension(name) and name not in facts.failed_probes
+    ]
 
 
 def local_memory_overcount(facts: DeviceFacts) -> int:

@@ -39,7 +39,7 @@ def _entry(facts: DeviceFacts) -> str:
 def chosen_capabilities(facts: DeviceFacts) -> Capabilities:
     capabilities = capabilities_of(facts, multiply_add=os.environ.get("ANYCL_MULTIPLY_ADD"))
     if os.environ.get("ANYCL_VENDOR_PATHS") == "0":
-        capabilities = replace(capabilities, inline_ptx=0)
+        capabilities = replace(capabilities, inline_ptx=0, shuffle_extension="")
     measured = (disk_cache.read(_entry(facts)) or b"").decode()
     return (
         replace(capabilities, multiply_add=measured)

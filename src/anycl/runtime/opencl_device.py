@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from anycl.errors import BoundsError, DeviceError, InputError
 from anycl.runtime import multiply_add
-from anycl.runtime.capabilities import Capabilities
+from anycl.runtime.capabilities import Capabilities, shuffle_extensions
 from anycl.runtime.device import Device, DeviceStats
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.launch import Launch
@@ -83,11 +83,12 @@ class OpenCLDevice(Device):
     def simulating(self, capabilities: Capabilities) -> "OpenCLDevice":
         """The same hardware under other capabilities, less any feature or room that it lacks."""
         real = self._real or self
-        own = real.capabilities
+        own, shuffle = real.capabilities, capabilities.shuffle_extension
         capabilities = replace(
             capabilities,
             fp16=capabilities.fp16 and own.fp16,
             fp64=capabilities.fp64 and own.fp64,
+            shuffle_extension=shuffle if shuffle in shuffle_extensions(real.facts) else "",
             hides_widening=own.hides_widening,
             checks_bounds=own.checks_bounds,
             inline_ptx=min(capabilities.inline_ptx, own.inline_ptx),

@@ -1,6 +1,6 @@
 """The header in front of every program: a device's capabilities, in OpenCL C 1.2."""
 
-from anycl.runtime.capabilities import Capabilities
+from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS, Capabilities
 
 BUILD_OPTIONS = "-cl-std=CL1.2 -w"  # some drivers print a count of warnings on the process's stderr
 
@@ -22,6 +22,9 @@ def prelude(capabilities: Capabilities) -> str:
         "UNROLL": '_Pragma("unroll")',
         "GROUP_INDEX": f"({group_index})",
     }
+    if capabilities.shuffle_extension:
+        extensions["cl_khr_subgroups"] = capabilities.shuffle_extension == "cl_khr_subgroup_shuffle"
+        definitions["SUB_GROUP_SHUFFLE_XOR"] = SHUFFLE_FUNCTIONS[capabilities.shuffle_extension]
     if capabilities.checks_bounds:
         definitions["INLINE"] = "static"  # inlining leaves an instruction that Oclgrind does not know
     if capabilities.hides_widening:

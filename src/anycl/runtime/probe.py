@@ -29,7 +29,7 @@ from anycl.runtime.facts import DeviceFacts
 TIME_LIMITS = {"start": 120.0, "list": 20.0, "try": 45.0, "tried": 20.0}
 MARK = "anycl-probe:"  # starts the child's messages, since drivers print to the same pipe
 
-_VERSION = 2  # of the stored report, and of the checks behind it
+_VERSION = 3  # of the stored report, and of the checks behind it
 _HANG_SECONDS = 600
 _EMPTY_SECONDS = 24 * 3600
 _CHILD = (

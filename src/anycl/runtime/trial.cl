@@ -2,6 +2,15 @@
 // The host fills `out` with zeros and launches two groups of GROUP items, the second at a global offset.
 // Each check that passes stores 1 in its own slot. Operands come from memory, so nothing is folded.
 
+// A sub-group must be a power of two of neighbouring items. Any item that finds otherwise spoils the slot.
+#define TRY_SHUFFLE(shuffle, slot) { \
+    const int size = min((int)get_max_sub_group_size(), GROUP); \
+    bool right = size > 1 && !(size & (size - 1)); \
+    for (int distance = size / 2; distance; distance /= 2) \
+        right &= shuffle(item + three, (uint)distance) == (item ^ distance) + three; \
+    if (!right) atomic_or(out + slot, 2); \
+    else if (item == 0) atomic_or(out + slot, 1); }
+
 kernel void trial(global int *out, global const float *numbers, global half *halves, const long big) {
     const int item = get_local_id(0);
     const float three = numbers[0], seven = numbers[1];
@@ -10,6 +19,12 @@ kernel void trial(global int *out, global const float *numbers, global half *hal
     shared[item] = item + (int)three;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (item == 0) out[SLOT_BARRIERS] = shared[GROUP - 1] == GROUP + 2;
+#endif
+#ifdef TRY_CL_INTEL_SUBGROUPS
+    TRY_SHUFFLE(intel_sub_group_shuffle_xor, SLOT_CL_INTEL_SUBGROUPS)
+#endif
+#ifdef TRY_CL_KHR_SUBGROUP_SHUFFLE
+    TRY_SHUFFLE(sub_group_shuffle_xor, SLOT_CL_KHR_SUBGROUP_SHUFFLE)
 #endif
     if (item != 0) return;
 #ifdef TRY_GLOBAL_OFFSET

@@ -15,13 +15,22 @@ from importlib import resources
 from typing import Any
 
 from anycl.errors import DeviceError
-from anycl.runtime.capabilities import capabilities_of
+from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS, capabilities_of
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.prelude import prelude
 from anycl.runtime.probe import MARK
 
 _REQUIRED = ("floats", "integers", "half_storage")
-_OPTIONAL = ("barriers", "global_offset", "fp64", "fp16", "inline_ptx", "long_loops", "widening")
+_OPTIONAL = (
+    "barriers",
+    "global_offset",
+    "fp64",
+    "fp16",
+    "inline_ptx",
+    "long_loops",
+    "widening",
+    *SHUFFLE_FUNCTIONS,
+)
 
 
 def main(request: dict[str, Any]) -> None:
@@ -74,6 +83,7 @@ def failed_features(handle: Any, facts: DeviceFacts) -> list[str]:
         "inline_ptx": capabilities.inline_ptx > 0,
         "widening": True,
         "long_loops": capabilities.loop_limit is None,
+        **{name: capabilities.cooperative and facts.has_extension(name) for name in SHUFFLE_FUNCTIONS},
     }
     features = [feature for feature in _OPTIONAL if claims[feature]]
     try:
@@ -105,7 +115,7 @@ def _wrong_answers(queue: Any, facts: DeviceFacts, features: list[str]) -> list[
     lacks = tuple(feature for feature in _OPTIONAL if feature not in features)
     capabilities = capabilities_of(dataclasses.replace(facts, failed_probes=lacks))
     checks = [*_REQUIRED, *features]
-    group = min(64, capabilities.max_group_size) if "barriers" in features else 1
+    group = min(64, capabilities.max_group_size) if {"barriers", *SHUFFLE_FUNCTIONS} & {*features} else 1
     lines = [prelude(capabilities), f"#define GROUP {group}"]
     for slot, check in enumerate(checks):
         lines += [f"#define TRY_{check.upper()}", f"#define SLOT_{check.upper()} {slot}"]

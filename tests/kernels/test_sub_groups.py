@@ -1,0 +1,43 @@
+"""The GPU forms with sub-group shuffles. `.ci/drivers intel` runs these where no GPU has them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import anycl.array as xp
+from anycl.array import nn
+from anycl.runtime import OpenCLDevice, trial
+from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS
+from tests.comparing import check, random
+
+
+@pytest.fixture(params=SHUFFLE_FUNCTIONS)
+def extension(request, real_device):
+    if not real_device.facts.has_extension(request.param) or real_device.facts.driver == "pocl":
+        pytest.skip(f"needs {request.param}")
+    return request.param
+
+
+def test_the_probe_accepts_the_extension(real_device, extension):
+    as_gpu = replace(real_device.facts, type="GPU", extensions=extension)
+    assert trial.failed_features(real_device.handle, as_gpu) == list(real_device.facts.failed_probes)
+
+
+@pytest.mark.parametrize("columns", [7, 130, 3001])
+def test_teams_fold_by_shuffles(real_device, extension, columns, monkeypatch):
+    limits = {"cooperative": True, "max_group_size": 256, "shuffle_extension": extension}
+    device, texts, launch = (
+        real_device.simulating(replace(real_device.capabilities, **limits)),
+        [],
+        OpenCLDevice.launch,
+    )
+    monkeypatch.setattr(
+        OpenCLDevice, "launch", lambda self, source: texts.append(source.text) or launch(self, source)
+    )
+    x = random(5, columns)
+    x[3, -1] = np.nan
+    check(
+        lambda x: (nn.softmax(x), nn.normalize(x, 1, 1e-5), xp.sum(x, axis=1), xp.max(x, axis=1)), device, x
+    )
+    assert sum("SUB_GROUP_SHUFFLE_XOR" in text for text in texts) >= 2
