@@ -15,6 +15,8 @@ from anycl.runtime import Capabilities
 from tests.comparing import assert_close
 from tests.conftest import device_named
 
+pytestmark = [pytest.mark.gpu_form, pytest.mark.large]
+
 HOPPER = Capabilities(
     False, True, cooperative=True, max_group_size=1024, local_memory=48 << 10, inline_ptx=90
 )

@@ -85,10 +85,10 @@ class Stream:
             for launch in launches:
                 work += launch.work
                 # Only the last launch needs an event. One that fails here fails again below, with its reason.
-                if bare and launch is not last and len(launch.ranges) == 1:
-                    if not bare(*(launch.bare or self._bare_arguments(launch))):
-                        count += 1
-                        continue
+                is_plain = launch is not last and len(launch.ranges) == 1
+                if bare and is_plain and not bare(*(launch.bare or self._bare_arguments(launch))):
+                    count += 1
+                    continue
                 for size, group, offset in launch.ranges:
                     try:
                         event = enqueue(queue, launch.kernel, size, group, offset)
