@@ -47,13 +47,11 @@ def main(device=None):
         raise SystemExit("The tokens differ from ONNX Runtime's.")
     traces, builds = counts[-1] - counts[2 * WARM_UP]
     print(f"Device: {model.device.name}")
-    print(
-        f"{TOKENS} tokens, the same as ONNX Runtime's. After the first {WARM_UP}: {traces} traces, {builds} builds."
-    )
+    print(f"{TOKENS} tokens, the same as ONNX Runtime's")
+    print(f"After the first {WARM_UP}: {traces} traces, {builds} builds")
     print(f"A token at a new length: {1e3 * new:.2f} ms; at a repeated one: {1e3 * repeated:.2f} ms")
-    print(
-        f"New / repeated: {new / repeated:.2f} (target: at most {1.5 if model.device.kind == 'gpu' else 1.25})"
-    )
+    target = 1.5 if model.device.kind == "gpu" else 1.25
+    print(f"New / repeated: {new / repeated:.2f} (target: at most {target})")
     print(f"ONNX Runtime on the CPU: {1e3 * peer:.2f} ms; our speed is {peer / new:.2f} of it")
 
 

@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+from timing import require_close
 
 import anycl
 
@@ -43,7 +44,7 @@ def measure(count, device):
     arrays = iter(map(numpy_helper.to_array, weights))
     for weight, bias in zip(arrays, arrays, strict=True):
         x = x + np.maximum(x @ weight + bias, 0)
-    np.testing.assert_allclose(result, x, rtol=1e-3)
+    require_close(f"The chain of {count} nodes", result, x, 1e-4)
     return loaded - start, ran - loaded
 
 

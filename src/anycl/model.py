@@ -10,6 +10,7 @@ import numpy as np
 
 from anycl.array.core import Array
 from anycl.caffe import is_caffe
+from anycl.compiler.constants import AFTER_FOLDING
 from anycl.compiler.plan import StepReport
 from anycl.errors import DeviceError, InputError, ModelError
 from anycl.onnx import feeds
@@ -20,12 +21,13 @@ from anycl.onnx.reader import read_model
 from anycl.onnx.runner import GraphRunner
 from anycl.onnx.structure import Definition, ValueInfo
 from anycl.onnx.tasks import Setting
-from anycl.onnx.values import Value, constant_tensor, to_host
+from anycl.onnx.values import Value, arrays_in, constant_tensor, to_host
 from anycl.runtime import Device, get_device
 
 _log = logging.getLogger(__name__)
 _PRECISIONS = ("native", "tf32", "float16")
 _PICKLE_VERSION = 1
+_LARGE_WEIGHT = 1 << 18  # elements
 
 
 class Model:
@@ -41,6 +43,10 @@ class Model:
         self._definition, self._metadata = definition, definition.metadata
         self._setting = Setting(device, precision, files)
         self._constants = {name: constant_tensor(value, device) for name, value in graph.constants.items()}
+        # Otherwise the whole file would be in memory beside the packed weights, until the first run ends.
+        for array in arrays_in(tuple(self._constants.values())):
+            if array.size > _LARGE_WEIGHT:
+                array.node.notes[AFTER_FOLDING] = files.release_pages
         self._declared = {info.name: info for info in graph.inputs}
         self._output_names = tuple(info.name for info in graph.outputs)
         self._runners: dict[tuple[tuple[str, ...], frozenset[str]], GraphRunner] = {}

@@ -8,9 +8,11 @@ import numpy as np
 from anycl import reference
 from anycl.compiler.static import fingerprint, is_constant
 from anycl.compiler.stored import Stored
-from anycl.graph.node import Node
+from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
 from anycl.runtime import Device
+
+AFTER_FOLDING = "after folding"  # a constant's note: a function that lets go of the pages that were read
 
 _folded: WeakValueDictionary[tuple[int, bytes], Stored] = WeakValueDictionary()
 _lock = Lock()
@@ -31,7 +33,11 @@ def folded(node: Node, device: Device) -> Stored:
     with _lock:
         stored = _folded.get(key)
         if stored is None:
+            value = np.asarray(reference.evaluate([node])[0], order="C")
             # A weight may lie at any offset of its file, and NumPy would align it again in each product.
-            value = np.require(reference.evaluate([node])[0], None, "CA" if device.kind == "numpy" else "C")
+            value = value.copy() if device.kind == "numpy" and not value.flags.aligned else value
             stored = _folded[key] = Stored.of(value, device)
+            for member in in_order([node]):
+                if (release := member.notes.get(AFTER_FOLDING)) is not None:
+                    release()
     return stored

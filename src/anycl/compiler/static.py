@@ -94,7 +94,7 @@ def _follow_sizes(node: Node) -> np.ndarray | None:
 
 
 def _is_tame(size: Any, dtype: np.dtype) -> bool:
-    """Whether a size neither wraps in `dtype`, nor is an expression that a few more products would blow up."""
+    """Whether a size neither wraps in `dtype`, nor is an expression that more products would blow up."""
     if isinstance(size, Symbolic) and (len(size.terms) > SMALL or max(map(len, size.terms)) > 16):
         return False
     return dtype.kind == "b" or np.iinfo(dtype).min <= current(size) <= np.iinfo(dtype).max
