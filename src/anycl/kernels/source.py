@@ -20,8 +20,8 @@ def template(name: str) -> str:
 
 
 @cache
-def _library() -> dict[str, Template]:
-    paragraphs = template("functions").split("\n\n")[1:]
+def _library(file: str = "functions") -> dict[str, Template]:
+    paragraphs = template(file).split("\n\n")[1:]
     library = {}
     for paragraph in paragraphs:
         heading = paragraph.splitlines()[0]
@@ -46,9 +46,12 @@ def _add_library_functions(text: str, cooperative: bool, found: dict[str, str]) 
         if full_name not in found and not re.search(rf"INLINE \w+ {full_name}\(", text):
             types = {word.upper(): vector_of(word, width) for word in ("int", "uint", "ushort")}
             flags = {"IS_DOUBLE": int(element == "double"), "COOPERATIVE": int(cooperative)}
-            body = _library()[name].substitute(
-                types | flags, NAME=name, T=element + lanes, E=element, W=width, N=lanes
+            values = (
+                types | flags | {"NAME": name, "T": element + lanes, "E": element, "W": width, "N": lanes}
             )
+            body = _library()[name].substitute(values)
+            if element == "float" and not cooperative and (faster := _library("cpu_functions").get(name)):
+                body = f"#if HAS_FP64\n{faster.substitute(values)}\n#else\n{body}\n#endif"
             _add_library_functions(body, cooperative, found)
             found[full_name] = f"#ifndef HAS_{full_name}\n#define HAS_{full_name}\n{body}\n#endif\n"
 
