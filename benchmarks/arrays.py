@@ -6,21 +6,21 @@ Exits with 1 if a target is missed. CuPy is measured where it is installed and t
 """
 
 import argparse
-import statistics
-import time
+import itertools
 from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
+from timing import alternating, nothing, require_close
 
 import anycl
 import anycl.array as xp
 
 OPTIONS = 10_000_000
 RATE, VOLATILITY = 0.02, 0.3
-SMALL, REPEATS = 256, 2000
+SMALL = 256
 
 
 def normal_distribution(module, x):
@@ -40,17 +40,15 @@ def black_scholes(module, price, strike, years):
     return price * n1 - discounted * n2, discounted * (1 - n2) - price * (1 - n1)
 
 
-def seconds(work, wait, repeats=1):
-    """The median time of one call, from 7 rounds after a warm-up."""
-    rounds = []
-    for _ in range(8):
-        start = time.perf_counter()
-        for _ in range(repeats):
-            result = work()
+def waiting(work, wait):
+    """A contender that waits in each call, since a lazy result that is dropped is never computed."""
+
+    def run():
+        result = work()
         wait()
-        rounds.append((time.perf_counter() - start) / repeats)
-        del result
-    return statistics.median(rounds[1:])
+        return result
+
+    return run, nothing
 
 
 def report(name, value, passed=None):
@@ -63,36 +61,33 @@ def pricing(device):
     random = np.random.default_rng(0)
     ranges = (5, 30), (1, 100), (0.25, 10)
     host = [random.uniform(low, high, OPTIONS).astype(np.float32) for low, high in ranges]
-    ours = [xp.asarray(value, device=device) for value in host]
-    expected = black_scholes(np, *[value.astype(np.float64) for value in host])
-    peers = {"NumPy": (seconds(partial(black_scholes, np, *host), lambda: None), 2)}
+    expected = np.stack(black_scholes(np, *[value.astype(np.float64) for value in host]))
+    contenders, targets = {"NumPy": (partial(black_scholes, np, *host), nothing)}, {"NumPy": 2}
     if device.kind == "gpu" and find_spec("cupy"):
         import cupy
 
-        theirs = [cupy.asarray(value) for value in host]
-        np.testing.assert_allclose(black_scholes(cupy, *theirs)[0].get(), expected[0], atol=1e-4)
-        peers["CuPy"] = seconds(partial(black_scholes, cupy, *theirs), cupy.cuda.Device().synchronize), 1
-    results = []
-    for name, function in (
-        ("lazy", partial(black_scholes, xp)),
-        ("jit", anycl.jit(partial(black_scholes, xp))),
-    ):
-        launches = device.stats().launches
-        prices = function(*ours)
-        device.synchronize()
-        launches = device.stats().launches - launches
-        for found, wanted in zip(prices, expected, strict=True):
-            np.testing.assert_allclose(np.asarray(found), wanted, atol=1e-4)
-        taken = seconds(partial(function, *ours), device.synchronize)
-        results.append(report(f"{name}: {taken * 1e3:.2f} ms; kernels (target 1)", launches, launches == 1))
-        for peer, (theirs_taken, target) in peers.items():
-            label = f"{name}: speed over {peer}'s {theirs_taken * 1e3:.2f} ms (target {target})"
-            results.append(report(label, f"{theirs_taken / taken:.2f}", theirs_taken / taken >= target))
+        theirs = partial(black_scholes, cupy, *map(cupy.asarray, host))
+        require_close("CuPy", cupy.stack(theirs()).get(), expected, 1e-5)
+        contenders["CuPy"], targets["CuPy"] = waiting(theirs, cupy.cuda.Device().synchronize), 1
+    ours, results = [xp.asarray(value, device=device) for value in host], []
+    lazy = partial(black_scholes, xp)
+    for name, function in (("lazy", lazy), ("jit", anycl.jit(lazy))):
+        contenders[name] = waiting(partial(function, *ours), device.synchronize)
+        before = device.stats().launches
+        prices = contenders[name][0]()
+        launches = device.stats().launches - before
+        require_close(name, [np.asarray(price) for price in prices], expected, 1e-5)
+        results.append(report(f"{name}: kernels (target 1)", launches, launches == 1))
+    seconds = alternating(contenders)
+    for name, (peer, target) in itertools.product(("lazy", "jit"), targets.items()):
+        ratio = seconds[peer] / seconds[name]
+        label = f"{name}, {seconds[name] * 1e3:.2f} ms: speed over {peer}'s {seconds[peer] * 1e3:.2f} ms (target {target})"
+        results.append(report(label, f"{ratio:.2f}", ratio >= target))
     return all(results)
 
 
 def overhead(device):
-    print(f"x + y on {SMALL} floats, {REPEATS} times over")
+    print(f"x + y on {SMALL} floats: time over a bare pyopencl launch")
     x, y = (xp.asarray(np.arange(SMALL, dtype=np.float32), device=device) for _ in range(2))
     queue = cl.CommandQueue(device.queue.context)
     theirs = [pyopencl.array.to_device(queue, np.asarray(x)) for _ in range(3)]
@@ -102,27 +97,26 @@ def overhead(device):
     launch = partial(kernel, queue, (SMALL,), None, *[array.data for array in theirs])
     add = anycl.jit(lambda x, y: x + y)
 
-    def add_and_wait():
-        total = x + y
-        device.synchronize()
-        return total
+    totals = [x]
 
     def add_to_total():
         totals[0] = totals[0] + y
 
-    totals = [x]
+    add_and_wait = waiting(lambda: x + y, device.synchronize)
     launch()
-    for found in (theirs[2].get(), add(x, y), add_and_wait()):
-        np.testing.assert_array_equal(np.asarray(found), 2 * np.arange(SMALL))
+    add_to_total()
+    for found in (theirs[2].get(), add(x, y), add_and_wait[0](), totals[0]):
+        require_close("The sum", found, 2 * np.arange(SMALL), 0)
     results = []
     for name, ours, bare in (
-        ("jit, queued", partial(add, x, y), launch),
-        ("lazy, queued as a running total", add_to_total, launch),
-        ("lazy, waiting for each", add_and_wait, lambda: (launch(), queue.finish())),
+        ("jit, queued", (partial(add, x, y), device.synchronize), (launch, queue.finish)),
+        ("lazy, as a running total", (add_to_total, device.synchronize), (launch, queue.finish)),
+        ("lazy, waiting for each", add_and_wait, waiting(launch, queue.finish)),
     ):
-        taken, bare_taken = seconds(ours, device.synchronize, REPEATS), seconds(bare, queue.finish, REPEATS)
-        label = f"{name}: {taken * 1e6:.1f} µs over a bare {bare_taken * 1e6:.1f} µs (at most 5)"
-        results.append(report(label, f"{taken / bare_taken:.2f}", taken / bare_taken <= 5))
+        seconds = alternating({"ours": ours, "bare": bare})
+        ratio = seconds["ours"] / seconds["bare"]
+        label = f"{name}: {seconds['ours'] * 1e6:.1f} µs over {seconds['bare'] * 1e6:.1f} µs (at most 5)"
+        results.append(report(label, f"{ratio:.2f}", ratio <= 5))
     return all(results)
 
 
@@ -137,10 +131,11 @@ def ordering(device):
                 partial(getattr(xp, name), x, **options),
                 partial(getattr(np, name), host, **options),
             )
-            np.testing.assert_allclose(np.asarray(ours()), theirs(), rtol=1e-3 * (name != "argsort"))
-            report(
-                f"{name} {shape}", f"{seconds(theirs, lambda: None) / seconds(ours, device.synchronize):.2f}"
+            require_close(name, ours(), theirs(), 1e-3 * (name != "argsort"))
+            seconds = alternating(
+                {"ours": waiting(ours, device.synchronize), "NumPy": (theirs, nothing)}, rounds=3
             )
+            report(f"{name} {shape}", f"{seconds['NumPy'] / seconds['ours']:.2f}")
 
 
 if __name__ == "__main__":

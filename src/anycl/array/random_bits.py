@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array.core import Array
-from anycl.array.creation import arange, astype
+from anycl.array.core import Array, apply
+from anycl.array.creation import arange, astype, full_like
 from anycl.array.elementwise import cos, log, sqrt
 from anycl.array.manipulation import reshape
 from anycl.array.promotion import as_shape
@@ -31,10 +31,12 @@ def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
     """Encrypt pairs of uint32."""
     keys = [key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY]
     first, second = first + keys[0], second + keys[1]
+    # Made once, so that each is one argument of the kernel.
+    rotations = [[full_like(first, count) for count in counts] for counts in _ROTATIONS]
     for group in range(1, 6):
-        for rotation in _ROTATIONS[(group - 1) % 2]:
+        for rotation in rotations[(group - 1) % 2]:
             first = first + second
-            second = ((second << rotation) | (second >> (32 - rotation))) ^ first
+            second = apply("rotate_left", second, rotation) ^ first
         first, second = first + keys[group % 3], second + (keys[(group + 1) % 3] + group)
     return first, second
 

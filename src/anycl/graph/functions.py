@@ -109,6 +109,11 @@ def _round_tf32(x: np.ndarray) -> np.ndarray:
     return np.where(x != x, x, ((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32))
 
 
+def _rotate_left(x: np.ndarray, count: np.ndarray) -> np.ndarray:
+    bits = 8 * x.itemsize
+    return (x << count % bits) | (x >> (bits - count % bits))
+
+
 def checked_index(index: np.ndarray, extent: Any) -> np.ndarray:
     outside = (index < -extent) | (index >= extent)
     if outside.any():
@@ -204,6 +209,7 @@ FUNCTIONS: dict[str, Function] = {
         "{0} >> convert_{T}(min(convert_{U}({1}), ({U})({bits} - 1)))",
         unsigned=_shift(">>"),
     ),
+    "rotate_left": _row(_rotate_left, unsigned="rotate({0}, {1})"),
     "where": _row(np.where, "{0} ? {1} : {2}", "{0} ? {1} : {2}", "{0} ? {1} : {2}"),
     # (index, extent): counts a negative index from the end, and reports one that is out of range.
     "checked_index": _row(checked_index, None, "checked_index_{T}({0}, {1}, fault)"),
