@@ -81,7 +81,8 @@ def pricing(device):
     seconds = alternating(contenders)
     for name, (peer, target) in itertools.product(("lazy", "jit"), targets.items()):
         ratio = seconds[peer] / seconds[name]
-        label = f"{name}, {seconds[name] * 1e3:.2f} ms: speed over {peer}'s {seconds[peer] * 1e3:.2f} ms (target {target})"
+        times = f"{seconds[name] * 1e3:.2f} ms against {peer}'s {seconds[peer] * 1e3:.2f} ms"
+        label = f"{name}: {times} (target {target})"
         results.append(report(label, f"{ratio:.2f}", ratio >= target))
     return all(results)
 

@@ -95,6 +95,17 @@ def test_a_long_loop_keeps_the_graph_small(any_device):
     assert np.asarray(x).tolist() == [1000] * 4
 
 
+def test_another_number_of_trips_builds_no_kernel(real_device):
+    x, total, plans = xp.asarray([0.0, 0.0], device=real_device), 0, []
+    for trips in (110, 150, 203):
+        for _ in range(trips):
+            x = x + 1
+        total += trips
+        assert np.asarray(x).tolist() == [total] * 2
+        plans.append(sum(isinstance(entry, list) for entry in real_device.plans.values()))
+    assert plans[0] == plans[2]
+
+
 def memory_of(x):
     stored = x.node.payload
     return stored.host.ctypes.data if x.device.kind == "numpy" else stored.buffer.serial

@@ -105,7 +105,7 @@ def as_size(size: Any) -> Size:
 
 
 def as_sizes(shape: Any) -> Shape:
-    is_several = type(shape) is tuple or (isinstance(shape, Iterable) and getattr(shape, "ndim", 1))
+    is_several = type(shape) is tuple or (isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0)
     return tuple(map(as_size, shape)) if is_several else (as_size(shape),)
 
 

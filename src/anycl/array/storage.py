@@ -17,7 +17,7 @@ from weakref import ref
 from anycl.array.context import is_tracing
 from anycl.array.layout import Layout
 from anycl.array.pending import WeakList, data_under, lazy_nodes, thread
-from anycl.compiler.eager import overwrite, realize
+from anycl.compiler.eager import DEEPEST_GRAPH, overwrite, realize
 from anycl.compiler.stored import Stored, held_once
 from anycl.errors import InputError
 from anycl.graph import primitives
@@ -25,7 +25,6 @@ from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape
 from anycl.runtime import Device
 
-_DEEPEST_GRAPH = 96  # past this a lazy chain is computed, so that a loop does not grow it without end
 _DEEPEST_VIEW = 8  # past this a view is read by its layout rather than through the views it came from
 _CHEAP_COPY = 1 << 14  # elements
 # The depth of a node of shared memory. Nodes that read it inherit the mark, at no cost to other arrays.
@@ -64,13 +63,13 @@ class Versioned:
             self._watch(node)
 
     def _watch(self, node: Node) -> None:
-        if node.depth <= _DEEPEST_GRAPH:
+        if node.depth <= DEEPEST_GRAPH:
             thread.lazy.add(self)
             return
         if node.depth >= SHARED:
             if (node.inputs[0] if node.op == "reshape" else node).op == "data":
                 self._node = primitives.keep(node)  # a copy, and not another name for that memory
-            if thread.fusing and node.depth <= SHARED + _DEEPEST_GRAPH:
+            if thread.fusing and node.depth <= SHARED + DEEPEST_GRAPH:
                 thread.readers.add(self)
                 return
         self._compute()

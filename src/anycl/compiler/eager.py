@@ -21,9 +21,13 @@ from anycl.graph.sizes import Scope, Size
 from anycl.reference.bodies import IN_PLACE
 from anycl.runtime import Device, OpenCLDevice
 
+DEEPEST_GRAPH = 96  # past this a lazy chain is computed, so that a loop does not grow it without end
+
 _MOST_PLANS = 512
 _MOST_VARIANTS = 8  # plans of one structure, whose guards differ
 _ALIGNMENT = 16  # elements; a plan knows whether a slice starts at a multiple
+_LAUNCH_BOUND = 1 << 16  # elements, up to which a build costs more than thousands of unfused launches
+_MOST_TAIL_RUNS = 64
 _FREE = VIEWS | {"strided", "keep"}
 _CHEAP = _FREE | {"map", "cast", "bitcast", "concat"}
 _compiling: set[Device] = set()
@@ -51,6 +55,8 @@ def realize(nodes: Sequence[Node], device: Device) -> list[Stored]:
                 wanted[node] = stored
                 # A static node may be part of a model's weights, which other traces go on to fold.
                 if not node.static:
+                    if DEEPEST_GRAPH < node.depth < 2 * DEEPEST_GRAPH:
+                        node.notes["in a loop"] = True
                     node.become_data(stored)
         results = []
         for node in nodes:
@@ -187,6 +193,11 @@ def _run(
     for plan in variants:
         if plan.accepts(call.symbols):
             return plan.run(call)
+    if not in_place and (steps := _loop_tail(members, outputs, structure, device)):
+        for node in steps:
+            realize([node], device)
+        outputs[0].notes["in a loop"] = True
+        return _run(_numbered(outputs), outputs, device)
     _compiling.add(device)
     try:
         plan = _compile(members, outputs, device, in_place=in_place)
@@ -194,9 +205,26 @@ def _run(
         _compiling.discard(device)
     plan.accepts(call.symbols)
     device.plans[structure] = [plan, *variants[: _MOST_VARIANTS - 1]]
-    if len(device.plans) > _MOST_PLANS:
+    while len(device.plans) > _MOST_PLANS:
         del device.plans[next(iter(device.plans))]
     return plan.run(call)
+
+
+def _loop_tail(members: dict[Node, int], outputs: list[Node], structure: Any, device: Device) -> list[Node]:
+    """The steps to run one by one, if this is what remains of a long loop over small arrays.
+
+    Its length changes with the number of trips, and each length would be another kernel to build.
+    """
+    steps = [node for node in members if node.inputs and node.op not in _FREE and not node.static][:-1]
+    kinds = {(node.op, *node.attributes.values()) for node in steps}
+    if len(outputs) > 1 or outputs[0].depth > DEEPEST_GRAPH or len(kinds) > min(len(steps) // 2, 4):
+        return []
+    if not any("in a loop" in node.notes for node in members) or any(
+        node.size > _LAUNCH_BOUND for node in members
+    ):
+        return []
+    runs = device.plans["tail", structure] = device.plans.get(("tail", structure), 0) + 1
+    return steps if runs <= _MOST_TAIL_RUNS else []
 
 
 def _compile(members: dict[Node, int], outputs: list[Node], device: Device, *, in_place: bool) -> Plan:

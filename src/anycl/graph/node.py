@@ -51,8 +51,8 @@ class Node:
             static = static and source.static
             if source.depth >= depth:
                 depth = source.depth + 1
-        self.static = static
-        self.depth = depth
+        self.static: bool = static
+        self.depth: int = depth
 
     @property
     def ndim(self) -> int:
