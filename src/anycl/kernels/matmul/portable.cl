@@ -31,20 +31,6 @@
     UNROLL for (int turn = 0; turn < B_TURNS; turn++) if (B_HAS_TURN(turn)) b_stage(B_TILE(stage), b_chunks[turn], turn); \
     barrier(CLK_LOCAL_MEM_FENCE);
 
-// Operands are read one step ahead, so that a step's multiplications cover the wait after a barrier.
-#define READ_STEP(step) \
-    UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++) \
-        downward[(step) % 2][square] = A_TILE(stage)[(team * STEPS + (step)) * A_PITCH + square * ITEMS_DOWN + y]; \
-    UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) \
-        across[(step) % 2][part] = B_TILE(stage)[(team * STEPS + (step)) * B_PITCH + part * ITEMS_ACROSS + x];
-
-#define MULTIPLY_STEP(step) \
-    EACH_SUM(row, part) { \
-        const VECTOR four = downward[(step) % 2][row / 4]; \
-        const SCALAR factor = row % 4 == 0 ? four.x : row % 4 == 1 ? four.y : row % 4 == 2 ? four.z : four.w; \
-        sums[row][part] = ACCUMULATE((VECTOR)factor, across[(step) % 2][part], sums[row][part]); \
-    }
-
 KERNEL(PARAMETERS) {
     local VECTOR tiles[2 * STAGE_VECTORS];
     const Block block = block_of(ARGUMENTS, GROUP_INDEX);
@@ -63,33 +49,36 @@ KERNEL(PARAMETERS) {
     UNROLL for (int turn = 0; turn < A_TURNS; turn++) a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn));
     UNROLL for (int turn = 0; turn < B_TURNS; turn++) b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
 
-    VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4], downward[2][ITEM_ROWS / 4], across[2][ITEM_COLUMNS / 4];
+    VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4];
     EACH_SUM(row, part) sums[row][part] = (VECTOR)0;
     A_STORED_CHUNK a_chunks[A_TURNS];
     B_STORED_CHUNK b_chunks[B_TURNS];
+    FETCH(block.begin)
+    STAGE(0)
     int stage = 0;
-    INDEX at = block.begin;
-    FETCH(at)
-    STAGE(stage)
-    READ_STEP(0)
-    do {
-        at += TILE_DEPTH;
+    for (INDEX at = block.begin + TILE_DEPTH; at < block.end + TILE_DEPTH; at += TILE_DEPTH) {
         if (at < block.end) {
             FETCH(at)
         }
-        UNROLL for (int step = 0; step < STEPS - 1; step++) {
-            READ_STEP(step + 1)
-            MULTIPLY_STEP(step)
+        // Compilers read ahead by themselves here, and do it better than when it is written out.
+        UNROLL for (int step = team * STEPS, turn = 0; turn < STEPS; step++, turn++) {
+            VECTOR right[ITEM_COLUMNS / 4];
+            UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
+                right[part] = B_TILE(stage)[step * B_PITCH + part * ITEMS_ACROSS + x];
+            UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++) {
+                const VECTOR four = A_TILE(stage)[step * A_PITCH + square * ITEMS_DOWN + y];
+                const SCALAR factors[4] = {four.x, four.y, four.z, four.w};
+                UNROLL for (int row = 0; row < 4; row++)
+                    UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
+                        sums[square * 4 + row][part] = ACCUMULATE((VECTOR)factors[row], right[part], sums[square * 4 + row][part]);
+            }
         }
         stage ^= 1;
         STAGE(stage)
-        READ_STEP(0)
-        MULTIPLY_STEP(STEPS - 1)
-    } while (at < block.end);
+    }
 
 #if TEAMS > 1
 #define SHARED_SUM(team, row, part) tiles[((((team) - 1) * ITEM_ROWS + (row)) * (ITEM_COLUMNS / 4) + (part)) * TEAM_SIZE + member]
-    barrier(CLK_LOCAL_MEM_FENCE);
     if (team) EACH_SUM(row, part) SHARED_SUM(team, row, part) = sums[row][part];
     barrier(CLK_LOCAL_MEM_FENCE);
     if (team) return;

@@ -61,16 +61,12 @@ _PORTABLE = {
     Tile("portable", 32, 64, 16, 4, 4): 0.5,
     Tile("portable", 64, 128, 16, 8, 8, resident=3): 0,
     Tile("portable", 128, 64, 8, 8, 8, resident=4): 0,
-    Tile("portable", 128, 128, 16, 16, 8): 0,
     Tile("portable", 96, 128, 16, 12, 8): 0,
-    Tile("portable", 128, 256, 8, 8, 16): 0,
     Tile("portable", 256, 128, 8, 16, 8): 0,
     Tile("portable", 64, 64, 16, 8, 8): 0,
-    Tile("portable", 32, 32, 32, 4, 4, teams=4): 0.4,
-    Tile("portable", 32, 32, 64, 4, 4, teams=4): 0,
+    Tile("portable", 32, 32, 32, 4, 4, teams=4): 0.45,
     Tile("portable", 16, 32, 64, 4, 4, teams=8): 0,
     Tile("portable", 32, 64, 32, 8, 4, teams=4): 0,
-    Tile("portable", 32, 96, 32, 4, 12, teams=2): 0,
     Tile("portable", 64, 64, 32, 8, 8, teams=2): 0,
 }
 # For devices with small groups or little local memory, largest first.
