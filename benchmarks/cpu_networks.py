@@ -97,9 +97,7 @@ def main() -> None:
     if "speed" in parts:
         print(heading)
         ratios = [compare(name, loaded(name), peer(name, threads), options) for name in names]
-        print(
-            f"Geometric mean {geometric_mean(ratios):.2f} (target 0.85), lowest {min(ratios):.2f} (target 0.6)"
-        )
+        print(f"Geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f} (targets 0.85, 0.6)")
     if "numpy" in parts and (chosen := [name for name in names if name in ON_NUMPY]):
         print(f"\nThe NumPy device (target 0.25)\n{heading}")
         for name in chosen:
