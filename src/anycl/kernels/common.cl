@@ -13,7 +13,7 @@
 #define ITEM ((int)get_local_id(0))
 #else
 #define EACH_TASK(task) \
-    for (INDEX task = GROUP_INDEX * tasks_each, task_end = min(task + tasks_each, tasks); task < task_end; task++)
+    for (INDEX task = this_group * tasks_each, task_end = min(task + tasks_each, tasks); task < task_end; task++)
 #define ITEM 0
 #endif
 

@@ -66,10 +66,17 @@ def assemble(
     shared = "".join(library.values())
     name = f"{family}_{blake2b(repr((shared, text, resident)).encode(), digest_size=8).hexdigest()}"
     own_names = dict.fromkeys(function or struct for function, struct in _OWN_NAME.findall(text))
-    text = (
-        "".join(f"#define {own} {name}_{own}\n" for own in own_names)
-        + f"#define KERNEL kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}\n"
-        + text
-    )
+    entry = f"kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}"
+    if cooperative:
+        text = f"#define KERNEL {entry}\n{text}"
+    else:
+        # PoCL compiles three copies of a kernel's own code, but only one of a function that it calls.
+        body = f"static __attribute__((noinline)) void {name}_body"
+        text = (
+            f"#define KERNEL(parameters) {body}(const INDEX this_group, parameters)\n{text}\n"
+            f"{entry}(PARAMETERS) {{ {name}_body(GROUP_INDEX, ARGUMENTS); }}"
+        )
+    text = "".join(f"#define {own} {name}_{own}\n" for own in own_names) + text
     ending = "".join(f"#undef {macro}\n" for macro in dict.fromkeys(_MACRO.findall(text)))
+    standalone &= cooperative  # a CPU's compiler takes as long to start a program as to compile a kernel
     return KernelSource(name, f"{shared}{text}\n{ending}", group_size, standalone, resident=resident)

@@ -34,6 +34,7 @@ from anycl.runtime.source import (
 _log = logging.getLogger(__name__)
 _LATE = "//LATE "  # starts an instruction that the driver's own target rejects
 _NVIDIA_REGISTERS = 65536
+_MOST_KERNELS = 24  # in a program, as PoCL copies the whole of it for each one
 
 
 def compile_program(context: Any, device: Any, text: str, options: str = BUILD_OPTIONS) -> Any:
@@ -101,7 +102,8 @@ class Programs:
             unseen = {source.name: source for source in sources if source.name not in self._kernels}
             missing = [source for source in unseen.values() if not self._load(source)]
             small = [source for source in missing if not source.standalone]
-            batches = [[source] for source in missing if source.standalone] + ([small] if small else [])
+            batches = [[source] for source in missing if source.standalone]
+            batches += [small[first : first + _MOST_KERNELS] for first in range(0, len(small), _MOST_KERNELS)]
             done = 0
             for batch in batches:
                 report_progress(done, len(missing))
