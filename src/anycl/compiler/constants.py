@@ -6,11 +6,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from anycl import reference
-from anycl.compiler.static import fingerprint, is_constant
+from anycl.compiler.static import SMALL, fingerprint, is_constant
 from anycl.compiler.stored import Stored
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
-from anycl.runtime import Device
+from anycl.runtime import Device, OpenCLDevice
 
 AFTER_FOLDING = "after folding"  # a constant's note: a function that lets go of the pages that were read
 
@@ -33,11 +33,16 @@ def folded(node: Node, device: Device) -> Stored:
     with _lock:
         stored = _folded.get(key)
         if stored is None:
-            value = np.asarray(reference.evaluate([node])[0], order="C")
-            # A weight may lie at any offset of its file, and NumPy would align it again in each product.
-            value = value.copy() if device.kind == "numpy" and not value.flags.aligned else value
-            stored = _folded[key] = Stored.of(value, device)
+            stored = _folded[key] = _stored(reference.evaluate([node])[0], device)
             for member in in_order([node]):
                 if (release := member.notes.get(AFTER_FOLDING)) is not None:
                     release()
     return stored
+
+
+def _stored(value: np.ndarray, device: Device) -> Stored:
+    if isinstance(device, OpenCLDevice) and value.size > SMALL:
+        # At once, so that the host never holds more than one weight of a model.
+        return Stored(device, value.shape, value.dtype, buffer=device.uploaded(value))
+    # A weight may lie at any offset of its file, and NumPy would align it again in each product.
+    return Stored.of(np.require(value, None, "CA"), device)

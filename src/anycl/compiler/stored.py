@@ -51,9 +51,7 @@ class Stored:
     def buffer(self) -> Buffer:
         if self._buffer is None:
             assert isinstance(self.device, OpenCLDevice) and self.host is not None
-            buffer = self.device.allocate(self.host.nbytes)
-            self.device.upload(buffer, np.ascontiguousarray(self.host))
-            self._buffer = buffer
+            self._buffer = self.device.uploaded(self.host)
             # Small values are often sizes or conditions, which the host will ask for again.
             if self.host.size > 64:
                 self.host = None

@@ -163,6 +163,13 @@ class OpenCLDevice(Device):
         with self.lock:
             (self._parts or self.open()).transfers.upload(buffer, array, byte_offset)
 
+    def uploaded(self, array: "np.ndarray") -> Buffer:
+        """A new buffer with the elements of any array, in row-major order."""
+        buffer = self.allocate(array.nbytes)
+        with self.lock:
+            (self._parts or self.open()).transfers.upload_strided(buffer, array)
+        return buffer
+
     def download(self, buffer: Buffer, array: "np.ndarray", byte_offset: int = 0) -> None:
         """Wait for queued work and fill a contiguous array."""
         with self.lock:

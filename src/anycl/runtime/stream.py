@@ -58,7 +58,7 @@ class Stream:
         self.failure: str | None = None
         self._name = name
         self._shared = shared  # the queue's owner adds work that we do not see
-        self._is_cpu = capabilities.unified_memory and bool(queue.device.type & cl.device_type.CPU)
+        self.is_cpu = capabilities.unified_memory and bool(queue.device.type & cl.device_type.CPU)
         self._brief_work = _BRIEF_WORK * capabilities.compute_units
         self._queued_work = 0
         self._batches: deque[Any] = deque()
@@ -215,10 +215,10 @@ class Stream:
 
     def _create_buffer(self, nbytes: int) -> Any:
         # Both paths make the driver find the memory now, while running out is still easy to survive.
-        flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self._is_cpu else 0)
+        flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.is_cpu else 0)
         try:
             handle = cl.Buffer(self.context, flags, nbytes)
-            if not self._is_cpu and nbytes >= 1 << 20:
+            if not self.is_cpu and nbytes >= 1 << 20:
                 _enqueue_copy_buffer(self.queue, handle, handle, 4, 0, 4)
         except cl.Error as error:
             if error.code not in _OUT_OF_MEMORY:

@@ -64,6 +64,22 @@ class Transfers:
         except cl.Error as error:
             raise stream.fail(error) from error
 
+    def upload_strided(self, buffer: Buffer, array: np.ndarray) -> None:
+        """Fill `buffer` in row-major order from any view. Where memory is shared, that takes one pass."""
+        stream = self._stream
+        if array.flags.c_contiguous or array.nbytes <= _SMALL_BYTES or not (stream.is_cpu and stream.is_idle):
+            self.upload(buffer, np.ascontiguousarray(array), 0)
+            return
+        try:
+            access = cl.map_flags.WRITE
+            memory, _ = cl.enqueue_map_buffer(
+                stream.queue, buffer.handle, access, 0, (array.nbytes,), np.uint8
+            )
+            with memory.base:  # unmaps
+                memory.view(array.dtype).reshape(array.shape)[...] = array
+        except cl.Error as error:
+            raise stream.fail(error) from error
+
     def download(self, buffer: Buffer, array: np.ndarray, byte_offset: int) -> None:
         stream = self._stream
         if not array.size:
