@@ -3,7 +3,7 @@
 import ctypes
 import os
 import signal
-import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -85,14 +85,8 @@ def test_eight_processes_share_a_cold_cache(machine, tmp_path):
 def test_a_full_disk_loses_nothing_that_was_there(folder, monkeypatch, caplog):
     name = disk_cache.entry_name("test", 1)
     disk_cache.write(name, b"old")
-    make_file = tempfile.mkstemp
-
-    def on_a_full_disk(**options):
-        handle, path = make_file(**options)
-        os.close(handle)
-        return os.open("/dev/full", os.O_WRONLY), path
-
-    monkeypatch.setattr(tempfile, "mkstemp", on_a_full_disk)
+    write_bytes = Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", lambda _, data: write_bytes(Path("/dev/full"), data))
     assert [disk_cache.write(name, b"new") for _ in range(2)] == [False, False]
     assert disk_cache.read(name) == b"old" and len(disk_cache.entries()) == 1
     assert caplog.text.count("No space left") == 1

@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "run": "Run a model on pictures or arrays, or on a folder of them.",
     "explain": "Print a model's plan: its steps, what they fuse, and its memory.",
     "bench": "Time a model, and profile its steps.",
+    "compile": "Build a model's kernels ahead of time, into a cache folder.",
     "tune": "Search for the fastest kernels on a device.",
     "convert": "Save a Caffe net as ONNX.",
     "devices": "List the devices, best first.",

@@ -9,7 +9,6 @@ import hashlib
 import logging
 import os
 import re
-import tempfile
 import time
 from pathlib import Path
 
@@ -23,6 +22,7 @@ _ABANDONED_SECONDS = 3600
 _log = logging.getLogger(__name__)
 _bytes_until_prune = 0
 _warned = False
+failed_writes = 0
 
 
 def directory() -> Path:
@@ -61,17 +61,19 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, payload: bytes, *, quiet: bool = False) -> bool:
     """Store an entry whole or not at all, and say which. The first failure that is not `quiet` warns."""
-    global _bytes_until_prune, _warned
+    global _bytes_until_prune, _warned, failed_writes
     folder = directory() / _FORMAT
     partial = None
     try:
         # Entries hold machine code, so nobody else may write them.
         folder.mkdir(mode=0o755, parents=True, exist_ok=True)
-        handle, partial = tempfile.mkstemp(suffix=".partial", dir=folder)
-        with open(handle, "wb") as file:
-            file.write(_checksum(name, payload) + payload)
+        partial = folder / f"{os.urandom(8).hex()}.partial"
+        # Others may read them: an image is often built by one user and run by another.
+        partial.touch(mode=0o644, exist_ok=False)
+        partial.write_bytes(_checksum(name, payload) + payload)
         os.replace(partial, folder / name)
     except OSError as error:
+        failed_writes += 1
         if partial:
             _remove(partial)
         if not (quiet or _warned):
