@@ -7,7 +7,8 @@ from dataclasses import replace
 import anycl.compiler.rules  # noqa: F401
 from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.lowering import Lowering
-from anycl.compiler.plan import NumPyPlan, Plan
+from anycl.compiler.numpy_plan import NumPyPlan
+from anycl.compiler.plan import Plan
 from anycl.compiler.precision import lowered
 from anycl.compiler.probes import matrix_units
 from anycl.compiler.simplify import simplify

@@ -1,23 +1,16 @@
-"""What every plan offers, and the plan of the NumPy device."""
+"""What every plan offers."""
 
 from __future__ import annotations
 
-import time
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from anycl import reference
-from anycl.compiler.constants import folded, should_fold
 from anycl.compiler.stored import Stored
-from anycl.graph.node import Node, in_order
-from anycl.graph.primitives import VIEWS
-from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute, text_of
-from anycl.runtime import Device
+from anycl.graph.sizes import Scope, Size, Symbolic, substitute, text_of
 
 
 @dataclass(frozen=True)
@@ -92,59 +85,3 @@ class Plan(ABC):
     def check(self, call: Call) -> tuple[list[Stored], str | None]:
         """Run, and name the first step whose result differs from the NumPy reference."""
         return self.run(call), None
-
-
-class NumPyPlan(Plan):
-    def __init__(
-        self,
-        inputs: Sequence[Node],
-        outputs: Sequence[Node],
-        scope: Scope,
-        device: Device,
-        extra_sizes: Sequence[Size],
-    ) -> None:
-        nodes = in_order(outputs, should_fold)
-        self._device, self._inputs, self._outputs = device, inputs, outputs
-        self._bound = {node: folded(node, device) for node in nodes if should_fold(node)}
-        self._bound |= {node: node.payload for node in nodes if node.op == "data"}
-        self._numbers = [node for node in nodes if node.op == "parameter"]
-        self._nodes = [n for n in nodes if n not in self._bound and n.op not in ("placeholder", "parameter")]
-        self._uses = Counter([source for node in self._nodes for source in node.inputs] + list(outputs))
-        self._steps = [node for node in self._nodes if node.op not in (*VIEWS, "fill", "keep")]
-        sizes = [size for node in self._nodes for size in expressions_in((node.shape, node.attributes))]
-        super().__init__(scope, sizes, extra_sizes)
-
-    def run(self, call: Call) -> list[Stored]:
-        return self.profile(call)[0]
-
-    def profile(self, call: Call) -> tuple[list[Stored], list[float]]:
-        given = self._bound | dict(zip(self._inputs, call.inputs, strict=True))
-        values: dict[Node, Any] = {node: stored.host for node, stored in given.items()}
-        for node in self._numbers:
-            values[node] = np.full(substitute(node.shape, self.resolve), call.parameters[node["number"]])
-        uses, seconds = self._uses.copy(), {}
-        for node in self._nodes:
-            start = time.perf_counter()
-            values[node] = reference.compute(node, [values[source] for source in node.inputs], self.resolve)
-            seconds[node] = time.perf_counter() - start
-            for source in node.inputs:
-                uses[source] -= 1
-                if not uses[source]:
-                    del values[source]
-        # Copies, as a result may be a view of an input that its owner goes on to change.
-        results = [Stored.of(np.array(values[node], order="C"), self._device) for node in self._outputs]
-        return results, [seconds[node] for node in self._steps]
-
-    def report(self) -> PlanReport:
-        steps = []
-        for node in self._steps:
-            shape = substitute(node.shape, self.resolve)
-            name = node.attributes.get("function", node.op)
-            steps.append(StepReport(name, f"{node.dtype}{list(shape)}", "host", _bytes(shape, node.dtype)))
-        return PlanReport(
-            steps, 0, 0, sum(_bytes(stored.shape, stored.dtype) for stored in self._bound.values())
-        )
-
-
-def _bytes(shape: tuple[int, ...], dtype: np.dtype) -> int:
-    return int(np.prod(shape)) * dtype.itemsize

@@ -76,11 +76,11 @@ def _builtin(numpy: Callable[..., Any], name: str, operands: str = "{0}") -> Fun
 def _erf(x: np.ndarray) -> np.ndarray:
     if x.dtype == np.float64:
         return np.vectorize(math.erf, otypes=[np.float64])(x)
-    # NumPy has no erf. These are the polynomials of kernels/functions.cl, good to 2 ulp.
-    magnitude = np.minimum(np.abs(x), np.float32(4))
-    near = _polynomial(x * x, ERF_NEAR) * x + x
-    far = np.copysign(1 - np.exp(_polynomial(magnitude, ERF_FAR)), x)
-    return np.where(magnitude < 1, near, far)
+    # NumPy has no erf, but its tanh is quick. This is good to 2 ulp.
+    argument = _polynomial(np.minimum(x * x, np.float32(16)), _ERF_FIT)
+    argument *= x
+    argument += x
+    return np.tanh(argument)
 
 
 def _polynomial(x: np.ndarray, coefficients: tuple[float, ...]) -> np.ndarray:
@@ -122,19 +122,11 @@ def checked_index(index: np.ndarray, extent: Any) -> np.ndarray:
     return np.where(index < 0, index + extent, index)
 
 
-# Least-squares fits at Chebyshev points, highest power first: erf(x) / x - 1 in x * x below 1, and
-# log(erfc(x)) from 1 to 4.
-ERF_NEAR = (7.8824974e-05, -0.0008018855, 0.005189312, -0.026854329, 0.11283597, -0.37612626, 0.12837917)
-ERF_FAR = (
-    -1.7622933e-05,
-    0.0003882919,
-    -0.0039169355,
-    0.024367915,
-    -0.10698823,
-    -0.63464034,
-    -1.1288152,
-    1.6542826e-05,
-)
+# A minimax fit of atanh(erf(x)) / x - 1 in x * x, up to x = 4, highest power first.
+_ERF_FIT = (
+    5.421617e-09, 2.7575721e-08, -4.794602e-06, 8.459657e-05,
+    -0.0006148382, -0.0001952882, 0.10276987, 0.12837924,
+)  # fmt: skip
 
 FUNCTIONS: dict[str, Function] = {
     "add": _wrapping(np.add, "+", "{0} | {1}"),

@@ -1,5 +1,5 @@
 """The primitives on NumPy: the device of last resort, the constant folder, and the oracle for kernels."""
 
-from anycl.reference.interpreter import compute, evaluate
+from anycl.reference.interpreter import evaluate
 
-__all__ = ["compute", "evaluate"]
+__all__ = ["evaluate"]

@@ -1,9 +1,10 @@
 """What each primitive computes, from the shape and dtype of its result, its operands and its attributes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from anycl.graph.dtypes import BOOL, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
@@ -66,7 +67,8 @@ def _map(shape: Extents, dtype: np.dtype, *operands: Array, function: str) -> Ar
         result = np.concatenate([body(block) for block in blocks]).reshape(values[0].shape)
     else:
         result = np.asarray(body(*values))
-    return np.broadcast_to(result.astype(dtype, copy=False), shape)
+    result = result.astype(dtype, copy=False)
+    return result if result.shape == shape else np.broadcast_to(result, shape)
 
 
 @_body
@@ -199,23 +201,19 @@ def _substitute(
     return x[::step]
 
 
-def _taps(x: Array, shape: Extents, window: Window, before: Extents, outside: Any) -> Iterator[Array]:
-    """For each place in the window, in row-major order, what lies there for every output."""
+def _windows(x: Array, shape: Extents, window: Window, before: Extents, outside: Any) -> Array:
+    """A view [image, y, x, window row, window column, channel] of what each output reads."""
+    reach = [(size - 1) * dilation + 1 for size, dilation in zip(window.size, window.dilations, strict=True)]
     spans = [(shape[1 + axis] - 1) * window.strides[axis] + 1 for axis in (0, 1)]
-    after = [
-        max(
-            0,
-            spans[axis] + (window.size[axis] - 1) * window.dilations[axis] - before[axis] - x.shape[1 + axis],
-        )
-        for axis in (0, 1)
-    ]
+    after = [max(0, spans[axis] + reach[axis] - 1 - before[axis] - x.shape[1 + axis]) for axis in (0, 1)]
     if any((*before, *after)):
-        x = np.pad(
-            x, [(0, 0), *zip(before, after, strict=True), (0, 0)], constant_values=x.dtype.type(outside)
-        )
-    for row, column in np.ndindex(*window.size):
-        top, left = row * window.dilations[0], column * window.dilations[1]
-        yield x[:, top : top + spans[0] : window.strides[0], left : left + spans[1] : window.strides[1]]
+        height, width = (before[axis] + x.shape[1 + axis] + after[axis] for axis in (0, 1))
+        padded = np.full((len(x), height, width, x.shape[3]), outside, x.dtype)
+        padded[:, before[0] : height - after[0], before[1] : width - after[1]] = x
+        x = padded
+    windows = np.moveaxis(sliding_window_view(x, reach, (1, 2)), 3, -1)  # type: ignore[call-overload]
+    steps = (*window.strides, *window.dilations)
+    return windows[:, *map(slice, (0,) * 4, (*spans, *reach), steps)]
 
 
 @_body
@@ -231,15 +229,14 @@ def _conv(
     x, weights = x.astype(sums, copy=False), weights.astype(sums, copy=False)
     channels, filters = weights.shape[2:]
     groups = x.shape[3] // channels
-    taps = list(_taps(x, shape, window, before, 0))
+    windows = _windows(x, shape, window, before, 0)
     if groups == filters and channels == 1:
         result = np.zeros(shape, sums)
-        for tap, weight in zip(taps, weights.reshape(-1, filters), strict=True):
-            result += tap * weight
+        for row, column in np.ndindex(*window.size):
+            result += windows[:, :, :, row, column] * weights[row, column, 0]
         return result
-    split = [tap.reshape(*shape[:3], groups, channels) for tap in taps]
-    patches = split[0] if len(taps) == 1 else np.concatenate(split, axis=-1)
-    patches = patches.reshape(-1, groups, len(taps) * channels).swapaxes(0, 1)
+    grouped = np.moveaxis(windows.reshape(*windows.shape[:5], groups, channels), 5, 0)
+    patches = np.ascontiguousarray(grouped).reshape(groups, -1, weights.size // filters)
     return (
         (patches @ weights.reshape(-1, groups, filters // groups).swapaxes(0, 1))
         .swapaxes(0, 1)
@@ -253,8 +250,9 @@ def _pool(
 ) -> Array:
     result = np.full(shape, identity(reduction, dtype), computed_as(dtype))
     if result.size:
-        for tap in _taps(_widened(x), shape, window, before, identity(reduction, dtype)):
-            _COMBINE[reduction](result, tap, out=result)
+        windows = _windows(_widened(x), shape, window, before, identity(reduction, dtype))
+        for row, column in np.ndindex(*window.size):
+            _COMBINE[reduction](result, windows[:, :, :, row, column], out=result)
     return result
 
 
