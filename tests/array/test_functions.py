@@ -148,3 +148,15 @@ def test_numpy_operands_join_the_other_operands_device():
 def test_arguments_of_the_wrong_type_are_named(call):
     with pytest.raises(anycl.InputError):
         call(xp.asarray(MATRIX, device="numpy"))
+
+
+def test_nextafter_steps_by_one_half_float(any_device):
+    values = np.array([0, -0.0, 1, -1, 6e-8, 65504, np.inf, np.nan], np.float16)
+    result = xp.nextafter(xp.asarray(values[:, None], device=any_device), values)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(np.asarray(result), np.nextafter(values[:, None], values), strict=True)
+
+
+def test_integers_are_clipped_to_within_any_bounds():
+    x = xp.asarray([0, 100, 255], dtype=xp.uint8, device="numpy")
+    assert np.asarray(xp.clip(x, 0.5, 300)).tolist() == [1, 100, 255]

@@ -80,9 +80,7 @@ bitwise_right_shift = _binary("bitwise_right_shift", "right_shift")
 logical_and, logical_or = _logical("logical_and", "and"), _logical("logical_or", "or")
 logical_xor = _logical("logical_xor", "xor")
 floor, ceil, trunc, round = map(_rounding, ("floor", "ceil", "trunc", "round"))
-divide, hypot, copysign, nextafter, atan2 = map(
-    _of_floats, ("divide", "hypot", "copysign", "nextafter", "atan2")
-)
+divide, hypot, copysign, atan2 = map(_of_floats, ("divide", "hypot", "copysign", "atan2"))
 exp, expm1, log, log1p, log2, log10 = map(_of_a_float, ("exp", "expm1", "log", "log1p", "log2", "log10"))
 sqrt, sin, cos, tan, asin, acos, atan = map(
     _of_a_float, ("sqrt", "sin", "cos", "tan", "asin", "acos", "atan")
@@ -98,6 +96,19 @@ def floor_divide(x1: Any, x2: Any, /) -> Array:
     # Beside an infinity the standard follows IEEE division, where NumPy follows Python.
     a, b = promoted(x1, x2)
     return where(isinf(a) | isinf(b), a / b, quotient)
+
+
+def nextafter(x1: Any, x2: Any, /) -> Array:
+    dtype, device = inexact(common_dtype((x1, x2))), common_device((x1, x2))
+    if dtype.itemsize > 2:
+        return apply("nextafter", x1, x2, dtype=dtype)
+    # Kernels compute 16-bit floats in float32, whose next number rounds back to the same one.
+    a, b = as_array(x1, dtype, device), as_array(x2, dtype, device)
+    bits = a.like(primitives.bitcast(where(a == 0, copysign(a, b), a).node, np.dtype(np.uint16)))
+    stepped = where((a == 0) | ((a < b) == (a > 0)), bits + 1, bits - 1)
+    return where(
+        a == b, b, where(isnan(a) | isnan(b), math.nan, a.like(primitives.bitcast(stepped.node, dtype)))
+    )
 
 
 def logical_not(x: Any, /) -> Array:
@@ -168,6 +179,8 @@ def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
             continue
         if x.dtype.kind in "iu":
             limit = _within(limit, x.dtype)
+            if isinstance(limit, float):
+                limit = math.ceil(limit) if function == "maximum" else math.floor(limit)
         result = apply(function, result, limit, dtype=x.dtype)
     return result
 

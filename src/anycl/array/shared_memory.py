@@ -41,6 +41,8 @@ def from_pyopencl(value: Any) -> Array:
     device = OpenCLDevice.from_queue(value.queue)
     if value.size == 0:
         return from_numpy(np.empty(value.shape, dtype), device)
+    if not hasattr(value.base_data, "context"):
+        raise InputError("this pyopencl array is in shared virtual memory, and anycl takes only buffers")
     for event in value.events:
         if event.command_queue != value.queue:
             event.wait()
