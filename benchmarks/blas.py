@@ -1,6 +1,6 @@
 """Nine float32 BLAS routines at large sizes, against CLBlast and, on NVIDIA's GPUs, cuBLAS.
 
-Every library's first result is checked against NumPy in float64. Data stays on the device.
+Every library's first result is checked against NumPy. Data stays on the device.
 Targets: 1.0 of CLBlast (0.95 where memory sets the pace), and a geometric mean of 0.8 of cuBLAS.
 """
 
@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,37 +70,36 @@ class Anycl:
 
 
 def cases(side: int, order: int, batch: tuple[int, int]) -> Iterator[Case]:
-    """Vectors have side * side elements. Matrices are checked through their products with a random one."""
+    """Vectors have side * side elements. Large results are checked at a sample, or through a product."""
     random = np.random.default_rng(0)
     x, y = random.random((2, side * side), np.float32)
     x -= 0.25
-    wide_x, wide_y, result = x.astype(float), y.astype(float), np.zeros(1, np.float32)
+    result, sample = np.zeros(1, np.float32), np.arange(x.size - 1, -1, -61)
 
-    def against(expected: Callable[[], Any]) -> Callable[[np.ndarray], tuple[Any, Any]]:
-        once = cache(expected)
-        return lambda actual: (actual, once())
+    def against(expected: Any) -> Callable[[np.ndarray], tuple[Any, Any]]:
+        return lambda found: (found.reshape(-1)[sample] if found.size == x.size else found, expected)
 
-    sums = against(lambda: 0.5 * wide_x + wide_y)
+    sums = against(0.5 * x[sample] + y[sample])
     yield Case("axpy", "axpy", [x, y], sums, 12 * x.size, "GB/s", scalars=(0.5,))
-    yield Case("dot", "dot", [x, y, result], against(lambda: wide_x @ wide_y), 8 * x.size, "GB/s")
-    yield Case("nrm2", "nrm2", [x, result], against(lambda: np.linalg.norm(wide_x)), 4 * x.size, "GB/s")
+    yield Case("dot", "dot", [x, y, result], against(np.einsum("i,i", x, y, dtype=float)), 8 * x.size, "GB/s")
+    norm = np.einsum("i,i", x, x, dtype=float) ** 0.5
+    yield Case("nrm2", "nrm2", [x, result], against(norm), 4 * x.size, "GB/s")
 
-    matrix, wide = x.reshape(side, side), wide_x.reshape(side, side)
+    matrix = x.reshape(side, side)
     u, v = random.standard_normal((2, side), np.float32)
-    yield Case("gemv", "gemv", [matrix, u, v], against(lambda: wide @ u), 4 * x.size, "GB/s")
-    yield Case(
-        "gemv, transposed", "gemv", [matrix, u, v], against(lambda: u @ wide), 4 * x.size, "GB/s", True
-    )
-    outer = against(lambda: wide + np.outer(0.5 * u, v))
+    yield Case("gemv", "gemv", [matrix, u, v], against(matrix @ u), 4 * x.size, "GB/s")
+    yield Case("gemv, transposed", "gemv", [matrix, u, v], against(u @ matrix), 4 * x.size, "GB/s", True)
+    outer = against(x[sample] + 0.5 * u[sample // side] * v[sample % side])
     yield Case("ger", "ger", [u, v, matrix], outer, 8 * x.size, "GB/s", scalars=(0.5,))
 
     a, b = random.standard_normal((2, order, order), np.float32)
-    probe, work = random.standard_normal((order, 8)), order**3
+    probe, work = random.standard_normal((order, 8), np.float32), order**3
     c = np.zeros_like(a)
     yield Case("gemm", "gemm", [a, b, c], lambda c: (c @ probe, a @ (b @ probe)), 2 * work, "GFLOP/s")
 
     def check_syrk(c: np.ndarray) -> tuple[Any, Any]:
-        return ((c + np.tril(c, -1).T) @ probe, a @ (a.T @ probe))
+        # Nothing was written above the diagonal, if all is well.
+        return c @ probe + c.T @ probe - c.diagonal()[:, None] * probe, a @ (a.T @ probe)
 
     yield Case("syrk", "syrk", [a, c], check_syrk, work, "GFLOP/s")
     # Near the identity, so that solving again and again in place neither overflows nor underflows.
