@@ -21,7 +21,7 @@ from anycl.onnx.reader import read_model
 from anycl.onnx.runner import GraphRunner
 from anycl.onnx.structure import Definition, ValueInfo
 from anycl.onnx.tasks import Setting
-from anycl.onnx.values import Value, arrays_in, constant_tensor, to_host
+from anycl.onnx.values import Value, arrays_in, constant_tensor, take_to_host
 from anycl.runtime import Device, get_device
 
 _log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Model:
         """NumPy arrays by name, from a dict of arrays, or from a bare array if there is one input."""
         results = self._run(inputs, outputs, keep=True)
         try:
-            return {name: to_host(value) for name, value in results.items()}
+            return take_to_host(results)
         except MemoryError as error:
             raise DeviceError(f"the host has no room for the model's outputs: {error}") from error
 

@@ -45,4 +45,4 @@ def _stored(value: np.ndarray, device: Device) -> Stored:
         # At once, so that the host never holds more than one weight of a model.
         return Stored(device, value.shape, value.dtype, buffer=device.uploaded(value))
     # A weight may lie at any offset of its file, and NumPy would align it again in each product.
-    return Stored.of(np.require(value, None, "CA"), device)
+    return Stored.of(np.require(value, None, ["C", "ALIGNED"]), device)

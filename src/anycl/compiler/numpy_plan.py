@@ -45,7 +45,9 @@ def _overwritable(nodes: Sequence[Node], outputs: Collection[Node]) -> dict[Node
     return chosen
 
 
-def _in_place(ufunc: np.ufunc, number: int, otherwise: Callable[..., Any], *operands: np.ndarray) -> Any:
+def _in_place(
+    ufunc: Callable[..., Any], number: int, otherwise: Callable[..., Any], *operands: np.ndarray
+) -> Any:
     target = operands[number]
     # A result that repeats its elements is a read-only view.
     return ufunc(*operands, out=target) if target.flags.writeable else otherwise(*operands)

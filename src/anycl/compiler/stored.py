@@ -1,5 +1,6 @@
 """Values that exist, as opposed to those that a graph describes."""
 
+import math
 import sys
 from types import SimpleNamespace
 from typing import Any
@@ -47,6 +48,12 @@ class Stored:
         """Hold `value` itself: the caller must not change it until it has been uploaded or used."""
         return cls(device, value.shape, value.dtype, host=value)
 
+    @classmethod
+    def borrowing(cls, value: np.ndarray, device: Device) -> "Stored":
+        """As `of`, but kernels may read `value` where it lies, so it must not change until they have run."""
+        buffer = device.borrow(value) if isinstance(device, OpenCLDevice) else None
+        return cls(device, value.shape, value.dtype, host=value, buffer=buffer)
+
     @property
     def buffer(self) -> Buffer:
         if self._buffer is None:
@@ -61,7 +68,7 @@ class Stored:
     def is_unshared(self) -> bool:
         """Whether nothing but this object can see its memory, which may therefore be changed."""
         if isinstance(self.device, OpenCLDevice):
-            return self._buffer is None or held_once(self, "_buffer")
+            return self._buffer is None or (held_once(self, "_buffer") and self._buffer.is_writable)
         if self.host is None or not held_once(self, "host"):
             return False
         owned = self.host.flags.owndata or (
@@ -93,3 +100,11 @@ class Stored:
             assert isinstance(self.device, OpenCLDevice)
             self.device.download(self.buffer, value, offset * self.dtype.itemsize)
         return value
+
+    def give_up(self) -> np.ndarray:
+        """As `read`, for the last holder of this object, who may get the device's own memory."""
+        if isinstance(self.device, OpenCLDevice) and self.host is None and self.is_unshared:
+            fills_buffer = math.prod(self.shape) * self.dtype.itemsize == self.buffer.nbytes
+            if fills_buffer and (memory := self.device.lend(self.buffer)) is not None:
+                return memory.view(self.dtype).reshape(self.shape)
+        return self.read()

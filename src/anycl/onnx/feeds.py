@@ -75,6 +75,8 @@ def _from_host(info: ValueInfo, given: Any, device: Device, keep: bool) -> Tenso
             value = value.copy()
         else:
             return from_stored(Stored(device, value.shape, wanted, buffer=Stored.of(value, device).buffer))
+    elif wanted.kind in "biuf" and not is_narrow(wanted) and not is_tracing():
+        return from_stored(Stored.borrowing(value, device))
     return data_tensor(value, device)
 
 

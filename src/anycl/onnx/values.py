@@ -11,11 +11,13 @@ An operator may also return a numeric ndarray, which is moved to the device.
 
 from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from anycl.array.core import Array, constant, from_numpy, known_values
+from anycl.compiler.stored import held_once
 from anycl.errors import InputError, ModelError
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
@@ -122,6 +124,19 @@ def to_host(value: Value) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     return None if value is None else np.asarray(value)
+
+
+def take_to_host(values: dict[str, Value]) -> dict[str, Any]:
+    """As `to_host` on each, but it empties `values`, so that what nothing else holds need not be copied."""
+    results = {}
+    for name in list(values):
+        holder = SimpleNamespace(value=values.pop(name))
+        if type(holder.value) is Array and holder.value.node.op == "data":
+            holder.value = holder.value.node.payload
+            results[name] = holder.value.give_up() if held_once(holder, "value") else holder.value.read()
+        else:
+            results[name] = to_host(holder.value)
+    return results
 
 
 def arrays_in(value: Value) -> list[Array]:

@@ -30,6 +30,7 @@ class Buffer:
     """Device memory. `serial` names the OpenCL buffer `handle`, and never another."""
 
     __slots__ = ("__weakref__", "_capacity", "_pool", "handle", "nbytes", "serial")
+    is_writable = True
 
     def __init__(
         self, handle: Any, nbytes: int, serial: int = 0, capacity: int = 0, pool: "Pool | None" = None
@@ -54,6 +55,11 @@ class Buffer:
         pool.bytes_free += capacity
         if pool.bytes_free > pool.free_limit:
             pool.trim(pool.free_limit * 7 // 8)  # with room to spare, as trimming looks at every block
+
+    @property
+    def pooled_bytes(self) -> int:
+        """What it counts for in the pool, or 0 if it is not the pool's."""
+        return 0 if self._pool is None else self._capacity
 
     def leave_pool(self) -> None:
         """Never reuse this memory, since somebody else is to hold its handle."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from anycl.runtime.programs import Programs
+    from anycl.runtime.sharing import Sharing
     from anycl.runtime.stream import Stream
     from anycl.runtime.transfers import Transfers
 
@@ -35,6 +36,7 @@ class _Parts:
     stream: "Stream"
     transfers: "Transfers"
     programs: "Programs"
+    sharing: "Sharing"
 
 
 _every_device: "weakref.WeakSet[OpenCLDevice]" = weakref.WeakSet()
@@ -112,6 +114,7 @@ class OpenCLDevice(Device):
         import pyopencl as cl
 
         from anycl.runtime.programs import Programs
+        from anycl.runtime.sharing import Sharing
         from anycl.runtime.stream import Stream
         from anycl.runtime.transfers import Transfers
 
@@ -129,6 +132,7 @@ class OpenCLDevice(Device):
                     stream,
                     Transfers(stream, staged=not self.capabilities.unified_memory),
                     Programs(stream.context, self.handle, self.facts, self.capabilities),
+                    Sharing(stream, self.capabilities),
                 )
             return self._parts
 
@@ -173,10 +177,26 @@ class OpenCLDevice(Device):
     def download(self, buffer: Buffer, array: "np.ndarray", byte_offset: int = 0) -> None:
         """Wait for queued work and fill a contiguous array."""
         with self.lock:
-            transfers = (self._parts or self.open()).transfers
+            parts = self._parts or self.open()
             flag = self._request_fault()
-            transfers.download(buffer, array, byte_offset)
-            self._raise_fault(flag)
+            parts.transfers.download(buffer, array, byte_offset)
+            self._after_waiting(parts, flag)
+
+    def borrow(self, array: "np.ndarray") -> Buffer | None:
+        """A read-only buffer that is `array` itself, where memory is shared. The array must not change."""
+        with self.lock:
+            return (self._parts or self.open()).sharing.borrow(array)
+
+    def lend(self, buffer: Buffer) -> "np.ndarray | None":
+        """Where memory is shared, wait for queued work and give the bytes of a buffer that nothing needs."""
+        with self.lock:
+            parts = self._parts or self.open()
+            if not parts.sharing.can_lend(buffer):
+                return None
+            flag = self._request_fault()
+            memory = parts.sharing.lend(buffer)
+            self._after_waiting(parts, flag)
+            return memory
 
     def duplicate(self, buffer: Buffer) -> Buffer:
         """A new buffer that will hold what this one holds once queued work has run."""
@@ -191,8 +211,7 @@ class OpenCLDevice(Device):
             parts = self._parts or self.open()
             flag = self._request_fault()
             parts.stream.finish()
-            parts.transfers.forget_finished()
-            self._raise_fault(flag)
+            self._after_waiting(parts, flag)
 
     def build(self, sources: Iterable[KernelSource]) -> None:
         """Make these kernels ready, building the ones that no cache holds."""
@@ -226,9 +245,8 @@ class OpenCLDevice(Device):
         if self._parts is None:
             return super().stats()
         stream = self._parts.stream
-        return DeviceStats(
-            self._parts.programs.builds, stream.launches, self._host_steps, stream.pool.bytes_in_use
-        )
+        in_use = stream.pool.bytes_in_use - self._parts.sharing.bytes_lent
+        return DeviceStats(self._parts.programs.builds, stream.launches, self._host_steps, in_use)
 
     def after_fork(self) -> None:
         super().after_fork()
@@ -253,7 +271,9 @@ class OpenCLDevice(Device):
         self.open().transfers.download_later(self._fault, flag)
         return flag
 
-    def _raise_fault(self, flag: "np.ndarray | None") -> None:
+    def _after_waiting(self, parts: _Parts, flag: "np.ndarray | None") -> None:
+        parts.transfers.forget_finished()
+        parts.sharing.forget_finished()
         self._fault_possible = False
         if flag is not None and self._fault is not None and flag[0]:
             flag[0] = 0

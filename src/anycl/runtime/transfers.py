@@ -71,9 +71,9 @@ class Transfers:
             self.upload(buffer, np.ascontiguousarray(array), 0)
             return
         try:
-            access = cl.map_flags.WRITE
+            access: Any = cl.map_flags.WRITE
             memory, _ = cl.enqueue_map_buffer(
-                stream.queue, buffer.handle, access, 0, (array.nbytes,), np.uint8
+                stream.queue, buffer.handle, access, 0, (array.nbytes,), np.dtype(np.uint8)
             )
             with memory.base:  # unmaps
                 memory.view(array.dtype).reshape(array.shape)[...] = array
@@ -95,7 +95,6 @@ class Transfers:
         except cl.Error as error:
             raise stream.fail(error) from error
         stream.mark_idle()
-        self.forget_finished()
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         try:
