@@ -8,32 +8,27 @@ python benchmarks/scaling.py memory                          peak memory for 1,0
 import logging
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
+from timing import alternating, nothing
 
 import anycl
 
 DIGITS = Path(__file__).parents[1] / "examples" / "digits"
 PICTURE_SHAPE = (3, 224, 224)
-ROUNDS = 5
 
 
-def seconds_per_result(contenders: list[Callable[[], Iterable[object]]]) -> list[float]:
-    """The median for each. They take turns, so that a drift in the machine's speed falls on all alike."""
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(ROUNDS):
-        for contender, seconds in zip(contenders, times, strict=True):
-            start = time.perf_counter()
-            count = sum(1 for _ in contender())
-            seconds.append((time.perf_counter() - start) / count)
-    return [statistics.median(seconds) for seconds in times]
+def seconds_per_batch(count: int, *streams: Callable[[], Iterable[object]]) -> list[float]:
+    """The median for each of the streams, which have `count` batches."""
+    contenders = {str(index): (lambda s=s: deque(s(), 0), nothing) for index, s in enumerate(streams)}
+    return [seconds / count for seconds in alternating(contenders, rounds=5).values()]
 
 
 def check_equal(results: Iterable[dict], expected: Iterable[dict]) -> None:
@@ -53,7 +48,7 @@ def map_against_loop(path: str, *batch_sizes: str) -> None:
 def compare_at(model: anycl.Model, size: int) -> None:
     batches = np.random.default_rng(0).random((3, size, *PICTURE_SHAPE), np.float32)
     check_equal(model.map(batches), map(model.run, batches))
-    (seconds,) = seconds_per_result([lambda: map(model.run, batches[:1])])
+    (seconds,) = seconds_per_batch(1, lambda: map(model.run, batches[:1]))
     count = max(8, int(1 / seconds))
 
     def load(wait: float) -> Iterable[np.ndarray]:
@@ -63,8 +58,8 @@ def compare_at(model: anycl.Model, size: int) -> None:
             yield batches[index % len(batches)]
 
     for source, wait in (("In memory", 0), ("Waits half a run", seconds / 2)):
-        loop, mapped = seconds_per_result(
-            [lambda wait=wait: map(model.run, load(wait)), lambda wait=wait: model.map(load(wait))]
+        loop, mapped = seconds_per_batch(
+            count, lambda wait=wait: map(model.run, load(wait)), lambda wait=wait: model.map(load(wait))
         )
         print(f"| {size} | {source} | {loop * 1e3:.2f} | {mapped * 1e3:.2f} | {loop / mapped:.2f} |")
 
@@ -79,17 +74,20 @@ def cluster_cost() -> None:
     logging.getLogger("distributed").setLevel(logging.ERROR)
     graph = "(float[n] x) => (float y) { i = Constant<value_int = 0>()  y = Gather(x, i) }"
     model = anycl.load(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> first {graph}'))
-    print("Device: NumPy, on two workers on loopback\n\n| Batch | ms a batch |\n|---|---|")
-    costs = {}
+    print("Device: NumPy, on two workers on loopback\n")
+    print("| Batch | Client and scheduler, CPU ms | Workers, CPU ms | Elapsed ms |\n|---|---|---|---|")
     with Cluster(2, None, None).connect() as client:
-        for values, count in ((1, 200), (np.prod(PICTURE_SHAPE), 100), (32 * np.prod(PICTURE_SHAPE), 20)):
+
+        def clocks() -> np.ndarray:
+            return np.array([time.process_time(), sum(client.run(time.process_time).values()), time.time()])
+
+        for values, count in ((1, 300), (np.prod(PICTURE_SHAPE), 200), (32 * np.prod(PICTURE_SHAPE), 40)):
             batches = [np.random.default_rng(0).random(values, np.float32)] * count
-            check_equal(model.map(batches, client=client), model.map(batches))
-            (seconds,) = seconds_per_result([lambda batches=batches: model.map(batches, client=client)])
-            costs[4 * values / 1e6] = seconds * 1e3
-            print(f"| {4 * values / 1e6:.1f} MB | {seconds * 1e3:.1f} |")
-    fixed, largest = costs[min(costs)], max(costs)
-    print(f"\nA batch costs {fixed:.1f} ms, and {(costs[largest] - fixed) / largest:.1f} ms for each MB.")
+            check_equal(model.map(batches[:20], client=client), model.map(batches[:20]))
+            start = clocks()
+            deque(model.map(batches, client=client), 0)
+            costs = " | ".join(f"{seconds / count * 1e3:.1f}" for seconds in clocks() - start)
+            print(f"| {4 * values / 1e6:.1f} MB | {costs} |")
 
 
 def peak_megabytes(*arguments: object) -> float:
