@@ -11,6 +11,7 @@ import math
 import platform
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from typing import Any
 
@@ -34,6 +35,7 @@ from anycl.runtime.source import (
 _log = logging.getLogger(__name__)
 _LATE = "//LATE "  # starts an instruction that the driver's own target rejects
 _NVIDIA_REGISTERS = 65536
+_BUILD_THREADS = 6
 _MOST_KERNELS = 24  # in a program, as PoCL copies the whole of it for each one
 
 
@@ -104,13 +106,8 @@ class Programs:
             small = [source for source in missing if not source.standalone]
             batches = [[source] for source in missing if source.standalone]
             batches += [small[first : first + _MOST_KERNELS] for first in range(0, len(small), _MOST_KERNELS)]
-            done = 0
-            for batch in batches:
-                report_progress(done, len(missing))
-                self._compile(batch)
-                done += len(batch)
             if missing:
-                report_progress(done, len(missing))
+                self._compile_all(batches, len(missing))
         for source in sources:
             self._check_limits(source)
 
@@ -158,6 +155,18 @@ class Programs:
             return False
         return True
 
+    def _compile_all(self, batches: list[list[KernelSource]], total: int) -> None:
+        report_progress(done := 0, total)
+        # Only NVIDIA's compiler is known both to gain from threads and to bear them.
+        threads = min(len(batches), _BUILD_THREADS) if self._facts.driver == "nvidia" else 1
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for batch, _ in zip(batches, (pool.map if threads > 1 else map)(self._compile, batches), strict=True):
+                self.builds += len(batch)
+                report_progress(done := done + len(batch), total)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def _compile(self, batch: list[KernelSource]) -> None:
         text = self._prelude + "".join(f'#line 1 "{source.name}"\n{source.text}\n' for source in batch)
         _log.debug("Building %s", ", ".join(source.name for source in batch))
@@ -171,7 +180,6 @@ class Programs:
                 self._register(program, source, parameters)
         except cl.Error as error:
             raise DeviceError(f"{self._facts.name} cannot build {batch[0].name}: {error}") from error
-        self.builds += len(batch)
         self._store(program, text, batch)
 
     def _store(self, program: Any, text: str, batch: list[KernelSource]) -> None:

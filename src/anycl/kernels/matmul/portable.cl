@@ -14,9 +14,6 @@
 #define ITEMS_ACROSS (B_LINES / ITEM_COLUMNS)
 #define TEAM_SIZE (ITEMS_DOWN * ITEMS_ACROSS)
 #define STEPS (TILE_DEPTH / TEAMS)
-#define STAGE_VECTORS (TILE_DEPTH * (A_PITCH + B_PITCH))
-#define A_TILE(stage) (tiles + (stage) * STAGE_VECTORS)
-#define B_TILE(stage) (A_TILE(stage) + TILE_DEPTH * A_PITCH)
 #define EACH_SUM(row, part) \
     UNROLL for (int row = 0; row < ITEM_ROWS; row++) UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
 
@@ -27,12 +24,13 @@
         if (B_HAS_TURN(turn)) b_chunks[turn] = b_fetch(ARGUMENTS, b_matrix, b_lines[turn], (at) + B_DEPTH(turn));
 
 #define STAGE(stage) \
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) if (A_HAS_TURN(turn)) a_stage(A_TILE(stage), a_chunks[turn], turn); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) if (B_HAS_TURN(turn)) b_stage(B_TILE(stage), b_chunks[turn], turn); \
+    UNROLL for (int turn = 0; turn < A_TURNS; turn++) if (A_HAS_TURN(turn)) a_stage(a_tiles[stage], a_chunks[turn], turn); \
+    UNROLL for (int turn = 0; turn < B_TURNS; turn++) if (B_HAS_TURN(turn)) b_stage(b_tiles[stage], b_chunks[turn], turn); \
     barrier(CLK_LOCAL_MEM_FENCE);
 
 KERNEL(PARAMETERS) {
-    local VECTOR tiles[2 * STAGE_VECTORS];
+    // As two arrays rather than one, these let NVIDIA's compiler make a loop that is 4% faster.
+    local VECTOR a_tiles[2][TILE_DEPTH * A_PITCH], b_tiles[2][TILE_DEPTH * B_PITCH];
     const Block block = block_of(ARGUMENTS, GROUP_INDEX);
     const int team = TEAMS > 1 ? ITEM / TEAM_SIZE : 0, member = ITEM - team * TEAM_SIZE;
 #if ITEMS_ACROSS % 8 == 0 && ITEMS_DOWN % 4 == 0
@@ -57,16 +55,15 @@ KERNEL(PARAMETERS) {
     STAGE(0)
     int stage = 0;
     for (INDEX at = block.begin + TILE_DEPTH; at < block.end + TILE_DEPTH; at += TILE_DEPTH) {
-        if (at < block.end) {
-            FETCH(at)
-        }
+        FETCH(at < block.end ? at : block.begin)  // a needless last fetch costs less than a branch
         // Compilers read ahead by themselves here, and do it better than when it is written out.
-        UNROLL for (int step = team * STEPS, turn = 0; turn < STEPS; step++, turn++) {
+        UNROLL for (int turn = 0; turn < STEPS; turn++) {
+            const int step = team * STEPS + turn;
             VECTOR right[ITEM_COLUMNS / 4];
             UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
-                right[part] = B_TILE(stage)[step * B_PITCH + part * ITEMS_ACROSS + x];
+                right[part] = b_tiles[stage][step * B_PITCH + part * ITEMS_ACROSS + x];
             UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++) {
-                const VECTOR four = A_TILE(stage)[step * A_PITCH + square * ITEMS_DOWN + y];
+                const VECTOR four = a_tiles[stage][step * A_PITCH + square * ITEMS_DOWN + y];
                 const SCALAR factors[4] = {four.x, four.y, four.z, four.w};
                 UNROLL for (int row = 0; row < 4; row++)
                     UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
@@ -78,11 +75,17 @@ KERNEL(PARAMETERS) {
     }
 
 #if TEAMS > 1
-#define SHARED_SUM(team, row, part) tiles[((((team) - 1) * ITEM_ROWS + (row)) * (ITEM_COLUMNS / 4) + (part)) * TEAM_SIZE + member]
-    if (team) EACH_SUM(row, part) SHARED_SUM(team, row, part) = sums[row][part];
-    barrier(CLK_LOCAL_MEM_FENCE);
+    // In each round, two teams hand their sums to the first, through the tiles that are now free.
+#define HANDED(tiles, row, part) ((local VECTOR *)tiles)[((row) * (ITEM_COLUMNS / 4) + (part)) * TEAM_SIZE + member]
+    for (int giver = 1; giver < TEAMS; giver += 2) {
+        if (team == giver) EACH_SUM(row, part) HANDED(a_tiles, row, part) = sums[row][part];
+        if (team == giver + 1) EACH_SUM(row, part) HANDED(b_tiles, row, part) = sums[row][part];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (team == 0) EACH_SUM(row, part) sums[row][part] += HANDED(a_tiles, row, part);
+        if (team == 0 && giver + 1 < TEAMS) EACH_SUM(row, part) sums[row][part] += HANDED(b_tiles, row, part);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
     if (team) return;
-    for (int other = 1; other < TEAMS; other++) EACH_SUM(row, part) sums[row][part] += SHARED_SUM(other, row, part);
 #endif
     UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++)
         UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) {

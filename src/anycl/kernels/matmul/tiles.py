@@ -25,7 +25,7 @@ class Tile:
     item_rows: int
     item_columns: int
     stages: int = 2
-    teams: int = 1  # that share out the depth of the same results
+    teams: int = 1  # that share out the depth; then neither side may exceed twice the depth
     loaders: int = 0  # work-items that do nothing but copy
     resident: int = 0  # groups that should fit a compute unit's registers together, if not left to the driver
 
@@ -59,10 +59,9 @@ _PORTABLE = {
     Tile("portable", 128, 64, 16, 8, 8): 0.69,
     Tile("portable", 64, 64, 16, 8, 4): 0.63,
     Tile("portable", 32, 64, 16, 4, 4): 0.5,
-    Tile("portable", 64, 128, 16, 8, 8, resident=3): 0,
+    Tile("portable", 128, 128, 16, 16, 8): 0,
     Tile("portable", 128, 64, 8, 8, 8, resident=4): 0,
     Tile("portable", 96, 128, 16, 12, 8): 0,
-    Tile("portable", 256, 128, 8, 16, 8): 0,
     Tile("portable", 64, 64, 16, 8, 8): 0,
     Tile("portable", 32, 32, 32, 4, 4, teams=4): 0.45,
     Tile("portable", 16, 32, 64, 4, 4, teams=8): 0,
