@@ -279,6 +279,8 @@ def test_what_cannot_be_computed_is_named_and_never_stale(tmp_path, calc):
         ([], "out.ods", "must end in"),
         (["--set", "A1"], "out.csv", "CELL=VALUE"),
         (["--set", "A1=0,05"], "out.csv", "ambiguous"),
+        (["--set", "A1=1,234"], "out.csv", "ambiguous"),
+        (["--set", "A1=1 234,5"], "out.csv", "ambiguous"),
         (["--set", "A1=01/02/2024"], "out.csv", "ambiguous"),
         (["--sheet", "Nope"], "out.csv", "no sheet 'Nope'"),
     ],

@@ -43,6 +43,7 @@ SAMPLE = [
     "=VLOOKUP(K2+3,$K:$L,2,0)",
     "=MATCH(C2,$M$2:$M$81)",
     "=PMT(L2,K2,D2,C2,R2)",
+    "=SUMIF($K$2:$K$81,K2,$J$2:$J$81)",
 ]
 
 
@@ -166,11 +167,13 @@ def test_traced_plans_agree_with_the_host(path, monkeypatch):
     assert places.count("device") > len(FORMULAS) * 0.7
 
 
-def test_opencl_agrees_with_the_host(float64_device, tmp_path):
+def test_opencl_agrees_with_the_host(opencl_device, tmp_path):
+    if not opencl_device.capabilities.fp64:
+        pytest.skip("the device has no float64")
     formulas = FORMULAS if os.environ.get("ANYCL_TEST_ALL_FORMULAS") else SAMPLE
     found, places = with_and_without_device(
-        write(tmp_path / "sample.xlsx", formulas), formulas, float64_device
+        write(tmp_path / "sample.xlsx", formulas), formulas, opencl_device
     )
-    print(f"{places.count('device')} of {len(formulas)} formulas ran on {float64_device.name}")
+    print(f"{places.count('device')} of {len(formulas)} formulas ran on {opencl_device.name}")
     assert not found
     assert formulas is FORMULAS or places == ["device"] * len(SAMPLE)

@@ -15,6 +15,8 @@ from anycl.cli.saving import check_destination, whole_file
 from anycl.errors import Error, InputError
 
 _MOST_PROBLEMS = 50
+_GROUPED_DIGITS = re.compile(r"[-+]?\d+(?:[,.'\s]\d+)+\s*%?")
+_ONE_COMMA = re.compile(r"[^,.]*,[^,.]*")
 _ASSIGNMENT = re.compile(r"((?:'(?:[^']|'')*')?[^=]*)=(.*)", re.DOTALL)
 
 
@@ -96,14 +98,11 @@ def _typed(text: str, first_day: int) -> object:
     if len(text) > 1 and text[0] == text[-1] == '"':
         return text[1:-1]
     number = read_number(text, first_day)
-    if re.fullmatch(r"\s*[-+]?[\d.]*\d,[\d,.]*\s*%?\s*", text) and (
-        math.isnan(number) or re.fullmatch(r"[^,.]*,[^,.]*", text)
-    ):
-        raise InputError(
-            f"{text!r} is ambiguous: write a number with a point and no commas, or put text in double quotes"
-        )
     if math.isnan(number) and re.fullmatch(r"\s*\d\d?[-/.]\d\d?[-/.]\d{2,4}\s*", text):
         raise InputError(f"{text!r} is ambiguous: write a date as YYYY-MM-DD, or put text in double quotes")
+    # 1,234 is a thousand in one country and about one in another.
+    if _GROUPED_DIGITS.fullmatch(text.strip()) and (math.isnan(number) or _ONE_COMMA.fullmatch(text)):
+        raise InputError(f"{text!r} is ambiguous: write a number as 1234.5, or put text in double quotes")
     if not math.isnan(number):
         return number
     if text.upper() in ERROR_NUMBERS:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.operations import Index
+from anycl.sheet.compute.scalars import INTEGER
 
 if TYPE_CHECKING:
     from anycl.sheet.compute.frame import Frame
@@ -101,17 +102,31 @@ class Window:
         ]
 
 
-def fold_between(terms: Any, start: Index, stop: Index, reduction: str) -> Any:
+def fold_between(frame: Frame, terms: Any, start: Index, stop: Index, reduction: str) -> Any:
     """Reduce terms[start:stop] for each cell, from partial results over runs of 1, 2, 4... terms."""
-    total = filler = op.neutral(reduction, terms.dtype)
-    while True:
-        length = terms.shape[0]
-        takes_first = (start < stop) & ((start & 1) == 1)
-        takes_last = (start < stop) & ((stop & 1) == 1)
-        for taken, place in ((takes_first, start), (takes_last, stop - 1)):
-            term = op.take(terms, op.clip(place, 0, length - 1))
-            total = op.combine(reduction, total, op.where(taken, term, filler))
-        if length == 1:
-            return total
-        start, stop = (start + 1) >> 1, stop >> 1
-        terms = op.reduce(op.reshape(terms[: length // 2 * 2], (-1, 2)), reduction, 1)
+    if reduction == "sum" and terms.dtype == INTEGER:
+        # Counts subtract exactly.
+        running = op.scan(terms, "sum")
+        first, last = (
+            op.where(end > 0, op.take(running, op.maximum(end - 1, 0)), 0) for end in (start, stop)
+        )
+        return last - first
+    filler, depth = op.neutral(reduction, terms.dtype), (terms.shape[0] - 1).bit_length()
+    levels = [op.pad(terms, 1 << depth, filler)]
+    for _ in range(depth):
+        levels.append(op.reduce(op.reshape(levels[-1], (-1, 2)), reduction, 1))
+    # Run number k of 2 ** level terms is at 2 ** (depth - level) + k - 1.
+    tree = op.concat(levels[::-1])
+
+    def ends(level: Index) -> Any:
+        """The runs of this level that are left over at each end by the longer ones."""
+        low, high = (start + (1 << level) - 1) >> level, stop >> level
+        parts = []
+        for end, run in ((low, low), (high, high - 1)):
+            place = op.clip((1 << depth >> level) + run - 1, 0, tree.shape[0] - 1)
+            parts.append(op.where((low < high) & ((end & 1) == 1), op.take(tree, place), filler))
+        return op.combine(reduction, *parts)
+
+    if not frame.on_host:
+        return op.reduce(ends(frame.count_up(depth + 1)[:, None]), reduction, 0)
+    return reduce(lambda first, second: op.combine(reduction, first, second), map(ends, range(depth + 1)))

@@ -168,10 +168,12 @@ class _Selection:
         terms, reduction = (values.ranked(terms), "min") if is_error else (terms, reduction)
         terms = op.take(values.flat(terms), found.order)
         if self._negated:
-            before = fold_between(terms, found.first, found.start, reduction)
-            result = op.combine(reduction, before, fold_between(terms, found.stop, found.last, reduction))
+            before = fold_between(values.frame, terms, found.first, found.start, reduction)
+            result = op.combine(
+                reduction, before, fold_between(values.frame, terms, found.stop, found.last, reduction)
+            )
         else:
-            result = fold_between(terms, found.start, found.stop, reduction)
+            result = fold_between(values.frame, terms, found.start, found.stop, reduction)
         return result & 31 if is_error else result
 
 
