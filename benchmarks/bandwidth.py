@@ -1,4 +1,4 @@
-"""Kernels that memory bounds, against the driver's own copy of a buffer, in bytes read and written a second."""
+"""Kernels that memory bounds, against the driver's copy of a buffer, in bytes read and written a second."""
 
 import numpy as np
 import pyopencl as cl

@@ -149,9 +149,7 @@ def against_clblast(device, library: str, our_seconds: dict[Product, float]) -> 
                 print(f"CLBlast's set {name} is left out: {error}")
                 break
     for shape, (seconds, name) in best.items():
-        print(
-            f"{label(shape):24} {seconds / our_seconds[shape]:5.2f} times the speed of CLBlast at its best ({name})"
-        )
+        print(f"{label(shape):24} {seconds / our_seconds[shape]:5.2f} times CLBlast's best speed ({name})")
 
 
 def main() -> None:

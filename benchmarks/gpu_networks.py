@@ -125,7 +125,8 @@ def compare(name: str, module, model, exact, batch: int, options) -> float:
     peer = min(times[f"torch {channels_last}"] for channels_last in layouts)
     print(
         f"{name:9} {batch:5} {'float16' if half else 'float32':8} {times['ours']:7.2f} {peer:8.2f} "
-        f"{peer / times['ours']:6.2f} {times['numpy']:9.2f} {times.get('compiled', np.nan):9.2f} {error:9.1e}",
+        f"{peer / times['ours']:6.2f} {times['numpy']:9.2f} {times.get('compiled', np.nan):9.2f} "
+        f"{error:9.1e}",
         flush=True,
     )
     if options.profile:

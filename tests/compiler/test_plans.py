@@ -103,7 +103,7 @@ def test_the_checker_names_the_step_that_is_wrong(real_device):
 
     def checking(plan, call):
         findings.append(plan.check(call)[1])
-        spoilt = [stored for stored in plan.program.bound.values()][-1]
+        spoilt = list(plan.program.bound.values())[-1]
         real_device.upload(spoilt.buffer, np.ones(4, np.float32))
         results, finding = plan.check(call)
         findings.append(finding)

@@ -119,8 +119,6 @@ def _print_report(report: dict[str, Any]) -> None:
         sum(result["uses"] * result[key] for result in report["results"]) for key in ("before_ms", "after_ms")
     )
     if after:
-        print(
-            f"The tuned kernels took {before:.3f} ms and now take {after:.3f} ms: {before / after:.2f} times as fast."
-        )
+        print(f"In all: {before:.3f} -> {after:.3f} ms, which is {before / after:.2f} times as fast.")
     if not report["finished"]:
         print("Stopped early. The results so far are saved.")

@@ -23,7 +23,8 @@ def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> st
     if not wrong.any():
         return None
     first = tuple(map(int, np.argwhere(wrong)[0]))
-    return f"{wrong.sum()} of {wrong.size} elements differ; at {first} it has {found[first]}, not {expected[first]}"
+    example = f"at {first} it has {found[first]}, not {expected[first]}"
+    return f"{wrong.sum()} of {wrong.size} elements differ; {example}"
 
 
 def check(plan: DevicePlan, call: Call) -> tuple[list[Stored], str | None]:

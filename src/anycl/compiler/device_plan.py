@@ -6,7 +6,6 @@ import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 from typing import Any
 from weakref import WeakSet
 
@@ -70,8 +69,13 @@ class DevicePlan(Plan):
         self.launches = {kernel: device.launch(kernel.source) for kernel in kernels}
         # Launches between host steps go to the device together.
         self._stretches: list[list[Launch] | HostStep] = []
-        for is_kernel, steps in groupby(program.steps, self.launches.__contains__):
-            self._stretches += [[self.launches[step] for step in steps]] if is_kernel else steps  # type: ignore[index,arg-type]
+        for step in program.steps:
+            if isinstance(step, HostStep):
+                self._stretches.append(step)
+            elif self._stretches and isinstance(self._stretches[-1], list):
+                self._stretches[-1].append(self.launches[step])
+            else:
+                self._stretches.append([self.launches[step]])
         self._own = {item: number for number, item in enumerate([*program.inputs, *program.outputs])}
         lifetimes: dict[Memory, memory.Lifetime] = {}
         for number, step in enumerate(program.steps):

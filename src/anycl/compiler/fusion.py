@@ -63,7 +63,8 @@ def shared_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
 
 def _regrouped(shape: Shape, extents: Shape) -> tuple[Shape, list[list[int]]] | None:
     """Split the axes of `shape` so that stretches of them make up `extents`."""
-    remaining, finer = list(shape), []
+    remaining = list(shape)
+    finer: list[Size] = []
     groups: list[list[int]] = []
     for extent in extents:
         groups.append([])

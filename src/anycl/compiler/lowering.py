@@ -72,7 +72,8 @@ class Lowering:
         self._shared = shared_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
         if in_place:
             self.in_place, outputs = set(outputs), ()
-        wanted, results = set(outputs) - grouped, {}
+        wanted = set(outputs) - grouped
+        results: dict[Node, Memory] = {}
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.
             if not self.is_folded(node) and not self._stays_on_host(node):
@@ -121,7 +122,7 @@ class Lowering:
         return self._fields[node]
 
     def tensor(self, node: Node, order: Sequence[int] | None = None) -> Field:
-        """The node's value in memory: where it lies already, or dense with its axes in `order` if that is given."""
+        """The node's value in memory: where it lies, or dense with its axes in `order` if that is given."""
         field = self.field(node)
         tensor = self.stored(field, order)
         if not field.is_tensor or self.pending(field):

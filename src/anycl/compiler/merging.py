@@ -1,4 +1,4 @@
-"""Joins products that share their left operand, such as attention's three projections, into one wider product."""
+"""Joins products that share their left operand, such as attention's three projections, into one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

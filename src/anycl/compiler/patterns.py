@@ -79,7 +79,7 @@ def views(node: Node, context: Context) -> Node | None:
 
 
 def _transpose_before_merging(node: Node, merged: Node) -> Node | None:
-    """Move a transpose ahead of a reshape that joins axes: the reshape may need a copy, and may cancel later."""
+    """Move a transpose ahead of a reshape that joins axes, which may need a copy and may cancel later."""
     (source,) = merged.inputs
     groups: list[list[int]] = []
     axis = 0
@@ -270,7 +270,7 @@ def _column_vector(operand: Node, path: list[Node], product_node: Node, context:
 
 
 def biased_product(node: Node, context: Context) -> tuple[Node, Node | None] | None:
-    """The matmul or convolution with constant weights that the node is, and the vector that it adds to that."""
+    """The product with constant weights that the node is, and the vector that it adds to that."""
     for inner, bias in [(node, None), *either_way(call(node, "add"))[:1]]:
         if (
             inner.op in ("matmul", "conv")

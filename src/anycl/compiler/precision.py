@@ -36,7 +36,8 @@ def lowered(outputs: Sequence[Node], precision: str, *, activations: bool) -> li
         return node.inputs if activations else node.inputs[1:] * is_constant(node.inputs[1])
 
     # Results keep every digit, and so does whatever only moves them.
-    exact, rounding = set(outputs), set()
+    exact = set(outputs)
+    rounding: set[Node] = set()
     for node in reversed(nodes):
         rounding.update(operands_to_round(node))
         if _only_moves(node):

@@ -63,9 +63,9 @@ def can_vectorize(roots: Sequence[Term], shape: Shape, axes: Sequence[int], widt
     for term in varying:
         if term.op == "load" and varying.intersection(term.operands):
             return False
-        if term.op in FUNCTIONS and is_integer(dtype := term.operands[-1].dtype):
-            if calls_library(FUNCTIONS[term.op].forms[kind_of(dtype)]):
-                return False
+        on_integers = term.op in FUNCTIONS and is_integer(dtype := term.operands[-1].dtype)
+        if on_integers and calls_library(FUNCTIONS[term.op].forms[kind_of(dtype)]):
+            return False
     return True
 
 
@@ -101,7 +101,8 @@ class _Body:
 
     def _displacement(self, term: Term, name: str) -> tuple[str, str]:
         """The sum of coordinates times strides, and the stride from lane to lane."""
-        parts, step = [], "0"
+        parts: list[str] = []
+        step = "0"
         for coordinate, run in self.coordinates:
             stride = term.strides[run.axis]
             if not same(stride, 0):

@@ -40,7 +40,7 @@ def store(field: Field, output: Field, capabilities: Capabilities) -> Kernel:
     writer(builder, "store", Epilogue(field, output, [row_axes, column_axes]), ["row", "column"], width)
     work = field.size * len(terms) * 4
     if capabilities.cooperative:
-        group_size, span = min(256, capabilities.max_group_size), 1 if width > 1 else 2
+        group_size, span = min(128, capabilities.max_group_size), 1 if width > 1 else 2
         builder.define(SPAN=span)
         builder.divisor("row_vectors", divide_up(columns, width))
         tasks = divide_up(rows * divide_up(columns, width), group_size * span)

@@ -17,7 +17,8 @@
 #define KEEP(value) (value)
 #define RECALL(again) (again)
 #endif
-#define FOLD_ROW(combine, result, vector) SCALAR result; FOLD_LANES(combine, result, vector) FOLD_TEAM(combine, result)
+#define FOLD_ROW(combine, result, vector) \
+    SCALAR result; FOLD_LANES(combine, result, vector) FOLD_TEAM(combine, result)
 // A NaN that this passes over still reaches the sum of the exponentials.
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 

@@ -39,7 +39,8 @@ KERNEL(PARAMETERS) {
 INLINE KEY key_of(const SCALAR value) {
 #if IS_FLOAT
     const KEY sign = (KEY)1 << (8 * sizeof(KEY) - 1), bits = JOIN(as_, KEY)(value), magnitude = bits & ~sign;
-    return magnitude > JOIN(as_, KEY)((SCALAR)INFINITY) ? ~(KEY)0 : bits & sign ? sign - magnitude : sign + magnitude;
+    return magnitude > JOIN(as_, KEY)((SCALAR)INFINITY) ? ~(KEY)0 : bits & sign ?
+        sign - magnitude : sign + magnitude;
 #else
     return (KEY)value - (KEY)(LOWEST);
 #endif
@@ -99,7 +100,8 @@ KERNEL(PARAMETERS) {
         for (INDEX at = 1; at < count && count <= SHORT_RUN; at++) {
             const KEY key = from[at];
             INDEX hole = at;
-            for (; hole && from[hole - 1] > key; hole--) from[hole] = from[hole - 1], from_places[hole] = from_places[hole - 1];
+            for (; hole && from[hole - 1] > key; hole--)
+                from[hole] = from[hole - 1], from_places[hole] = from_places[hole - 1];
             from[hole] = key, from_places[hole] = first + at;
         }
         KEY differing = 0;

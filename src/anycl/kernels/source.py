@@ -22,7 +22,7 @@ def template(name: str) -> str:
 @cache
 def _library(file: str = "functions") -> dict[str, Template]:
     paragraphs = template(file).split("\n\n")[1:]
-    library = {}
+    library: dict[str, Template] = {}
     for paragraph in paragraphs:
         heading = paragraph.splitlines()[0]
         names = heading.partition("//")[2].split() or re.findall(r"(\w+)_\$T\(", heading)

@@ -41,7 +41,8 @@ KERNEL(PARAMETERS) {
                 }
                 UNROLL for (int row = 0; row < STEP; row++) {
                     lane[row * COLUMNS] = x[row];
-                    if (top + row < order && first + ITEM < columns) store(ARGUMENTS, x[row], top + row, first + ITEM, 1);
+                    if (top + row < order && first + ITEM < columns)
+                        store(ARGUMENTS, x[row], top + row, first + ITEM, 1);
                 }
             }
             barrier(CLK_LOCAL_MEM_FENCE);
@@ -71,7 +72,8 @@ KERNEL(PARAMETERS) {
             VECTOR rest[SPAN];
             UNROLL for (int slot = 0; slot < SPAN; slot++) {
                 const INDEX column = task * COLUMNS + slot * WIDTH;
-                rest[slot] = column < columns ? right(ARGUMENTS, row, column, LANES_BEFORE(column, columns)) : (VECTOR)0;
+                rest[slot] = column < columns ?
+                    right(ARGUMENTS, row, column, LANES_BEFORE(column, columns)) : (VECTOR)0;
             }
             for (INDEX at = FIRST_IN(row); at < row; at++) {
                 const VECTOR factor = (VECTOR)(-ELEMENT(row, at));

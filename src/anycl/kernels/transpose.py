@@ -20,12 +20,11 @@ def transposed_store(field: Field, output: Field, capabilities: Capabilities) ->
     crossing = [load for load in loads if not same(load.strides[order[-1]], 0)]
     ends = [order.index(run.axis) + 1 for run in runs]
     stretches = [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-    for run, row_axes in zip(runs[:-1], stretches, strict=False):
-        if crossing and all(same(load.strides[run.axis], 1) for load in crossing):
-            break
-    else:
+    along = [all(same(load.strides[run.axis], 1) for load in crossing) for run in runs[:-1]]
+    if not crossing or not any(along):
         return None
-    rows, columns, column_axes = run.extent, runs[-1].extent, stretches[-1]
+    rows, row_axes = runs[along.index(True)].extent, stretches[along.index(True)]
+    columns, column_axes = runs[-1].extent, stretches[-1]
     if any(not isinstance(side, Symbolic) and side < _SHORTEST_SIDE for side in (rows, columns)):
         return None
     if not can_vectorize([field.term], field.shape, row_axes, 4):

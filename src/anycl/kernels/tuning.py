@@ -53,7 +53,10 @@ def parse(data: bytes, origin: str) -> list[Entry]:
             )
         return [
             Entry(
-                *[str(record[name]) for name in ("device", "vendor", "architecture", "kind")],  # type: ignore[arg-type]
+                str(record["device"]),
+                str(record["vendor"]),
+                str(record["architecture"]),
+                str(record["kind"]),
                 tuple(map(int, record["extents"])),
                 str(record["choice"]),
                 int(record["parts"]),

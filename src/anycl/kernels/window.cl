@@ -25,9 +25,11 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
 #if SPAN > 1
         VECTOR line[REACH];
         if (!COOPERATIVE && first_x >= 0 && first_x + REACH <= width) {
-            UNROLL for (int x = 0; x < REACH; x++) line[x] = source(ARGUMENTS, image, y, first_x + x, channel, count);
+            UNROLL for (int x = 0; x < REACH; x++)
+                line[x] = source(ARGUMENTS, image, y, first_x + x, channel, count);
         } else {
-            UNROLL for (int x = 0; x < REACH; x++) line[x] = pixel(ARGUMENTS, image, y, first_x + x, channel, count);
+            UNROLL for (int x = 0; x < REACH; x++)
+                line[x] = pixel(ARGUMENTS, image, y, first_x + x, channel, count);
         }
         UNROLL
 #endif
@@ -36,7 +38,8 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
             const VECTOR weight = weights(ARGUMENTS, tap_y * WINDOW_X + tap_x, channel, count);
 #endif
 #if SPAN > 1
-            UNROLL for (int step = 0; step < SPAN; step++) TAKE_IN(sums[step], line[step * STRIDE_X + tap_x * DILATION_X]);
+            UNROLL for (int step = 0; step < SPAN; step++)
+                TAKE_IN(sums[step], line[step * STRIDE_X + tap_x * DILATION_X]);
 #else
             const VECTOR value = pixel(ARGUMENTS, image, y, first_x + tap_x * DILATION_X, channel, count);
             TAKE_IN(sums[0], value);
@@ -63,7 +66,8 @@ KERNEL(PARAMETERS) {
 #if COOPERATIVE
         if (image < images) compute_span(ARGUMENTS, image, out_y, out_x, (item - span * channel_vectors) * WIDTH);
 #else
-        for (INDEX channel = 0; channel < channels; channel += WIDTH) compute_span(ARGUMENTS, image, out_y, out_x, channel);
+        for (INDEX channel = 0; channel < channels; channel += WIDTH)
+            compute_span(ARGUMENTS, image, out_y, out_x, channel);
 #endif
     }
 }

@@ -6,7 +6,8 @@
     const VECTOR even = from(4) - 4 * from(2), odd = from(3) - 4 * from(1); \
     const VECTOR wide_even = from(4) - from(2), wide_odd = 2 * (from(3) - from(1)); \
     const VECTOR first = 4 * from(0) - 5 * from(2) + from(4), last = 4 * from(1) - 5 * from(3) + from(5); \
-    to(0, first); to(1, even + odd); to(2, even - odd); to(3, wide_even + wide_odd); to(4, wide_even - wide_odd); to(5, last); }
+    to(0, first); to(1, even + odd); to(2, even - odd); to(3, wide_even + wide_odd); \
+    to(4, wide_even - wide_odd); to(5, last); }
 #define SIDE 6
 #else
 #define TRANSFORM(to, from) { \
@@ -31,7 +32,8 @@
 
 INLINE void transform_tile(PARAMETERS, INDEX tile, INDEX channel) {
     const INDEX strip = DIVIDE(tile, tiles_across), image = DIVIDE(strip, tiles_down);
-    const INDEX first_y = (strip - image * tiles_down) * 4 - top, first_x = (tile - strip * tiles_across) * 4 - left;
+    const INDEX first_y = (strip - image * tiles_down) * 4 - top,
+        first_x = (tile - strip * tiles_across) * 4 - left;
     VECTOR line[6], halfway[6][SIDE];
     OUTER_LOOP for (int y = 0; y < 6; y++) {
         UNROLL for (int x = 0; x < 6; x++) {

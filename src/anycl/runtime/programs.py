@@ -161,7 +161,9 @@ class Programs:
         threads = min(len(batches), _BUILD_THREADS) if self._facts.driver == "nvidia" else 1
         pool = ThreadPoolExecutor(threads)
         try:
-            for batch, _ in zip(batches, (pool.map if threads > 1 else map)(self._compile, batches), strict=True):
+            for batch, _ in zip(
+                batches, (pool.map if threads > 1 else map)(self._compile, batches), strict=True
+            ):
                 self.builds += len(batch)
                 report_progress(done := done + len(batch), total)
         finally:

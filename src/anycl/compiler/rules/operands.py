@@ -58,7 +58,7 @@ def _on_cpu(lowering: Lowering, problem: Problem, b: Node, epilogue: Epilogue) -
 
 
 def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, chunk: int) -> Field:
-    """`tensor`, or a copy that a matrix unit can load. Only 16-bit operands may be contiguous across the lines."""
+    """`tensor`, or a copy that a matrix unit can load. Only 16-bit types may lie across the lines."""
     across = tensor.dtype.itemsize == 2 and not gpu.is_along_depth(tensor, depth_axis)
     inner, rank = -3 - depth_axis if across else depth_axis, len(tensor.shape)
     if gpu.is_aligned(tensor, inner, chunk) and gpu.is_along_depth(tensor, depth_axis) != across:

@@ -1,7 +1,5 @@
 """Lowering of reductions, pooling, softmax and normalisation."""
 
-from collections.abc import Sequence
-
 from anycl.compiler.lowering import Lowering, lowers
 from anycl.graph.dtypes import identity
 from anycl.graph.node import Node
@@ -9,16 +7,6 @@ from anycl.graph.sizes import product
 from anycl.kernels import rows, window
 from anycl.kernels.fields import Epilogue, Field, Term
 from anycl.kernels.reduce import reduce
-
-
-def reduced(lowering: Lowering, node: Node, source: Field, kept: Sequence[int], reduction: str) -> Field:
-    """`node` as a reduction of `source`, lying in memory in the order of `kept`."""
-    lowering.settle(source)
-
-    def emit(epilogue: Epilogue) -> None:
-        lowering.add(*reduce(source, kept, reduction, epilogue, lowering.capabilities))
-
-    return lowering.put_off(node, (node.size,), emit)
 
 
 def nothing_reduced(node: Node, reduction: str) -> Field:
@@ -32,7 +20,12 @@ def _reduce(lowering: Lowering, node: Node) -> Field:
     source = lowering.field(node.inputs[0])
     order = source.memory_order()
     kept = [axis for axis in order if axis not in node["axes"]]
-    return Field.dense(reduced(lowering, node, source, kept, node["reduction"]).memory, node.shape, order)
+    lowering.settle(source)
+
+    def emit(epilogue: Epilogue) -> None:
+        lowering.add(*reduce(source, kept, node["reduction"], epilogue, lowering.capabilities))
+
+    return Field.dense(lowering.put_off(node, (node.size,), emit).memory, node.shape, order)
 
 
 @lowers("softmax", "normalize")

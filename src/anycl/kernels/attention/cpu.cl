@@ -6,7 +6,8 @@
 #define VALUES JOIN(float, VALUE_WIDTH)
 // How many vectors of a result row are summed in registers at once.
 #define SHARE (VALUE_VECTORS % KEY_VECTORS == 0 ? KEY_VECTORS : VALUE_VECTORS % 2 == 0 ? 2 : 1)
-#define EACH_SUM(row, part, parts) UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int part = 0; part < (parts); part++)
+#define EACH_SUM(row, part, parts) \
+    UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int part = 0; part < (parts); part++)
 
 KERNEL(PARAMETERS) {
     EACH_TASK(task) {
@@ -27,7 +28,8 @@ KERNEL(PARAMETERS) {
             for (int key = 0; key < KEYS; key += 4)
                 for (int at = 0; at < DEPTH; at += 4) {
                     float4 lines[4];
-                    UNROLL for (int line = 0; line < 4; line++) lines[line] = key_at(ARGUMENTS, batch, min(block + key + line, keys - 1), at, 4);
+                    UNROLL for (int line = 0; line < 4; line++)
+                        lines[line] = key_at(ARGUMENTS, batch, min(block + key + line, keys - 1), at, 4);
                     float *to = (float *)key_tile[at] + key;
                     vstore4((float4)(lines[0].x, lines[1].x, lines[2].x, lines[3].x), 0, to);
                     vstore4((float4)(lines[0].y, lines[1].y, lines[2].y, lines[3].y), 0, to + KEYS);
@@ -36,21 +38,24 @@ KERNEL(PARAMETERS) {
                 }
             for (int key = 0; key < present; key++)
                 for (int part = 0; part < VALUE_VECTORS; part++)
-                    value_tile[key][part] = value_at(ARGUMENTS, batch, block + key, part * VALUE_WIDTH, VALUE_WIDTH);
+                    value_tile[key][part] =
+                        value_at(ARGUMENTS, batch, block + key, part * VALUE_WIDTH, VALUE_WIDTH);
 
             for (int tile = 0; tile < rounded; tile += ROWS) {
                 VECTOR products[ROWS][KEY_VECTORS];
                 EACH_SUM(row, part, KEY_VECTORS) products[row][part] = 0;
                 _Pragma("unroll 1") for (int at = 0; at < DEPTH; at++)
                     EACH_SUM(row, part, KEY_VECTORS)
-                        products[row][part] = MULTIPLY_ADD((VECTOR)query_tile[tile + row][at], key_tile[at][part], products[row][part]);
+                        products[row][part] = MULTIPLY_ADD((VECTOR)query_tile[tile + row][at],
+                            key_tile[at][part], products[row][part]);
                 EACH_SUM(row, part, KEY_VECTORS) weights[row][part] = products[row][part];
 
                 float rescale[ROWS];
                 _Pragma("unroll 1") for (int row = 0; row < ROWS; row++) {
                     VECTOR highest = peaks[tile + row];
                     _Pragma("unroll 1") for (int part = 0; part < KEY_VECTORS; part++) {
-                        weights[row][part] = scores_at(ARGUMENTS, weights[row][part], batch, first + tile + row, block + part * WIDTH);
+                        weights[row][part] = scores_at(ARGUMENTS, weights[row][part], batch,
+                            first + tile + row, block + part * WIDTH);
                         highest = LARGER(weights[row][part], highest);
                     }
                     float peak;
@@ -71,7 +76,8 @@ KERNEL(PARAMETERS) {
                     EACH_SUM(row, part, SHARE) parts[row][part] = sums[tile + row][start + part] * rescale[row];
                     _Pragma("unroll 1") for (int key = 0; key < present; key++)
                         EACH_SUM(row, part, SHARE)
-                            parts[row][part] = MULTIPLY_ADD((VALUES)factors[row * KEYS + key], value_tile[key][start + part], parts[row][part]);
+                            parts[row][part] = MULTIPLY_ADD((VALUES)factors[row * KEYS + key],
+                                value_tile[key][start + part], parts[row][part]);
                     EACH_SUM(row, part, SHARE) sums[tile + row][start + part] = parts[row][part];
                 }
             }
@@ -80,7 +86,8 @@ KERNEL(PARAMETERS) {
             float total;
             FOLD_LANES(SUM, total, totals[row])
             for (int part = 0; part < VALUE_VECTORS; part++)
-                store(ARGUMENTS, NORMALIZED(VALUES, sums[row][part], total), batch, first + row, part * VALUE_WIDTH, VALUE_WIDTH);
+                store(ARGUMENTS, NORMALIZED(VALUES, sums[row][part], total), batch, first + row,
+                    part * VALUE_WIDTH, VALUE_WIDTH);
         }
     }
 }

@@ -1,4 +1,4 @@
-"""Chooses an attention kernel and sets it up. The epilogue's indices are the batch, the query and the column."""
+"""Chooses an attention kernel and sets it up. The epilogue's indices are batch, query and column."""
 
 from dataclasses import dataclass, replace
 

@@ -16,12 +16,14 @@ INLINE uint packed_pair(float low, float high) {
 #define QUICK_EXP(x) native_exp2((x) * M_LOG2E_F)
 
 KERNEL(PARAMETERS) {
-    local ushort8 query_tile[QUERIES * PITCH(DEPTH)], key_tile[KEYS * PITCH(DEPTH)], value_tile[KEYS * PITCH(VALUE_DEPTH)];
+    local ushort8 query_tile[QUERIES * PITCH(DEPTH)], key_tile[KEYS * PITCH(DEPTH)],
+        value_tile[KEYS * PITCH(VALUE_DEPTH)];
     const INDEX batch = DIVIDE(GROUP_INDEX, query_blocks), first = (GROUP_INDEX - batch * query_blocks) * QUERIES;
     const int warp = ITEM / 32, lane = ITEM % 32;
     const INDEX query = first + warp * 16 + lane / 4;  // and the one 8 after it
     EACH_CHUNK(line, at, QUERIES, DEPTH)
-        query_tile[line * PITCH(DEPTH) + at] = query_at(ARGUMENTS, batch, min(first + line, queries - 1), at * 8, 8);
+        query_tile[line * PITCH(DEPTH) + at] =
+            query_at(ARGUMENTS, batch, min(first + line, queries - 1), at * 8, 8);
     float peaks[2] = {-INFINITY, -INFINITY}, totals[2] = {0, 0}, sums[VALUE_DEPTH / 8][4];
     UNROLL for (int place = 0; place < VALUE_DEPTH / 2; place++) sums[place / 4][place % 4] = 0;
 
@@ -38,7 +40,8 @@ KERNEL(PARAMETERS) {
         uint left[4], right[4];
         UNROLL for (int place = 0; place < KEYS / 2; place++) scores[place / 4][place % 4] = 0;
         UNROLL for (int step = 0; step < DEPTH / 16; step++) {
-            LOAD_FRAGMENTS("", left, SHARED_ADDRESS(query_tile + (warp * 16 + lane % 16) * PITCH(DEPTH) + step * 2 + lane / 16));
+            LOAD_FRAGMENTS("", left,
+                SHARED_ADDRESS(query_tile + (warp * 16 + lane % 16) * PITCH(DEPTH) + step * 2 + lane / 16));
             UNROLL for (int pair = 0; pair < KEYS / 16; pair++) {
                 const int line = pair * 16 + lane / 16 * 8 + lane % 8;
                 LOAD_FRAGMENTS("", right, SHARED_ADDRESS(key_tile + line * PITCH(DEPTH) + step * 2 + lane / 8 % 2));
@@ -66,7 +69,8 @@ KERNEL(PARAMETERS) {
                 totals[low] += two.x + two.y;
                 weights[part / 2][part % 2 * 2 + low] = packed_pair(two.x, two.y);
             }
-            UNROLL for (int place = 0; place < VALUE_DEPTH / 4; place++) sums[place / 2][low * 2 + place % 2] *= rescale;
+            UNROLL for (int place = 0; place < VALUE_DEPTH / 4; place++)
+                sums[place / 2][low * 2 + place % 2] *= rescale;
         }
 
         UNROLL for (int step = 0; step < KEYS / 16; step++)
@@ -84,7 +88,8 @@ KERNEL(PARAMETERS) {
         if (query + low * 8 < queries)
             UNROLL for (int part = 0; part < VALUE_DEPTH / 8; part++) {
                 const float2 two = (float2)(sums[part][low * 2], sums[part][low * 2 + 1]);
-                store(ARGUMENTS, NORMALIZED(float2, two, total), batch, query + low * 8, part * 8 + lane % 4 * 2, 2);
+                store(ARGUMENTS, NORMALIZED(float2, two, total), batch, query + low * 8,
+                    part * 8 + lane % 4 * 2, 2);
             }
     }
 }

@@ -6,7 +6,8 @@
 #define KEY_PITCH (KEYS / 4 + 1)
 #define SHARE ((VALUE_DEPTH / 4 + ACROSS - 1) / ACROSS)
 #define EACH_CHUNK(line, at, lines, depth) \
-    for (int chunk = ITEM, line, at; line = chunk / ((depth) / 4), at = chunk % ((depth) / 4) * 4, line < (lines); chunk += GROUP_SIZE)
+    for (int chunk = ITEM, line, at; \
+        line = chunk / ((depth) / 4), at = chunk % ((depth) / 4) * 4, line < (lines); chunk += GROUP_SIZE)
 
 INLINE void store_transposed(local float4 *tile, int pitch, int line, int at, float4 chunk) {
     local float *column = (local float *)(tile + at * pitch) + line;
@@ -23,13 +24,15 @@ KERNEL(PARAMETERS) {
     const INDEX batch = DIVIDE(GROUP_INDEX, query_blocks), first = (GROUP_INDEX - batch * query_blocks) * QUERIES;
     const int x = ITEM % ACROSS, y = ITEM / ACROSS;
     EACH_CHUNK(line, at, QUERIES, DEPTH)
-        store_transposed(query_tile, QUERY_PITCH, line, at, query_at(ARGUMENTS, batch, min(first + line, queries - 1), at, 4));
+        store_transposed(query_tile, QUERY_PITCH, line, at,
+            query_at(ARGUMENTS, batch, min(first + line, queries - 1), at, 4));
     float4 peaks = -INFINITY, totals = 0, sums[4][SHARE];  // a lane of `peaks` and `totals` for each query
     UNROLL for (int place = 0; place < 4 * SHARE; place++) sums[place / SHARE][place % SHARE] = 0;
 
     for (INDEX block = 0; block < keys; block += KEYS) {
         EACH_CHUNK(line, at, KEYS, DEPTH)
-            store_transposed(key_tile, KEY_PITCH, line, at, key_at(ARGUMENTS, batch, min(block + line, keys - 1), at, 4));
+            store_transposed(key_tile, KEY_PITCH, line, at,
+                key_at(ARGUMENTS, batch, min(block + line, keys - 1), at, 4));
         EACH_CHUNK(line, at, KEYS, VALUE_DEPTH)
             value_tile[chunk] = block + line < keys ? value_at(ARGUMENTS, batch, block + line, at, 4) : (float4)0;
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -38,9 +41,11 @@ KERNEL(PARAMETERS) {
         _Pragma("unroll 8") for (int at = 0; at < DEPTH; at++) {
             const float4 four = query_tile[at * QUERY_PITCH + y], right = key_tile[at * KEY_PITCH + x];
             const float factors[4] = {four.x, four.y, four.z, four.w};
-            UNROLL for (int row = 0; row < 4; row++) scores[row] = MULTIPLY_ADD((float4)factors[row], right, scores[row]);
+            UNROLL for (int row = 0; row < 4; row++)
+                scores[row] = MULTIPLY_ADD((float4)factors[row], right, scores[row]);
         }
-        UNROLL for (int row = 0; row < 4; row++) scores[row] = scores_at(ARGUMENTS, scores[row], batch, first + y * 4 + row, block + x * 4);
+        UNROLL for (int row = 0; row < 4; row++)
+            scores[row] = scores_at(ARGUMENTS, scores[row], batch, first + y * 4 + row, block + x * 4);
         float4 by_key[4] = {
             (float4)(scores[0].x, scores[1].x, scores[2].x, scores[3].x),
             (float4)(scores[0].y, scores[1].y, scores[2].y, scores[3].y),
@@ -62,13 +67,16 @@ KERNEL(PARAMETERS) {
         barrier(CLK_LOCAL_MEM_FENCE);
 
         const float scales[4] = {rescale.x, rescale.y, rescale.z, rescale.w};
-        UNROLL for (int place = 0; place < 4 * SHARE; place++) sums[place / SHARE][place % SHARE] *= scales[place / SHARE];
+        UNROLL for (int place = 0; place < 4 * SHARE; place++)
+            sums[place / SHARE][place % SHARE] *= scales[place / SHARE];
         _Pragma("unroll 8") for (int key = 0; key < KEYS; key++) {
             const float4 four = key_tile[key * QUERY_PITCH + y];
             const float factors[4] = {four.x, four.y, four.z, four.w};
             UNROLL for (int part = 0; part < SHARE; part++) {
-                const float4 right = value_tile[key * (VALUE_DEPTH / 4) + min(part * ACROSS + x, VALUE_DEPTH / 4 - 1)];
-                UNROLL for (int row = 0; row < 4; row++) sums[row][part] = MULTIPLY_ADD((float4)factors[row], right, sums[row][part]);
+                const float4 right =
+                    value_tile[key * (VALUE_DEPTH / 4) + min(part * ACROSS + x, VALUE_DEPTH / 4 - 1)];
+                UNROLL for (int row = 0; row < 4; row++)
+                    sums[row][part] = MULTIPLY_ADD((float4)factors[row], right, sums[row][part]);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);

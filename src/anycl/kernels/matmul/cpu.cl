@@ -40,7 +40,8 @@ KERNEL(PARAMETERS) {
                 // A panel that nobody needs is passed over in one block, and still runs the epilogue.
                 end = IS_NEEDED(first_row, row_count, column, PANEL) ? min(begin + depth_block, depth) : depth;
                 global const B_STORED *const next_block = block + (end - begin) * PANEL;
-                global const char *ahead = TILE_ROWS == 1 ? (global const char *)block + 4096 : (global const char *)next_block;
+                global const char *ahead = TILE_ROWS == 1 ?
+                    (global const char *)block + 4096 : (global const char *)next_block;
                 for (int tile = 0; tile < row_count; tile += TILE_ROWS) {
                     VECTOR sums[TILE_ROWS][VECTORS];
                     UNROLL for (int row = 0; row < TILE_ROWS; row++)
@@ -54,15 +55,19 @@ KERNEL(PARAMETERS) {
                         run = min(end, (DIVIDE(at, channels) + 1) * channels) - at;
                         UNROLL for (int row = 0; row < TILE_ROWS; row++) {
                             const Place window = places[tile + row];
-                            from[row] = IN_IMAGE(window, tap) ? matrix + window.offset + tap.offset : zeros + zeros_offset;
+                            from[row] = IN_IMAGE(window, tap) ?
+                                matrix + window.offset + tap.offset : zeros + zeros_offset;
                         }
 #else
                         run = end - at;
-                        UNROLL for (int row = 0; row < TILE_ROWS; row++) from[row] = matrix + places[tile + row].offset + at;
+                        UNROLL for (int row = 0; row < TILE_ROWS; row++)
+                            from[row] = matrix + places[tile + row].offset + at;
 #endif
-                        _Pragma("unroll 2") for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {
+                        _Pragma("unroll 2")
+                        for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {
                             VECTOR right[VECTORS];
-                            UNROLL for (int part = 0; part < VECTORS; part++) right[part] = B_VECTOR(line + part * WIDTH);
+                            UNROLL for (int part = 0; part < VECTORS; part++)
+                                right[part] = B_VECTOR(line + part * WIDTH);
                             UNROLL for (int part = 0; part < AHEAD_LINES; part++) PREFETCH(ahead + 64 * part);
                             UNROLL for (int row = 0; row < TILE_ROWS; row++) {
                                 const VECTOR factor = (VECTOR)from[row][step];
@@ -75,16 +80,19 @@ KERNEL(PARAMETERS) {
                     const int slot = depth <= depth_block ? 0 : tile;
                     if (begin) {
                         UNROLL for (int row = 0; row < TILE_ROWS; row++)
-                            UNROLL for (int part = 0; part < VECTORS; part++) sums[row][part] += partial[slot + row][part];
+                            UNROLL for (int part = 0; part < VECTORS; part++)
+                                sums[row][part] += partial[slot + row][part];
                     }
                     UNROLL for (int row = 0; row < TILE_ROWS; row++)
-                        UNROLL for (int part = 0; part < VECTORS; part++) partial[slot + row][part] = sums[row][part];
+                        UNROLL for (int part = 0; part < VECTORS; part++)
+                            partial[slot + row][part] = sums[row][part];
                     if (end < depth) continue;
                     for (int row = 0; row < min(TILE_ROWS, row_count - tile); row++)
                         for (int part = 0; part < VECTORS; part++) {
                             const INDEX at = column + part * WIDTH;
                             if (at < columns)
-                                store(ARGUMENTS, partial[slot + row][part], batch, first_row + tile + row, at, LANES_BEFORE(at, columns));
+                                store(ARGUMENTS, partial[slot + row][part], batch, first_row + tile + row, at,
+                                    LANES_BEFORE(at, columns));
                         }
                 }
                 block = next_block;

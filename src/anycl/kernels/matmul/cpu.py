@@ -46,7 +46,7 @@ class Tile:
 
 
 def pack(b: Field, tile: Tile, sums: np.dtype, capabilities: Capabilities) -> tuple[Kernel, Field]:
-    """A kernel that lays out [*batch, depth, columns] as the [*batch, panels, depth, panel] that it gives too."""
+    """A kernel that lays out [*batch, depth, columns], and its result: [*batch, panels, depth, panel]."""
     *batch, depth, columns = b.shape
     panels = divide_up(columns, tile.panel)
     packed = Field.fresh((*batch, panels, depth, tile.panel), sums)
@@ -66,7 +66,7 @@ def pack(b: Field, tile: Tile, sums: np.dtype, capabilities: Capabilities) -> tu
 def _blocks(
     batch: int, rows: int, panels: int, row_bytes: int, tile_rows: int, cores: int
 ) -> tuple[int, int]:
-    """The rows and the panels of one task: as many rows as the cache holds, in enough tasks for every core."""
+    """The rows and panels of one task: as many rows as the cache holds, in enough tasks for every core."""
     tiles = max(1, -(-rows // tile_rows))
     most_tiles = min(_MOST_ROWS, max(48, _SECOND_LEVEL_BYTES // max(row_bytes, 1))) // tile_rows
     row_blocks, wanted = -(-tiles // most_tiles), -(-4 * cores // max(batch, 1))
@@ -100,7 +100,7 @@ def _ahead_step(block_rows: int, tile_rows: int, line_bytes: int) -> int:
 
 
 def _with_joined_taps(problem: Problem) -> Problem:
-    """Where no window overhangs a side, a row of its taps is one stretch of memory: a tap with more channels."""
+    """Where no window overhangs a side, a row of its taps is contiguous: one tap with more channels."""
     patches, a = problem.patches, problem.a
     if patches is None or patches.window.dilations[1] != 1 or not same(a.strides[3], a.shape[4]):
         return problem
@@ -123,7 +123,7 @@ def multiply(
     epilogue: Epilogue,
     capabilities: Capabilities,
 ) -> Kernel:
-    """`problem.a` holds the sums' type at unit stride along the depth, and `packed` stands for `problem.b`."""
+    """`problem.a` has the sums' type and a contiguous depth. `packed` stands for `problem.b`."""
     problem = _with_joined_taps(problem)
     sums, rank = problem.sums, len(problem.batch)
     builder = Builder("conv" if problem.patches else "matmul", capabilities)

@@ -152,7 +152,7 @@ def multiply_with(
 def multiply(
     problem: Problem, kind: Kind, epilogue: Epilogue, capabilities: Capabilities, results: Results
 ) -> list[Kernel]:
-    """Both operands are tensors, aligned if for a matrix unit. Images have contiguous channels in whole chunks."""
+    """Operands are tensors, aligned if for a matrix unit. Images have their channels in whole chunks."""
     chooser = Chooser(kind, capabilities, results)
     tile, parts = chooser.decode(int(derive(chooser, *problem.extents)))
     kernels = multiply_with(problem, kind, tile, parts, epilogue, capabilities)

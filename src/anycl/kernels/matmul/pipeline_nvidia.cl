@@ -14,12 +14,16 @@
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1); \
     global const B_STORED *const b_matrix = b + b_offset + b_start(ARGUMENTS, block.batch, 1); \
     Place a_lines[A_TURNS], b_lines[B_TURNS]; \
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn)); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
+    UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
+        a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn)); \
+    UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
+        b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
 
 #define COPY_SLICE(at, stage) \
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) a_copy(ARGUMENTS, a_matrix, a_lines[turn], at, A_TILE(stage), turn); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) b_copy(ARGUMENTS, b_matrix, b_lines[turn], at, B_TILE(stage), turn);
+    UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
+        a_copy(ARGUMENTS, a_matrix, a_lines[turn], at, A_TILE(stage), turn); \
+    UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
+        b_copy(ARGUMENTS, b_matrix, b_lines[turn], at, B_TILE(stage), turn);
 #define A_TILE(stage) (ring + (stage) * STAGE_BYTES)
 #define B_TILE(stage) (A_TILE(stage) + A_LINES * 128)
 
@@ -35,14 +39,16 @@
 #define PUBLISH_COPIES
 #endif
 
-INLINE void finish(PARAMETERS, SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4], Block block, local SCALAR *piece, int warp, int lane) {
+INLINE void finish(PARAMETERS, SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4], Block block, local SCALAR *piece,
+    int warp, int lane) {
     const int across = PIECE / WIDTH;
     UNROLL for (int eight = 0; eight < SUM_ROWS * 2; eight++)
         UNROLL for (int first = 0; first < ITEM_COLUMNS; first += PIECE) {
             SYNCHRONIZE_WARP;
             UNROLL for (int part = 0; part < PIECE / 8; part++) {
                 const SCALAR *pair = sums[eight / 2][first / 8 + part] + eight % 2 * 2;
-                ((local JOIN(SCALAR, 2) *)(piece + lane / 4 * PIECE_PITCH))[part * 4 + lane % 4] = (JOIN(SCALAR, 2))(pair[0], pair[1]);
+                ((local JOIN(SCALAR, 2) *)(piece + lane / 4 * PIECE_PITCH))[part * 4 + lane % 4] =
+                    (JOIN(SCALAR, 2))(pair[0], pair[1]);
             }
             SYNCHRONIZE_WARP;
             UNROLL for (int pass = 0; pass < across / 4; pass++) {
@@ -62,7 +68,8 @@ INLINE void finish(PARAMETERS, SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4], Block
     for (uint done = 0; !done;) \
         asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" \
                      : "=r"(done) : "r"(signal), "r"(phase) : "memory")
-#define RELEASE(stage) if (lane == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(EMPTY(stage)) : "memory")
+#define RELEASE(stage) \
+    if (lane == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(EMPTY(stage)) : "memory")
 #define NEXT_STAGE if (++stage == STAGES) stage = 0, phase ^= 1
 #endif
 
@@ -70,7 +77,8 @@ KERNEL(PARAMETERS) {
     local uint4 memory[(STAGES * STAGE_BYTES + SPECIALISED * WARPS * PIECE_BYTES) / 16] __attribute__((aligned(1024)));
     const uint ring = SHARED_ADDRESS(memory);
     const int warp = ITEM / 32, lane = ITEM % 32;
-    local SCALAR *const piece = (local SCALAR *)(memory + (SPECIALISED * STAGES * STAGE_BYTES + warp * PIECE_BYTES) / 16);
+    local SCALAR *const piece =
+        (local SCALAR *)(memory + (SPECIALISED * STAGES * STAGE_BYTES + warp * PIECE_BYTES) / 16);
 #if SPECIALISED
     local ulong signals[2 * STAGES];
     if (ITEM < STAGES) {

@@ -24,8 +24,10 @@
         if (B_HAS_TURN(turn)) b_chunks[turn] = b_fetch(ARGUMENTS, b_matrix, b_lines[turn], (at) + B_DEPTH(turn));
 
 #define STAGE(stage) \
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) if (A_HAS_TURN(turn)) a_stage(a_tiles[stage], a_chunks[turn], turn); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) if (B_HAS_TURN(turn)) b_stage(b_tiles[stage], b_chunks[turn], turn); \
+    UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
+        if (A_HAS_TURN(turn)) a_stage(a_tiles[stage], a_chunks[turn], turn); \
+    UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
+        if (B_HAS_TURN(turn)) b_stage(b_tiles[stage], b_chunks[turn], turn); \
     barrier(CLK_LOCAL_MEM_FENCE);
 
 KERNEL(PARAMETERS) {
@@ -44,8 +46,10 @@ KERNEL(PARAMETERS) {
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1);
     global const B_STORED *const b_matrix = b + b_offset + b_start(ARGUMENTS, block.batch, 1);
     Place a_lines[A_TURNS], b_lines[B_TURNS];
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn));
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
+    UNROLL for (int turn = 0; turn < A_TURNS; turn++)
+        a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn));
+    UNROLL for (int turn = 0; turn < B_TURNS; turn++)
+        b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
 
     VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4];
     EACH_SUM(row, part) sums[row][part] = (VECTOR)0;
@@ -67,7 +71,8 @@ KERNEL(PARAMETERS) {
                 const SCALAR factors[4] = {four.x, four.y, four.z, four.w};
                 UNROLL for (int row = 0; row < 4; row++)
                     UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
-                        sums[square * 4 + row][part] = ACCUMULATE((VECTOR)factors[row], right[part], sums[square * 4 + row][part]);
+                        sums[square * 4 + row][part] =
+                            ACCUMULATE((VECTOR)factors[row], right[part], sums[square * 4 + row][part]);
             }
         }
         stage ^= 1;
@@ -89,14 +94,17 @@ KERNEL(PARAMETERS) {
 #endif
     UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++)
         UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) {
-            const INDEX top = block.row + (square * ITEMS_DOWN + y) * 4, first = block.column + (part * ITEMS_ACROSS + x) * 4;
+            const INDEX top = block.row + (square * ITEMS_DOWN + y) * 4,
+                first = block.column + (part * ITEMS_ACROSS + x) * 4;
             if (top + 4 <= rows && first + 4 <= columns) {
                 // With no branch between them, the epilogue's loads for all four rows are in flight together.
-                UNROLL for (int row = 0; row < 4; row++) store(ARGUMENTS, sums[square * 4 + row][part], block.slot, top + row, first, 4);
+                UNROLL for (int row = 0; row < 4; row++)
+                    store(ARGUMENTS, sums[square * 4 + row][part], block.slot, top + row, first, 4);
             } else {
                 _Pragma("unroll 1") for (int row = 0; row < 4; row++) {
                     VECTOR value = sums[square * 4][part];
-                    UNROLL for (int other = 1; other < 4; other++) value = row == other ? sums[square * 4 + other][part] : value;
+                    UNROLL for (int other = 1; other < 4; other++)
+                        value = row == other ? sums[square * 4 + other][part] : value;
                     STORE_INSIDE(value, block, top + row, first);
                 }
             }

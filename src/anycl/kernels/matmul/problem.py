@@ -14,7 +14,7 @@ from anycl.kernels.fields import Field, Term
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """Makes a left operand of [groups, images, height, width, channels] a matrix with a row for each window."""
+    """Makes [groups, images, height, width, channels] a left operand with a row for each window."""
 
     window: Window
     before: Shape

@@ -5,7 +5,8 @@
 #define LOADER (ITEM - (GROUP_SIZE - LOADERS))
 // Chunk number turn * LOADERS + LOADER in rows of `across`, written so that turns differ by a constant.
 #define INDEX_OVER(turn, across) \
-    (LOADERS % (across) ? ((turn) * LOADERS + LOADER) / (across) : (turn) * (LOADERS / (across)) + LOADER / (across))
+    (LOADERS % (across) ? \
+        ((turn) * LOADERS + LOADER) / (across) : (turn) * (LOADERS / (across)) + LOADER / (across))
 #define INDEX_WITHIN(turn, across) (LOADERS % (across) ? ((turn) * LOADERS + LOADER) % (across) : LOADER % (across))
 
 typedef struct {
@@ -13,7 +14,8 @@ typedef struct {
 } Block;
 
 INLINE Block block_of(PARAMETERS, INDEX task) {
-    const INDEX strip = DIVIDE(task, column_tiles), slot = DIVIDE(strip, row_tiles), part = DIVIDE(slot, batch_count);
+    const INDEX strip = DIVIDE(task, column_tiles), slot = DIVIDE(strip, row_tiles),
+        part = DIVIDE(slot, batch_count);
     const INDEX row = (strip - slot * row_tiles) * A_LINES, column = (task - strip * column_tiles) * B_LINES;
     // A block that nobody needs takes one slice, the least that the tiles can do, and still runs the epilogue.
     const INDEX length = IS_NEEDED(row, A_LINES, column, B_LINES) ? part_depth : TILE_DEPTH;
@@ -24,4 +26,5 @@ INLINE Block block_of(PARAMETERS, INDEX task) {
 }
 
 #define STORE_INSIDE(value, block, row, column) \
-    if ((row) < rows && (column) < columns) store(ARGUMENTS, value, (block).slot, row, column, LANES_BEFORE(column, columns))
+    if ((row) < rows && (column) < columns) \
+        store(ARGUMENTS, value, (block).slot, row, column, LANES_BEFORE(column, columns))

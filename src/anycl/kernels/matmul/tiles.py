@@ -97,7 +97,7 @@ _WGMMA = {
 
 @cache
 def space(arithmetic: str, units: tuple[str, ...], capabilities: Capabilities) -> dict[Tile, float]:
-    """The valid tiles for sums in `arithmetic`, on the matrix `units` that passed their probes or else on none."""
+    """The valid tiles for `arithmetic`, on the matrix `units` that passed their probes or else on none."""
     if units:
         mma = _MMA_FLOAT64 if arithmetic == "float64" else _MMA
         return (_WGMMA | dict.fromkeys(mma, 0)) if "wgmma" in units else mma
