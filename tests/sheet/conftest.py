@@ -1,28 +1,34 @@
 import itertools
+import os
 
 import pytest
 
-import anycl.sheet
-from anycl.sheet.engine import calculator
-from tests.sheet import books
+import anycl
+
+
+def pytest_pycollect_makemodule():
+    if os.environ.get("CI") != "true":
+        pytest.importorskip("openpyxl")
+        pytest.importorskip("xlsxwriter")
 
 
 @pytest.fixture
 def load(tmp_path):
     """Save cells as a workbook, as `books.save` does, and load it."""
+    from tests.sheet import books
+
     numbers = itertools.count()
 
     def save_and_load(cells, *, device="numpy", **options):
-        return anycl.sheet.load(
-            books.save(tmp_path / f"{next(numbers)}.xlsx", cells, **options), device=device
-        )
+        path = books.save(tmp_path / f"{next(numbers)}.xlsx", cells, **options)
+        return anycl.sheet.load(path, device=device)
 
     return save_and_load
 
 
 @pytest.fixture
 def small_groups_on_device(monkeypatch):
-    monkeypatch.setattr(calculator, "SMALLEST_ON_DEVICE", 8)
+    monkeypatch.setattr("anycl.sheet.engine.calculator.SMALLEST_ON_DEVICE", 8)
 
 
 @pytest.fixture
