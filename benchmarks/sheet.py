@@ -1,6 +1,6 @@
 """Recalculating a workbook, against headless LibreOffice and formualizer.
 
-    python benchmarks/sheet.py [--device cpu] [--rows 100000] [--only peers|growth|shapes]
+    python benchmarks/sheet.py [--device cpu] [--rows 100000] [--only growth|peers|shapes]
 
 Exits with 1 if a target is missed. formualizer is measured where it is installed. Linux only.
 """
@@ -146,6 +146,11 @@ def against_peers(folder: Path, rows: int, device: str | None) -> None:
     seconds = dict(zip(contenders, np.median(rounds, axis=0), strict=True))
     seconds |= {("anycl with empty caches, once", suffix): cold(suffix) for suffix in ("csv", "xlsx")}
     check(folder / "ours.csv", folder / "peer" / "book.csv")
+    if ("formualizer", "csv") in seconds:
+        try:
+            check(folder / "formualizer.csv", folder / "peer" / "book.csv")
+        except (AssertionError, ValueError):
+            print("formualizer's values differ from LibreOffice's")
     print(f"\n| {rows:,} rows, file to file | Seconds | Of LibreOffice's |\n|---|---|---|")
     for (name, suffix), taken in seconds.items():
         print(f"| {name}, to {suffix} | {taken:.2f} | {taken / seconds['LibreOffice', suffix]:.2f} |")
@@ -204,7 +209,8 @@ def shapes(folder: Path, rows: int, device: str | None) -> None:
 
 
 def main() -> int:
-    parts = {"peers": against_peers, "growth": growth, "shapes": shapes}
+    # Growth comes first, as a child's peak memory is never less than this process's own.
+    parts = {"growth": growth, "peers": against_peers, "shapes": shapes}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

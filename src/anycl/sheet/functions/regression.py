@@ -66,7 +66,7 @@ def _fit(y: np.ndarray, x: np.ndarray, intercept: bool) -> _Fit:
     x, y = x - centre_x, y - centre_y
     kept: list[int] = []
     for column in range(x.shape[1]):
-        own = np.linalg.qr(x[:, [*kept, column]], "r")[-1, -1] if len(kept) < len(x) else 0
+        own = np.linalg.qr(x[:, [*kept, column]]).R[-1, -1] if len(kept) < len(x) else 0
         if abs(own) > _DEPENDENT * np.linalg.norm(x[:, column]):
             kept.append(column)
     basis, triangle = np.linalg.qr(x[:, kept])
