@@ -1,32 +1,30 @@
-// Stores a field whose rows are the output's columns. An item turns one 4 by 4 square in its registers, and
-// the squares of a task lie together, so that both the reads and the writes use whole cache lines.
+// Stores a field whose rows are the output's columns. An item turns one square of WIDTH by WIDTH in its
+// registers, and the squares of a task lie together, so that both reads and writes use whole cache lines.
+
+#define SQUARES (BLOCK / WIDTH)
+#if COOPERATIVE
+#define EACH_LINE UNROLL for (int line = 0; line < WIDTH; line++)
+#else
+#define EACH_LINE _Pragma("unroll 1") for (int line = 0; line < WIDTH; line++)
+#endif
 
 INLINE void turn_square(PARAMETERS, INDEX batch, INDEX row, INDEX column) {
     if (row >= rows || column >= columns) return;
-    const int down = WHOLE_ROWS ? 4 : min((INDEX)4, rows - row);
-    VECTOR lines[4];
-    UNROLL for (int line = 0; line < 4; line++)
-        lines[line] = source(ARGUMENTS, batch, RAGGED ? min(column + line, columns - 1) : column + line, row, down);
-    const int count = LANES_BEFORE(column, columns);
-    store(ARGUMENTS, (VECTOR)(lines[0].x, lines[1].x, lines[2].x, lines[3].x), batch, row, column, count);
-    if (down > 1)
-        store(ARGUMENTS, (VECTOR)(lines[0].y, lines[1].y, lines[2].y, lines[3].y), batch, row + 1, column, count);
-    if (down > 2)
-        store(ARGUMENTS, (VECTOR)(lines[0].z, lines[1].z, lines[2].z, lines[3].z), batch, row + 2, column, count);
-    if (down > 3)
-        store(ARGUMENTS, (VECTOR)(lines[0].w, lines[1].w, lines[2].w, lines[3].w), batch, row + 3, column, count);
+    const int down = WHOLE_ROWS ? WIDTH : min((INDEX)WIDTH, rows - row), across = LANES_BEFORE(column, columns);
+    VECTOR lines[WIDTH];
+    EACH_LINE lines[line] = source(ARGUMENTS, batch, column + min(line, across - 1), row, down);
+    turn(lines);
+    EACH_LINE if (line < down) store(ARGUMENTS, lines[line], batch, row + line, column, across);
 }
 
 KERNEL(PARAMETERS) {
     EACH_TASK(task) {
         const INDEX strip = DIVIDE(task, column_blocks), batch = DIVIDE(strip, row_blocks);
         const INDEX top = (strip - batch * row_blocks) * BLOCK, left = (task - strip * column_blocks) * BLOCK;
-        // Each 32 squares make a patch of 4 down by 8 across.
-        for (int square = ITEM; square < BLOCK * BLOCK / 16; square += GROUP_SIZE) {
-            const int patch = square / 32;
-            const int down = patch % (BLOCK / 16) * 4 + square % 4,
-                across = patch / (BLOCK / 16) * 8 + square / 4 % 8;
-            turn_square(ARGUMENTS, batch, top + down * 4, left + across * 4);
+        for (int square = ITEM; square < SQUARES * SQUARES; square += GROUP_SIZE) {
+            // Going down 4 at a time gives each 32 items a patch of 4 by 8 squares.
+            const int down = square / (4 * SQUARES) * 4 + square % 4, across = square / 4 % SQUARES;
+            turn_square(ARGUMENTS, batch, top + down * WIDTH, left + across * WIDTH);
         }
     }
 }

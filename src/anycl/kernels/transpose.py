@@ -2,7 +2,7 @@
 
 from anycl.graph.sizes import Symbolic, always_multiple, divide_up, product, same
 from anycl.kernels.accessors import can_vectorize, reader, runs_of, writer
-from anycl.kernels.builder import Builder, Kernel
+from anycl.kernels.builder import Builder, Kernel, vector_width
 from anycl.kernels.fields import Epilogue, Field, Term
 from anycl.runtime import Capabilities
 
@@ -27,23 +27,24 @@ def transposed_store(field: Field, output: Field, capabilities: Capabilities) ->
     columns, column_axes = runs[-1].extent, stretches[-1]
     if any(not isinstance(side, Symbolic) and side < _SHORTEST_SIDE for side in (rows, columns)):
         return None
-    if not can_vectorize([field.term], field.shape, row_axes, 4):
+    width = vector_width(field.dtype, capabilities)
+    if not can_vectorize([field.term], field.shape, row_axes, width):
         return None
     batch_axes = [axis for axis in order if axis not in row_axes and axis not in column_axes]
     builder = Builder("transpose", capabilities)
-    builder.vectors(field.dtype, 4, columns)
-    builder.define(BLOCK=_BLOCK, WHOLE_ROWS=always_multiple(rows, 4))
+    builder.vectors(field.dtype, width, columns)
+    builder.define(BLOCK=_BLOCK, WHOLE_ROWS=always_multiple(rows, width))
     builder.sizes(rows=rows, columns=columns)
     builder.divisor("row_blocks", row_blocks := divide_up(rows, _BLOCK))
     builder.divisor("column_blocks", column_blocks := divide_up(columns, _BLOCK))
-    reader(builder, "source", field, {"batch": batch_axes, "column": column_axes, "row": row_axes}, 4)
+    reader(builder, "source", field, {"batch": batch_axes, "column": column_axes, "row": row_axes}, width)
     plain = Epilogue(
         Field(field.shape, Term("value", field.dtype)), output, [batch_axes, row_axes, column_axes]
     )
-    writer(builder, "store", plain, ["batch", "row", "column"], 4)
+    writer(builder, "store", plain, ["batch", "row", "column"], width)
     batch = product(field.shape[axis] for axis in batch_axes)
     return builder.finish(
-        ["transpose"],
+        ["turn", "transpose"],
         extents=(batch, rows, columns),
         tasks=batch * row_blocks * column_blocks,
         group_size=min(256, capabilities.max_group_size) if capabilities.cooperative else 1,

@@ -19,7 +19,6 @@ from anycl.runtime import Capabilities
 _MOST_ROWS = 264  # of a task; a multiple of every tile's rows
 _FIRST_LEVEL_BYTES = 24 * 1024  # of B, in one block
 _SECOND_LEVEL_BYTES = 400 * 1024  # of A, in one task
-_PACK_DEPTH = 16
 
 
 @dataclass(frozen=True)
@@ -51,15 +50,20 @@ def pack(b: Field, tile: Tile, sums: np.dtype, capabilities: Capabilities) -> tu
     panels = divide_up(columns, tile.panel)
     packed = Field.fresh((*batch, panels, depth, tile.panel), sums)
     builder = Builder("pack", capabilities)
-    builder.vectors(sums, tile.width, columns)
-    builder.define(VECTORS=tile.vectors, DEPTH_BLOCK=_PACK_DEPTH)
+    rank = len(batch)
+    along_depth = b.memory_order()[-1] == rank
+    builder.vectors(sums, tile.width, depth if along_depth else columns)
+    builder.define(VECTORS=tile.vectors, ALONG_DEPTH=along_depth)
     builder.pointer("packed", packed.memory, writes=True)
     builder.sizes(depth=depth, columns=columns, panels=panels)
-    builder.divisor("depth_blocks", divide_up(depth, _PACK_DEPTH))
-    rank = len(batch)
-    reader(builder, "source", b, {"batch": range(rank), "at": [rank], "column": [rank + 1]}, tile.width)
-    tasks = product(batch) * divide_up(depth, _PACK_DEPTH)
-    return builder.finish(["matmul/pack"], extents=b.shape, tasks=tasks, work=b.size * 4), packed
+    blocks = panels * tile.vectors if along_depth else divide_up(depth, tile.width)
+    builder.divisor("blocks", blocks)
+    indices = {"column": [rank + 1], "at": [rank]} if along_depth else {"at": [rank], "column": [rank + 1]}
+    reader(builder, "source", b, {"batch": range(rank), **indices}, tile.width)
+    kernel = builder.finish(
+        ["turn", "matmul/pack"], extents=b.shape, tasks=product(batch) * blocks, work=b.size * 4
+    )
+    return kernel, packed
 
 
 @lru_cache(maxsize=4096)
