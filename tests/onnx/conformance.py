@@ -12,6 +12,7 @@ import tomllib
 import warnings
 from collections import Counter
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,26 @@ PLAIN_TYPES = {*range(1, 14)} - {TensorProto.STRING}
 ROUNDING_UNITS = 4
 
 
+# Cases whose expected values were different before this version of a package.
+REVISED = {
+    ("onnx", (1, 24)): (
+        "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        "test_maxunpool_export_with_output_shape",
+        "test_resize_downsample_scales_*_align_corners",
+    ),
+    ("ml_dtypes", (0, 7)): ("test_cast*_FLOAT*_to_*INT[24]*",),  # floats out of range
+}
+
+
+def is_older(package, wanted):
+    return tuple(map(int, import_module(package).__version__.split(".")[:2])) < wanted
+
+
+def is_superseded(name):
+    outdated = [patterns for version, patterns in REVISED.items() if is_older(*version)]
+    return any(fnmatch.fnmatchcase(name, pattern) for patterns in outdated for pattern in patterns)
+
+
 class Outcome(NamedTuple):
     # "passed", "rounding", "different", "as ONNX Runtime", "refused", "needs float64" or "broken"
     kind: str
@@ -41,7 +62,7 @@ def all_cases():
     # The cases overflow and divide by zero on purpose as they work out their expected values.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {case.name: case for case in load_model_tests(kind="node")}
+        return {case.name: case for case in load_model_tests(kind="node") if not is_superseded(case.name)}
 
 
 @cache

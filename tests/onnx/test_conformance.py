@@ -9,10 +9,25 @@ from onnx import defs, numpy_helper
 
 import anycl
 from anycl.onnx.limits import NEWEST_OPSET
-from tests.onnx.conformance import all_cases, as_numpy, is_plain, listed_failures, run_case, surprise
+from tests.onnx.conformance import (
+    REVISED,
+    all_cases,
+    as_numpy,
+    is_older,
+    is_plain,
+    listed_failures,
+    run_case,
+    surprise,
+)
 from tests.onnx.operator_table import PAGE, page
 
 ONE_IN = 16  # cases is run on OpenCL, where each builds kernels
+
+
+with_every_case = pytest.mark.skipif(
+    defs.onnx_opset_version() != NEWEST_OPSET or any(is_older(*version) for version in REVISED),
+    reason="these versions of onnx and ml_dtypes have other cases",
+)
 
 
 def surprises(cases, device):
@@ -56,6 +71,7 @@ def test_a_sample_on_opencl(real_device, part):
     assert surprises(cases, real_device) == []
 
 
+@with_every_case
 def test_few_cases_are_listed_as_failing():
     cases, failing = all_cases(), listed_failures().keys()
     plain = {name for name, case in cases.items() if is_plain(case)}
@@ -64,6 +80,6 @@ def test_few_cases_are_listed_as_failing():
     assert len(failing) <= 0.1 * len(cases)
 
 
-@pytest.mark.skipif(defs.onnx_opset_version() != NEWEST_OPSET, reason="this onnx has other cases")
+@with_every_case
 def test_the_page_of_operators_is_current():
     assert PAGE.read_text("utf-8") == page(), "run: python -m tests.onnx.operator_table"

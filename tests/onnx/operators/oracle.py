@@ -5,11 +5,12 @@ import os
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from onnx import defs, helper, numpy_helper
 
 import anycl
 
 MICROSOFT = "com.microsoft"
+needs_opset_29 = pytest.mark.skipif(defs.onnx_opset_version() < 29, reason="needs a newer onnx")
 
 
 def trials(device, count):

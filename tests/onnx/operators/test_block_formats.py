@@ -4,9 +4,10 @@ from onnx.reference import ReferenceEvaluator
 
 import anycl
 from anycl.onnx.operators.block_formats import _FORMATS
-from tests.onnx.operators.oracle import integers, one_node, run
+from tests.onnx.operators.oracle import integers, needs_opset_29, one_node, run
 
 
+@needs_opset_29
 @pytest.mark.parametrize("name", _FORMATS)
 def test_random_bytes_decode_as_in_the_reference(name):
     elements, size, _ = _FORMATS[name]

@@ -45,6 +45,7 @@ class Samples(quantization.CalibrationDataReader):
 
 
 def four_bits(source, target, **options):
+    pytest.importorskip("onnx_ir")
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, **options)

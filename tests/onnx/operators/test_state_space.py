@@ -2,9 +2,10 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 import anycl
-from tests.onnx.operators.oracle import assert_close, floats, one_node
+from tests.onnx.operators.oracle import assert_close, floats, needs_opset_29, one_node
 
 
+@needs_opset_29
 def test_linear_attention_over_any_length(device):
     random = np.random.default_rng(0)
 
