@@ -160,3 +160,8 @@ def test_nextafter_steps_by_one_half_float(any_device):
 def test_integers_are_clipped_to_within_any_bounds():
     x = xp.asarray([0, 100, 255], dtype=xp.uint8, device="numpy")
     assert np.asarray(xp.clip(x, 0.5, 300)).tolist() == [1, 100, 255]
+
+
+def test_can_cast_follows_promotion():
+    assert xp.can_cast(xp.int64, xp.float32) and xp.can_cast(xp.float32, xp.complex128)
+    assert not xp.can_cast(xp.float32, xp.int64) and not xp.can_cast(xp.uint64, xp.int64)

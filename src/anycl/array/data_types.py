@@ -95,11 +95,8 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
 
 
 def can_cast(from_: Any, to: Any, /) -> builtins.bool:
-    """Whether the standard's promotion rules lead from one to the other, which they do within a kind."""
+    """Whether promotion leads from one to the other, as it does from any integer to any float."""
     source, target = _dtype_of(from_), as_dtype(to)
-    kinds = ("bool", "integral", ("real floating", "complex floating"))
-    if not any(isdtype(source, kind) and isdtype(target, kind) for kind in kinds):
-        return False
     try:
         return promote(source, target) == target
     except DtypeError:
