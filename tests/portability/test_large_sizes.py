@@ -1,11 +1,16 @@
 """Sizes past what 32 bits can index, and loops past what llvmpipe will finish."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
+import anycl
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import evaluate
+from anycl.cli.self_test import self_test
+from anycl.kernels import builder
 
 pytestmark = pytest.mark.large
 
@@ -27,15 +32,51 @@ def test_indexing_past_two_to_the_31(opencl_device):
     assert int(xp.max(flat)) == 250
 
 
-@pytest.mark.parametrize("work", ["sum", "matmul", "scan", "softmax"])
-def test_long_loops_are_right_or_refused(opencl_device, work):
-    """Where they are refused, the hook in conftest.py skips."""
-    count = 1 << 22
-    ones = xp.asarray(np.ones((2, count), np.float32), device=opencl_device)
-    result = {
-        "sum": lambda: xp.sum(ones, axis=1),
-        "matmul": lambda: ones @ ones.T,
-        "scan": lambda: xp.cumulative_sum(ones, axis=1),
-        "softmax": lambda: 1 / nn.softmax(ones),
-    }[work]()
-    np.testing.assert_allclose(np.asarray(result)[..., -1], count, rtol=1e-6)
+@pytest.mark.parametrize("cooperative", [False, True])
+def test_every_family_with_64_bit_indices(real_device, monkeypatch, cooperative):
+    monkeypatch.setattr(builder, "_LARGEST_32_BIT_SIZE", 0)
+    changes = {"cooperative": cooperative, "max_group_size": 256, "vendor": "with no plans yet"}
+    device = real_device.simulating(dataclasses.replace(real_device.capabilities, **changes))
+    assert [outcome for outcome in self_test(device) if not outcome.passed] == []
+
+
+def pooled(x):
+    window = {"window": (1, x.shape[1]), "strides": (1, 1), "dilations": (1, 1), "pads": [(0, 0), (0, 1)]}
+    return nn.pool(x[None, None], "sum", **window)[..., :1]
+
+
+def attended(x):
+    keys = xp.reshape(x, (1, -1, 8))
+    values = xp.where(xp.arange(keys.shape[1], device=x.device)[:, None] == keys.shape[1] - 1, keys, 0)
+    return x.shape[1] / keys.shape[1] / (nn.softmax(keys[:, :4] @ keys.mT) @ values)
+
+
+# Given rows of ones, each has the rows' length as its last column.
+LONG_LOOPS = {
+    "sum": lambda x: xp.sum(x, axis=1),
+    "matmul": lambda x: x @ x.T,
+    "scan": lambda x: xp.cumulative_sum(x, axis=1),
+    "scan of columns": lambda x: xp.cumulative_sum(x.T, axis=0).T,
+    "softmax": lambda x: 1 / nn.softmax(x),
+    "sort": lambda x: xp.argsort(x) + 1,
+    "pooling": pooled,
+    "attention": attended,
+}
+
+
+@pytest.mark.parametrize("work", LONG_LOOPS)
+def test_long_loops_are_right_or_refused(real_device, work):
+    if real_device.capabilities.loop_limit is None:
+        pytest.skip("the driver has no cap on loops")
+    answered = 0
+    for count in (2000, 7000, 15_000, 30_000, 45_000, 70_000, 300_000):
+        try:
+            result = np.asarray(
+                LONG_LOOPS[work](xp.asarray(np.ones((8, count), np.float32), device=real_device))
+            )
+        except anycl.DeviceError as error:
+            assert "cuts loops short" in str(error)
+        else:
+            np.testing.assert_allclose(result[..., -1], count, rtol=1e-5)
+            answered += 1
+    assert answered

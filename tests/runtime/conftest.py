@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import anycl
 from anycl.runtime.discovery import discover
 
 
@@ -25,9 +24,7 @@ class Machine:
         self.environment = {name: value for name, value in os.environ.items() if name not in hidden} | {
             "ANYCL_CACHE_DIR": str(self.cache),
             "OCL_ICD_VENDORS": str(self.vendors),
-            "PYTHONPATH": os.pathsep.join(
-                str(Path(path).parents[up]) for path, up in ((anycl.__file__, 1), (__file__, 2))
-            ),
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "OPENBLAS_NUM_THREADS": "1",
         }
 

@@ -65,7 +65,8 @@ class Report:
 
 def can_probe() -> bool:
     """A frozen or embedded Python has no interpreter to start."""
-    return bool(sys.executable) and not getattr(sys, "frozen", False)
+    program = os.path.basename(sys.executable or "").lower()
+    return program.startswith(("python", "pypy")) and not getattr(sys, "frozen", False)
 
 
 def probe(drivers: Sequence[Driver], system: System, *, refresh: bool = False) -> Report:
