@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from anycl.runtime.discovery import discover
+from anycl.runtime.drivers import System, find_drivers
 
 
 class Machine:
@@ -61,7 +61,7 @@ class Machine:
 @pytest.fixture
 def pocl(real_device):
     """The library of the PoCL under test."""
-    drivers = [driver for driver in discover().drivers if "pocl" in driver.name]
+    drivers = [driver for driver in find_drivers(System.current()) if "pocl" in driver.name]
     if sys.platform != "linux" or real_device.facts.driver != "pocl" or len(drivers) != 1:
         pytest.skip("needs Linux, and one PoCL as the device under test")
     return drivers[0].library

@@ -53,6 +53,19 @@ def test_a_driver_that_hangs_is_left_out_and_waited_for_once(machine, pocl, faul
     assert "hung for 0.5 seconds" in report(machine, later + impatient.replace("= 1", "= 0.5"))[2]
 
 
+def test_the_best_device_takes_one_probe_and_stays_the_same_object(machine, pocl, tmp_path):
+    machine.register(tmp_path / "libgone.so", pocl)
+    output, _ = machine.run("""
+        import anycl, anycl.runtime.probe as probe
+        children, start = [], probe._Child
+        probe._Child = lambda request: children.append(request) or start(request)
+        best = anycl.get_device()
+        print(anycl.get_device("cpu") is best, len(children))
+        print(anycl.devices() == [best, anycl.get_device("numpy")])
+    """)
+    assert output == ["True 1", "True"]
+
+
 def test_a_pass_stands_until_the_driver_changes(machine, system_pocl, faulty_driver):
     library = faulty_driver("CUSTOM_TYPE")
     machine.register(library)

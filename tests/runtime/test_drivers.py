@@ -106,7 +106,7 @@ def search(monkeypatch, tmp_path):
     def search(system, listed):
         probes = []
 
-        def run_child(drivers, report):
+        def run_child(drivers, report, *_):
             probes.append(drivers)
             report.verdicts += [probe.Verdict(facts) for facts in listed]
 

@@ -1,10 +1,12 @@
 """Finds the OpenCL devices that work, once in a process. Only drivers that passed a probe are loaded."""
 
+import contextlib
 import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any
 
 from anycl.runtime import pocl
@@ -38,6 +40,7 @@ class Discovery:
 
 _lock = threading.RLock()
 _found: Discovery | None = None
+_best: OpenCLDevice | None = None  # found ahead of the others
 
 
 def discover(*, refresh: bool = False) -> Discovery:
@@ -45,13 +48,47 @@ def discover(*, refresh: bool = False) -> Discovery:
     global _found
     with _lock:
         if _found is None:
-            _found = search(System.current(), refresh=refresh)
+            _found = search(System.current(), refresh=refresh, best=_best)
         return _found
 
 
-def search(system: System, *, refresh: bool = False) -> Discovery:
-    """Probe the system's drivers, then load those that passed."""
-    found = Discovery(system, find_drivers(system))
+def best_device() -> OpenCLDevice | None:
+    """The best device, by one probe that leaves the others untried.
+
+    None if anything is amiss, or if `discover` has run: its list is then the answer.
+    """
+    global _best
+    with _lock:
+        if _best is None and _found is None:
+            with contextlib.suppress(ImportError, OSError):  # `discover` meets it again, and reports it
+                _best = _search_for_best(System.current())
+        return _best if _found is None else None
+
+
+def _search_for_best(system: System) -> OpenCLDevice | None:
+    if system.pyopencl is None or not can_probe():
+        return None
+    drivers = find_drivers(system)
+    pocl.prepare_environment()
+
+    def keep_up(message: dict[str, Any]) -> None:
+        """Do here what the child has just survived, while it takes its next step."""
+        if message["step"] == "list":
+            import_module("anycl.runtime.queries")
+        elif message["step"] == "try" and DeviceFacts.from_record(message["facts"]).driver == "nvidia":
+            _load(drivers)  # it is slow to start; others wait, so that one that fails is never loaded
+
+    for passed in probe(drivers, system, best_only=True, on_step=keep_up).usable:
+        listed = [device for device in _load(drivers) if not device[1].refusal]
+        for handle, facts in sorted(listed, key=lambda device: device[1].rank)[:1]:
+            if facts.identity == passed.identity:
+                return OpenCLDevice(handle, replace(facts, failed_probes=passed.failed_probes))
+    return None
+
+
+def search(system: System, *, refresh: bool = False, best: OpenCLDevice | None = None) -> Discovery:
+    """Probe the system's drivers, then load those that passed. `best` is in use already, so it stays."""
+    found = Discovery(system, find_drivers(system), [best] if best else [])
     if system.pyopencl is None:
         found.left_out.append(LeftOut("pyopencl", "it is not installed"))
         return found
@@ -64,7 +101,8 @@ def search(system: System, *, refresh: bool = False) -> Discovery:
     except (ImportError, OSError) as error:
         found.left_out.append(LeftOut("OpenCL", f"it cannot be started: {error}", broken=True))
         return found
-    ordinals: Counter[tuple[str, str]] = Counter()
+    ordinals = Counter((device.name, device.platform) for device in found.devices)
+    usable = [device for device in usable if best is None or device[0] != best.handle]
     for handle, facts in sorted(usable, key=lambda device: device[1].rank):
         found.devices.append(OpenCLDevice(handle, facts, ordinal=ordinals[facts.name, facts.platform_name]))
         ordinals[facts.name, facts.platform_name] += 1

@@ -117,11 +117,13 @@ class DeviceFacts:
         return {"GPU": "gpu", "CPU": "cpu"}.get(self.type, "accelerator")
 
     @property
-    def rank(self) -> tuple[int, bool, bool]:
+    def rank(self) -> tuple[Any, ...]:
         """A sort key, best first. Clock rates are too often wrong to take part."""
         tier = 4 if self.is_emulator else {"GPU": 0, "ACCELERATOR": 1, "CPU": 2}.get(self.type, 3)
         layered = re.search(r"clvk|on12|rusticl|clover", self.platform_name.lower()) is not None
-        return tier, self.host_unified_memory, layered
+        # Loaders list drivers in no stable order, so ties go by name, and then to the newer driver.
+        newer = [-int(number) for number in re.findall(r"[0-9]+", self.driver_version)[:2]]
+        return tier, self.host_unified_memory, layered, self.platform_name, newer
 
     @property
     def refusal(self) -> str | None:

@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,9 +69,19 @@ def can_probe() -> bool:
     return program.startswith(("python", "pypy")) and not getattr(sys, "frozen", False)
 
 
-def probe(drivers: Sequence[Driver], system: System, *, refresh: bool = False) -> Report:
-    """The report on these drivers, loaded together."""
-    entry = disk_cache.entry_name("probe", _VERSION, _fingerprint(drivers, system))
+def probe(
+    drivers: Sequence[Driver],
+    system: System,
+    *,
+    refresh: bool = False,
+    best_only: bool = False,
+    on_step: Callable[[dict[str, Any]], object] = lambda message: None,
+) -> Report:
+    """The report on these drivers, loaded together: on all their devices, or on the best alone.
+
+    `on_step` is told of each step that the child begins, so that the caller can work meanwhile.
+    """
+    entry = disk_cache.entry_name("probe", _VERSION, best_only, _fingerprint(drivers, system))
     if not refresh and (stored := disk_cache.read(entry)):
         record = json.loads(stored)
         if record["lifetime"] is None or 0 <= time.time() - record["time"] < record["lifetime"]:
@@ -80,7 +90,7 @@ def probe(drivers: Sequence[Driver], system: System, *, refresh: bool = False) -
             ]
             return Report(verdicts, record["fault"], record["hung"])
     report = Report()
-    while _run_child(drivers, report):
+    while _run_child(drivers, report, best_only, on_step) and not best_only:
         pass
     lifetime: float | None = None if report.verdicts else _EMPTY_SECONDS
     if report.fault or any(verdict.fault for verdict in report.verdicts):
@@ -126,20 +136,26 @@ def _stamp(file: str) -> object:
     return status.st_size, int(status.st_mtime)  # no more than survives in a container image
 
 
-def _run_child(drivers: Sequence[Driver], report: Report) -> bool:
+def _run_child(
+    drivers: Sequence[Driver], report: Report, best_only: bool, on_step: Callable[[dict[str, Any]], object]
+) -> bool:
     """Add to the report. True if a device ended the child, so that those after it are still to try."""
-    step = "start"
+    step, limits = "start", dict(TIME_LIMITS)
+    if best_only:  # giving up early costs little, since each driver is then tried alone
+        limits["list"] /= 3
     with loader_settings(drivers) as settings:
         request = {
             "path": [str(entry) for entry in sys.path],
             "settings": settings,
             "libraries": [driver.library for driver in drivers if driver.library],
             "first": len(report.verdicts),
+            "best_only": best_only,
             "lifetime": 300,
         }
         with _Child(request) as child:
-            while message := child.next_message(TIME_LIMITS[step]):
+            while message := child.next_message(limits[step]):
                 step = message["step"]
+                on_step(message)
                 if step == "try":
                     report.verdicts.append(Verdict(DeviceFacts.from_record(message["facts"])))
                 elif step == "tried":
@@ -151,7 +167,7 @@ def _run_child(drivers: Sequence[Driver], report: Report) -> bool:
                     report.fault = message.get("reason")
                     return False
             report.hung |= child.hung
-            ending = f"it hung for {TIME_LIMITS[step]:g} seconds" if child.hung else child.describe_crash()
+            ending = f"it hung for {limits[step]:g} seconds" if child.hung else child.describe_crash()
     if step == "try":
         report.verdicts[-1].fault = ending
     else:
@@ -182,9 +198,7 @@ class _Child:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck inside the kernel's driver
-            self._process.wait(2)
+        self._process.kill()  # the thread reaps it, since a GPU's driver can take a second to let go
 
     def _converse(self, request: dict[str, Any]) -> None:
         assert self._process.stdin and self._process.stdout
@@ -197,6 +211,7 @@ class _Child:
                 elif line.strip():
                     self._output.append(line.strip()[:200])
         self._lines.put(None)
+        self._process.wait()
 
     def next_message(self, seconds: float) -> dict[str, Any] | None:
         """None once the child has ended or run out of time."""

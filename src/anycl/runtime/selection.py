@@ -1,5 +1,6 @@
 """Lists devices and chooses one."""
 
+import contextlib
 import logging
 import os
 import re
@@ -37,6 +38,10 @@ def get_device(spec: "str | Device | None" = None) -> Device:
     wanted = spec.strip().lower()
     if wanted == "numpy":
         return NUMPY_DEVICE
+    if wanted.removesuffix(":0") in ("gpu", "accelerator", "cpu"):
+        best = _best_alone()
+        if best and best.kind == wanted.removesuffix(":0"):
+            return best
     matches = _matches(wanted)
     if len(matches) > 1:
         raise DeviceError(f"{spec!r}{origin} matches more than one device:\n{_listing(matches)}")
@@ -58,6 +63,12 @@ def find_device(name: str, platform: str, ordinal: int) -> Device:
         if (device.name, device.platform, getattr(device, "ordinal", 0)) == (name, platform, ordinal):
             return device
     raise DeviceError(f"This process has no device {name} under {platform}. {_what_exists()}")
+
+
+def _best_alone() -> OpenCLDevice | None:
+    from anycl.runtime.discovery import best_device
+
+    return best_device()
 
 
 def _matches(wanted: str) -> list[Device]:
@@ -93,6 +104,11 @@ def _what_exists() -> str:
 
 def _choose_best() -> Device:
     global _best
+    if best := _best_alone():
+        with contextlib.suppress(DeviceError):  # met again below, where another device takes its place
+            best.open()
+            _best = best
+            return best
     listed = devices()
     with NUMPY_DEVICE.lock:  # so that threads that start together warn once
         if _best is None:

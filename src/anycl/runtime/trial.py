@@ -59,7 +59,11 @@ def _try_drivers(request: dict[str, Any]) -> None:
 
     _say(step="list")
     listed = queries.list_devices(request["settings"])
-    if not listed:
+    if request["best_only"]:
+        listed = sorted((entry for entry in listed if not entry[1].refusal), key=lambda entry: entry[1].rank)[
+            :1
+        ]
+    elif not listed:
         for library in request["libraries"]:
             ctypes.CDLL(library)  # the loader skips a library that does not load, and hides the reason
     for handle, facts in listed[request["first"] :]:
