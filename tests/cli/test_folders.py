@@ -3,6 +3,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 
 import anycl
+from anycl.cli.folders import work
 from tests.cli.models import DIGITS, DOUBLE, ECHO, TWO_WAY, save_model
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -121,6 +123,25 @@ def test_a_model_that_mixes_its_batch_gets_one_file_at_a_time(job, graph, expect
     make_arrays(7)
     job(save_model(graph), "--batch-size", 3)
     assert results() == [expected(index) for index in range(7)]
+
+
+def test_a_batch_under_way_when_mixing_is_found_is_not_kept(job, monkeypatch):
+    run, started = anycl.Model.run, threading.Event()
+
+    def staggered(model, inputs, **options):
+        if inputs["x"][:, 0].tolist() == [0, 1, 2, 3]:
+            assert started.wait(60)
+        if inputs["x"][:, 0].tolist() == [4, 5, 6, 7]:
+            started.set()
+            deadline = time.monotonic() + 60
+            while model not in work._keeps_samples_apart and time.monotonic() < deadline:
+                time.sleep(0.001)
+        return run(model, inputs, **options)
+
+    monkeypatch.setattr(anycl.Model, "run", staggered)
+    make_arrays(8)
+    job(save_model("(float[n, 3] x) => (float[n, 3] y) { y = Softmax<axis = 0>(x) }"))
+    assert results() == [[[1, 1, 1]]] * 8
 
 
 def test_sizes_may_differ_and_outputs_be_several(job):

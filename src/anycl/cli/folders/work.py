@@ -116,7 +116,7 @@ class Recipe:
             outputs, in_rows = self._run_batch(model, samples)
             results = [_row(outputs, index) for index in range(len(samples))] if in_rows else None
             # No declaration says that a first axis is a batch, so the first batch is checked.
-            if results and model not in _keeps_samples_apart:
+            if results and not _keeps_samples_apart.get(model):
                 alone, rounded = self._run_alone(model, samples[-1]), model._setting.precision != "native"
                 results = results if _agree(results[-1], alone, rounded=rounded) else None
         except InputError:
