@@ -88,6 +88,7 @@ def test_convolutions(opencl_device, channels, filters, groups, window, strides,
     check(layer, opencl_device, random(2, channels, *(6, 7, 3)[: len(window)]))
 
 
+@pytest.mark.large
 def test_winograd(opencl_device):
     def layer(x):
         result = nn.conv(x, weights(48, 64, 3, 3), strides=(1, 1), dilations=(1, 1), pads=[(1, 1), (0, 2)])

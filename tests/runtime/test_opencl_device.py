@@ -69,6 +69,7 @@ def test_timing_runs_the_launches(real_device):
     assert read_ints(real_device, buffer)[-1] == 304
 
 
+@pytest.mark.large
 def test_the_host_may_run_far_ahead(real_device):
     launch, buffer = number_groups(real_device, 1)
     for base in range(700):
@@ -153,6 +154,7 @@ def test_work_on_the_callers_queue_and_buffer(real_device):
         real_device.adopt(theirs)
 
 
+@pytest.mark.large
 def test_the_pool_is_bounded(real_device):
     device = simulate(real_device, global_memory=16 << 20, vendor="bounded")
     for kibibytes in range(256, 2048, 16):  # their size classes total over 20 MiB

@@ -79,8 +79,9 @@ def _search_for_best(system: System) -> OpenCLDevice | None:
             _load(drivers)  # it is slow to start; others wait, so that one that fails is never loaded
 
     for passed in probe(drivers, system, best_only=True, on_step=keep_up).usable:
-        listed = [device for device in _load(drivers) if not device[1].refusal]
-        for handle, facts in sorted(listed, key=lambda device: device[1].rank)[:1]:
+        from anycl.runtime.queries import best_of
+
+        for handle, facts in best_of(_load(drivers)):
             if facts.identity == passed.identity:
                 return OpenCLDevice(handle, replace(facts, failed_probes=passed.failed_probes))
     return None

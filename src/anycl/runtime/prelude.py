@@ -27,13 +27,12 @@ def prelude(capabilities: Capabilities) -> str:
         definitions["SUB_GROUP_SHUFFLE_XOR"] = SHUFFLE_FUNCTIONS[capabilities.shuffle_extension]
     if capabilities.checks_bounds:
         definitions["INLINE"] = "static"  # inlining leaves an instruction that Oclgrind does not know
-    if capabilities.hides_widening:
-        # Mesa 22 compares an int that was widened to a long wrongly with a constant. Adding a zero that it
-        # cannot see through stops it.
-        for lanes in ("", 2, 3, 4, 8, 16):
-            definitions[f"convert_long{lanes}(x)"] = (
-                f"(convert_long{lanes}(x) + (long)(get_num_groups(0) == 0))"
-            )
     lines = [f"#pragma OPENCL EXTENSION {name} : enable" for name, present in extensions.items() if present]
     lines += [f"#define {name} {value}" for name, value in definitions.items()]
+    if capabilities.hides_widening:
+        # Mesa 22 compares an int that was widened to a long wrongly with a constant. Adding a zero that it
+        # cannot see through stops it. Where the name is a driver's own macro, it must stay that.
+        for name in (f"convert_long{lanes}" for lanes in ("", 2, 3, 4, 8, 16)):
+            hidden = f"({name}(x) + (long)(get_num_groups(0) == 0))"
+            lines += [f"#ifndef {name}", f"#define {name}(x) {hidden}", "#endif"]
     return "\n".join(lines) + "\n"

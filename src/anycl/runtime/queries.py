@@ -40,6 +40,11 @@ def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFa
     return [device for listed in by_platform.values() for device in listed]
 
 
+def best_of(listed: list[tuple[Any, DeviceFacts]]) -> list[tuple[Any, DeviceFacts]]:
+    """The best device that anycl would not refuse, if there is one."""
+    return sorted((entry for entry in listed if not entry[1].refusal), key=lambda entry: entry[1].rank)[:1]
+
+
 def _set_variables(values: Mapping[str, str | None]) -> None:
     for name, value in values.items():
         if value is None:

@@ -60,9 +60,7 @@ def _try_drivers(request: dict[str, Any]) -> None:
     _say(step="list")
     listed = queries.list_devices(request["settings"])
     if request["best_only"]:
-        listed = sorted((entry for entry in listed if not entry[1].refusal), key=lambda entry: entry[1].rank)[
-            :1
-        ]
+        listed = queries.best_of(listed)
     elif not listed:
         for library in request["libraries"]:
             ctypes.CDLL(library)  # the loader skips a library that does not load, and hides the reason
