@@ -36,6 +36,7 @@ OTHER_ERRORS = [
 ]
 SAMPLE = [
     "=A2/B2",
+    "=A2^(E2+0.5*R2+3)",
     "=ROUND(A2,E2)",
     "=IF(J2,A2,B2)",
     "=SUM(J$2:J2)",
