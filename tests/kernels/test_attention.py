@@ -61,3 +61,10 @@ def test_memory_does_not_grow_with_the_square_of_the_length(real_device):
     for tokens in (64, 1024):
         compiled.check(random(2, tokens, 16))
         assert compiled.report.arena_bytes == 0
+
+
+def test_a_softmax_in_float64_between_float32_products(opencl_device):
+    def function(q, k, v):
+        return xp.astype(nn.softmax(xp.astype(q @ k.mT, xp.float64)), xp.float32) @ v
+
+    check(function, opencl_device, random(2, 9, 8), random(2, 7, 8), random(2, 7, 8, seed=1))

@@ -46,7 +46,7 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         return None
     term, zero_for_nan = _without_nan_guard(_without_casts(lowering.field(weights).term))
     softmax = _producer(lowering, Field(weights.shape, term), "softmax")
-    if softmax is None or softmax.source is None:
+    if softmax is None or softmax.source is None or computed_as(softmax.node.dtype) != FLOAT32:
         return None
     extents = product(weights.shape[:-2]), *weights.shape[-2:]
     for load in lowering.pending(softmax.source):
