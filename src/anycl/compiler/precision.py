@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from anycl.compiler.static import is_constant
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT16, FLOAT32
-from anycl.graph.node import Node, in_order
+from anycl.graph.node import Node, consumers_of, in_order
 
 _PRODUCTS = ("matmul", "conv")
 
@@ -38,11 +38,16 @@ def lowered(outputs: Sequence[Node], precision: str, *, activations: bool) -> li
     # Results keep every digit, and so does whatever only moves them.
     exact = set(outputs)
     rounding: set[Node] = set()
+    consumers = consumers_of(nodes)
     for node in reversed(nodes):
         rounding.update(operands_to_round(node))
+        # The rest of what a slice is cut from may be no operand at all, such as a column of counts.
+        users = consumers[node]
+        if users and all(user in rounding and _only_moves(user) for user in users):
+            rounding.add(node)
         if _only_moves(node):
-            for group in (exact, rounding):
-                group.update(node.inputs if node in group else ())
+            exact.update(node.inputs if node in exact else ())
+            rounding.update(node.inputs if node in rounding and node.op != "slice" else ())
     full: dict[Node, Node] = {}
     rounded: dict[Node, Node] = {}
     for node in nodes:
@@ -55,7 +60,7 @@ def lowered(outputs: Sequence[Node], precision: str, *, activations: bool) -> li
             )
         if node not in rounding:
             continue
-        if _only_moves(node) and node not in exact:
+        if _only_moves(node) and node not in exact and rounding.issuperset(node.inputs):
             sources = [rounded[source] for source in node.inputs]
             rounded[node] = Node(node.op, sources, node.shape, sources[0].dtype, node.attributes)
         elif precision == "tf32":
