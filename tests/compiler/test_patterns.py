@@ -83,3 +83,18 @@ def test_zeros_of_either_sign_stay_apart(device):
         random(8).astype(np.float32),
         tolerance=0,
     )
+
+
+def test_an_integer_scale_wraps_round_before_the_product(any_device):
+    inputs = random(8, 8, dtype=np.uint8), random(8, 8)
+    check(lambda a, b: xp.astype(a.T * 50, xp.float32) @ b, any_device, *inputs)
+
+
+def test_a_long_chain_of_views_after_a_product(any_device):
+    def function(x):
+        y = x @ weights(4, 6)
+        for _ in range(700):
+            y = xp.flip(y.T, axis=0)
+        return y @ y.T
+
+    check(function, any_device, random(4, 4))

@@ -16,17 +16,19 @@ def merge_projections(outputs: Sequence[Node]) -> list[Node]:
     consumers, context = consumers_of(nodes), Context(fold=True)
     context.uses = Counter({node: len(users) for node, users in consumers.items()}) + Counter(outputs)
 
-    def is_only_viewed(node: Node) -> bool:
-        """Other element-wise work would be better off as the epilogue of a product of its own."""
-        return all(
-            user.op in ("matmul", "concat") or (user.op in graph.VIEWS and is_only_viewed(user))
+    # Other element-wise work would be better off as the epilogue of a product of its own.
+    only_viewed: set[Node] = set()
+    for node in reversed(nodes):
+        if all(
+            user.op in ("matmul", "concat") or (user.op in graph.VIEWS and user in only_viewed)
             for user in consumers[node]
-        )
+        ):
+            only_viewed.add(node)
 
     siblings: dict[Any, dict[Node, tuple[Node, Node | None]]] = defaultdict(dict)
     for node in nodes:
         found = None if is_constant(node) or node in outputs else biased_product(node, context)
-        if found and found[0].op == "matmul" and is_only_viewed(node):
+        if found and found[0].op == "matmul" and node in only_viewed:
             (a, weights), bias = found[0].inputs, found[1]
             siblings[a, weights.dtype, node.dtype, bias is None][node] = weights, bias
     families = {

@@ -332,6 +332,7 @@ def scale_after_product(node: Node, context: Context) -> Node | None:
             value = number_in(scale)
             if (
                 value is not None
+                and operand.dtype == node.dtype  # a narrower multiplication wraps round or rounds
                 and 1e-3 < abs(value) < 1e3
                 and under(x, *graph.VIEWS) is not x
                 and not context.is_constant(x)
