@@ -1,6 +1,7 @@
 """The devices that tests run on. ANYCL_DEVICE picks the OpenCL device under test."""
 
 import dataclasses
+import importlib.util
 import os
 import re
 
@@ -39,6 +40,19 @@ def pytest_runtest_call(item):
         if "cuts loops short" in str(error) and anycl.get_device().capabilities.loop_limit:
             pytest.skip(str(error))
         raise
+
+
+def missing(reason):
+    """Skip for want of an oracle, a package or a download. CI must have them all."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def needed(module):
+    if importlib.util.find_spec(module) is None:
+        missing(f"{module} is not installed")
+    return importlib.import_module(module)
 
 
 def real_opencl_device():

@@ -11,12 +11,15 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
 
 import anycl
 from anycl.batching import cluster as clustering
 from anycl.cli import main
 from tests.cli.models import DIGITS, DOUBLE, parse_model
+from tests.conftest import needed
+
+distributed = needed("distributed")
+Client, LocalCluster = distributed.Client, distributed.LocalCluster
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 
 from anycl.caffe.net import convert
+from tests.conftest import missing, needed
 
 
 def varint(number):
@@ -70,8 +71,9 @@ def run_converted(path, inputs):
 
 
 def run_opencv(path, inputs, names):
-    import cv2
-
+    cv2 = needed("cv2")
+    if not hasattr(cv2.dnn, "readNetFromCaffe"):
+        missing("OpenCV 5 cannot read Caffe nets")
     weights = path.with_suffix(".caffemodel")
     net = cv2.dnn.readNetFromCaffe(str(path), str(weights) if weights.exists() else "")
     for name, array in inputs.items():

@@ -15,6 +15,7 @@ from PIL import Image
 import anycl
 from anycl.cli.folders import work
 from tests.cli.models import DIGITS, DOUBLE, ECHO, TWO_WAY, save_model
+from tests.conftest import needed
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -213,6 +214,7 @@ def test_faults_of_the_whole_job(refusal, arguments, cause):
 
 
 def test_local_workers(job):
+    needed("distributed")
     make_arrays(30)
     Path("in/bad.npy").touch()
     assert list(job(save_model(DOUBLE), "--workers", 2, status=1)["failed"]) == ["bad.npy"]

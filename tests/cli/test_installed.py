@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.models import DIGITS
+from tests.conftest import needed
 
 ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -17,6 +18,7 @@ OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_run_works_when_installed(tmp_path, any_device, origin):
+    needed("hatchling")
     if origin == "wheel":
         subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, ROOT], check=True)
         (package,) = tmp_path.glob("*.whl")

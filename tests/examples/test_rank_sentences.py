@@ -4,7 +4,12 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "rank_sentences.py"))
+from tests.conftest import missing
+
+try:
+    EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "rank_sentences.py"))
+except ImportError as error:
+    missing(f"the examples extra is not installed: {error}")
 
 
 def test_the_sentence_about_speeding_up_models_comes_first(capsys, monkeypatch):

@@ -56,6 +56,21 @@ def test_weights_that_are_a_result_too_are_stored(real_device):
 
 
 @pytest.mark.large
+def test_large_masks_are_not_stored(real_device):
+    def function(x, present):
+        places = xp.arange(x.shape[1])
+        mask = xp.where((places <= places[:, None]) & (present[:, None, :] > -1), 0.0, -np.inf)
+        return attention(attention(x, x, x, mask), x, x, mask)
+
+    report = check(
+        function,
+        real_device,
+        random(1, 1100, 8),
+        np.abs(random(1, 1100)) - 1.01 * (np.arange(1100, dtype=np.float32) % 2),
+    ).report
+    assert report.arena_bytes + report.constant_bytes < 1100 * 100
+
+
 def test_memory_does_not_grow_with_the_square_of_the_length(real_device):
     compiled = Compiled(lambda x: attention(x, x, x, 0), real_device, labels=[[None, "tokens"]])
     for tokens in (64, 1024):

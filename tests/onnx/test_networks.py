@@ -12,6 +12,7 @@ import pytest
 
 import anycl
 from benchmarks import models
+from tests.conftest import missing
 from tests.onnx import networks
 from tests.onnx.graphs import assert_near_peak, peer
 
@@ -37,7 +38,10 @@ def engine(request):
 
 def path_of(name):
     if name.startswith("minilm"):
-        return str(models.path_of(name))
+        try:
+            return str(models.path_of(name))
+        except OSError:
+            missing("MiniLM cannot be fetched")
     if models.cached(name) is None:
         pytest.skip(f"`python benchmarks/models.py {name}` puts this model in the cache")
     return str(models.cached(name))
@@ -78,7 +82,7 @@ def test_matches_onnx_runtime(name, engine):
 
 
 def test_minilm_takes_few_launches_and_serves_all_lengths_with_few_builds(real_device):
-    model = anycl.load(MINILM, device=real_device)
+    model = anycl.load(path_of("minilm"), device=real_device)
     for length in (16, 64, 128):
         assert 0 < launches_of(model, models.inputs_for("minilm", 1, length)) <= 90
     builds, traces = real_device.stats().builds, model._setting.trace_count

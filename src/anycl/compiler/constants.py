@@ -18,6 +18,10 @@ _folded: WeakValueDictionary[tuple[int, bytes], Stored] = WeakValueDictionary()
 _lock = Lock()
 
 
+LARGE_MASK = 1 << 20  # elements past which what is made of repeats is computed where it is used
+_COUNTING = frozenset({*VIEWS, "map", "cast", "fill", "iota"})
+
+
 def should_fold(node: Node) -> bool:
     """Whether to compute `node` ahead of time. Repeats and counting cost a kernel less than reading them."""
     if not is_constant(node):
@@ -25,6 +29,11 @@ def should_fold(node: Node) -> bool:
     source = node
     while source.op in VIEWS and source.op != "broadcast":
         source = source.inputs[0]
+    if source.op in ("map", "cast") and source.size > LARGE_MASK:
+        # A causal mask would grow with the square of the length.
+        return any(
+            member.op not in _COUNTING for member in in_order([source], lambda other: other.op == "broadcast")
+        )
     return source.op not in ("broadcast", "fill", "iota")
 
 

@@ -8,14 +8,14 @@ producer with the field as its epilogue if possible, and otherwise as a map.
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from anycl.compiler.constants import folded, should_fold
+from anycl.compiler.constants import LARGE_MASK, folded, should_fold
 from anycl.compiler.fusion import Producer, as_epilogue, shared_nodes, siblings
 from anycl.compiler.steps import HostStep, Program
 from anycl.compiler.stored import Stored
 from anycl.graph.dtypes import FLOAT64
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, consumers_of, in_order
-from anycl.graph.sizes import Shape
+from anycl.graph.sizes import Shape, same
 from anycl.kernels.builder import Kernel
 from anycl.kernels.fields import Epilogue, Field, Memory, Term
 from anycl.kernels.map import store
@@ -209,8 +209,20 @@ class Lowering:
             term.op in ("cast", "bitcast") or (term.op in FUNCTIONS and FUNCTIONS[term.op].cheap)
             for term in calls
         )
-        loads = len(field.loads())
-        return simple and loads <= 2 and len(calls) <= (3 if loads else 12) and not self.pending(field)
+        loads = field.loads()
+        if not simple or len(loads) > 2 or len(calls) > 12 or self.pending(field):
+            return False
+        if len(calls) <= 3 or not loads:
+            return True
+        # Such as attention's mask, which is made from vectors and has the square of their length.
+        repeats = all(
+            any(
+                same(stride, 0) and extent != 1
+                for extent, stride in zip(field.shape, load.strides, strict=True)
+            )
+            for load in loads
+        )
+        return repeats and field.size > LARGE_MASK
 
     def has_room(self, field: Field, *, alone: bool = False) -> bool:
         """Whether a kernel's arguments can hold `field` `alone`, or as both its source and its epilogue."""

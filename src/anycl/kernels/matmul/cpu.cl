@@ -5,12 +5,10 @@
 // and meanwhile the next block is fetched. A is read where it lies, and stays in the second-level cache.
 
 #define PANEL (VECTORS * WIDTH)
-#if defined(__has_builtin)
-#if __has_builtin(__builtin_prefetch) && !defined(__SPIR__)
+// OpenCL's own prefetch does nothing on PoCL, whose compiler has this one.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define PREFETCH(address) __builtin_prefetch((const void *)(ulong)(address), 0, 2)
-#endif
-#endif
-#ifndef PREFETCH
+#else
 #define PREFETCH(address)
 #endif
 
