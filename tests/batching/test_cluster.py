@@ -13,12 +13,12 @@ import psutil
 import pytest
 
 import anycl
-from anycl.batching import cluster as clustering
 from anycl.cli import main
 from tests.cli.models import DIGITS, DOUBLE, parse_model
 from tests.conftest import needed
 
 distributed = needed("distributed")
+clustering = needed("anycl.batching.cluster")
 Client, LocalCluster = distributed.Client, distributed.LocalCluster
 
 

@@ -443,8 +443,6 @@ def matmul(d, op):
         d.pick([depth], *[[*left[-2:], d.size(), depth]] * 3),
         d.pick([depth], *[[*right[-2:], depth, d.size()]] * 3),
     )
-    if len(a) == 1 and depth == 0:
-        a = [1, 0]  # for an empty vector, some releases of ONNX Runtime leave their result unwritten
     return 13, [d.data(a, dtype), d.data(b, dtype)]
 
 

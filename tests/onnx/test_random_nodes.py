@@ -4,11 +4,13 @@ import os
 import zlib
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as peer_errors
 
 import anycl
+from tests.conftest import missing
 from tests.onnx.graphs import assert_same, declared, model_of, peer
 from tests.onnx.random_nodes import GENERATORS, Draw, Fixed
 
@@ -70,6 +72,8 @@ def compare(op_type, seeds, variants, device):
 
 @pytest.mark.parametrize("op_type", sorted(GENERATORS))
 def test_on_numpy(op_type):
+    if op_type == "MatMul" and tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
+        missing("older releases of ONNX Runtime get empty products wrong")
     seeds = range(240 if EVERYTHING else 24)
     assert compare(op_type, seeds, 4, "numpy") >= 2 * len(seeds)
 

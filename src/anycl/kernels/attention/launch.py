@@ -48,10 +48,9 @@ def blocks_for(attention: Attention, capabilities: Capabilities, *, matrix_unit:
         return None
     if not capabilities.cooperative:
         return Blocks("cpu", 66, vector_width(FLOAT32, capabilities) * capabilities.vector_registers // 8, 1)
-    is_small = product(batch) * count < 128 * capabilities.compute_units
     if matrix_unit and depth % 16 == value_depth % 16 == 0 and max(depth, value_depth) <= 128:
-        # With few groups the time goes in waiting for each block, so blocks are as long as memory allows.
-        return Blocks("mma_nvidia", 64, 128 if is_small and max(depth, value_depth) <= 64 else 64, 128)
+        return Blocks("mma_nvidia", 64, 64, 128)
+    is_small = product(batch) * count < 128 * capabilities.compute_units
     for queries, block in ((64, 32), (32, 32), (32, 16), (16, 16))[is_small:]:
         items = queries * block // 16
         floats = (
