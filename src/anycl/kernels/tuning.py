@@ -6,6 +6,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from importlib import resources
@@ -84,7 +85,10 @@ def _user_files() -> tuple[Path, ...]:
 
 @lru_cache(maxsize=4)
 def _read(files: tuple[Path, ...]) -> list[Entry]:
-    latest = {entry.subject: entry for path in files for entry in parse(path.read_bytes(), str(path))}
+    latest: dict[object, Entry] = {}
+    for path in files:
+        with suppress(FileNotFoundError):  # another process has just joined it to a newer file
+            latest |= {entry.subject: entry for entry in parse(path.read_bytes(), str(path))}
     return list(latest.values())
 
 
