@@ -11,6 +11,7 @@ from anycl.kernels import tuning
 from anycl.kernels.builder import Alternative, Number
 from anycl.kernels.matmul.choice import Chooser, Kind, choose
 from anycl.runtime import Capabilities, disk_cache
+from anycl.tuner import search
 from anycl.tuner.search import tune_one
 from anycl.tuner.supervisor import Progress, tune
 from anycl.tuner.workloads import ProductWorkload, tunable_kernels
@@ -144,3 +145,25 @@ def test_a_child_that_dies_is_an_error_and_not_a_hang(gpu):
 
     with pytest.raises(DeviceError, match="ended or hung"):
         tune(gpu, [Crashing()], 300, Progress(), lambda: None)
+
+
+class CrashingOnSmallTiles(ProductWorkload):
+    def run(self, device):
+        timed = search._seconds
+
+        def seconds(trial, alternative, best):
+            return (
+                os._exit(1)
+                if "32x64" in alternative.choice and best < float("inf")
+                else timed(trial, alternative, best)
+            )
+
+        search._seconds = seconds
+        super().run(device)
+
+
+def test_a_tile_that_ends_the_child_is_left_out_and_the_search_goes_on(gpu):
+    progress = Progress()
+    tune(gpu, [CrashingOnSmallTiles(1, 64, 64, 64)], 300, progress, lambda: None)
+    assert progress.finished and {choice for _, choice in progress.barred} == {"portable 32x64x16/4x4"}
+    assert progress.tuned[0].timings and tuning.user_entries() == [progress.tuned[0].entry]
