@@ -10,8 +10,8 @@ KERNEL(PARAMETERS) {
         }
 #else
         const INDEX row_block = DIVIDE(task, column_blocks);
-        const INDEX first = (task - row_block * column_blocks) * block_columns;
-        const INDEX end = min(first + block_columns, columns), last_row = min((row_block + 1) * block_rows, rows);
+        const INDEX first = (task - row_block * column_blocks) * BLOCK;
+        const INDEX end = min(first + BLOCK, columns), last_row = min((row_block + 1) * block_rows, rows);
         for (INDEX row = row_block * block_rows; row < last_row; row++)
 #if STREAMS > 1
             // Prefetchers stop at each page's end, so taking turns at several pages keeps more reads in flight.

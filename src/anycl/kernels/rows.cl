@@ -19,8 +19,6 @@
 #endif
 #define FOLD_ROW(combine, result, vector) \
     SCALAR result; FOLD_LANES(combine, result, vector) FOLD_TEAM(combine, result)
-// A NaN that this passes over still reaches the sum of the exponentials.
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
 KERNEL(PARAMETERS) {
     TEAM_SCRATCH(SCALAR);

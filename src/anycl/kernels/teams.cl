@@ -2,6 +2,8 @@
 
 #define SUM(a, b) ((a) + (b))
 #define PROD(a, b) ((a) * (b))
+// For a softmax's peak. A NaN that this passes over still reaches the sum of the exponentials.
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #if IS_FLOAT
 #define MAX(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
 #define MIN(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))

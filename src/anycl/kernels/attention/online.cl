@@ -1,7 +1,6 @@
 // A softmax over keys that arrive in blocks keeps each query's running peak and total, and rescales what it
 // has summed whenever the peak rises.
 
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
 // While every score so far is masked out, subtracting the peak itself would give NaN.
 #define USABLE(peak) ((peak) == -INFINITY ? 0.0f : (peak))
 // Where the model replaces NaN weights by 0, a row of nothing but masked scores gives 0.
