@@ -124,11 +124,8 @@ def test_a_search_in_a_child_process_applies_at_once(gpu):
 def test_a_quick_kernel_with_a_wrong_result_is_rejected(gpu):
     ((kernel, tunable),) = tunable_kernels(lambda: ProductWorkload(1, 1024, 2048, 120).run(gpu))
     # The same kernel, told that the depth ends early.
-    arguments = [
-        Number(16, argument.dtype) if isinstance(argument, Number) and argument.value == 120 else argument
-        for argument in kernel.arguments
-    ]
-    wrong = Alternative("wrong", 1, [dataclasses.replace(kernel, arguments=arguments)])
+    numbers = [Number(16, number.dtype) if number.value == 120 else number for number in kernel.numbers]
+    wrong = Alternative("wrong", 1, [dataclasses.replace(kernel, numbers=numbers)])
     tuned = tune_one(
         gpu, (tunable.kind, tuple(map(current, kernel.extents))), 1, tunable.chosen, [wrong], lambda _: None
     )

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,27 +12,20 @@ import numpy as np
 
 from anycl import reference
 from anycl.compiler import memory
+from anycl.compiler.arguments import Arguments
 from anycl.compiler.plan import Call, Plan, PlanReport, StepReport
 from anycl.compiler.steps import HostStep, Program, memories_of, written_by
 from anycl.compiler.stored import Stored
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute
-from anycl.kernels.builder import Kernel, Number, Pointer
-from anycl.kernels.c_types import argument_bytes, register_dtype
+from anycl.kernels.builder import Kernel, Pointer
 from anycl.kernels.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
 
 _log = logging.getLogger(__name__)
 _warned: WeakSet[OpenCLDevice] = WeakSet()
-_OFFSET = struct.Struct("=q").pack
-_PACKERS = {np.dtype(code): struct.Struct("=" + code).pack for code in "iIq"}
 
-Slot = tuple[Launch, int]  # a launch and the number of one of its arguments
-
-
-def _packer(dtype: np.dtype) -> Callable[[Any], bytes]:
-    ready = dtype.type if dtype == register_dtype(dtype) else None
-    return lambda value: value.tobytes() if type(value) is ready else argument_bytes(value, dtype)
+Slot = tuple[Launch, int]  # a launch and the number of one of its buffers
 
 
 def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
@@ -43,7 +35,7 @@ def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
         if isinstance(step, Kernel):
             yield step.groups, step.work, step.iterations, step.extents
             yield tuple(item.offset for item in step.pointers)
-            yield tuple(item.value for item in step.arguments if isinstance(item, Number))
+            yield tuple(item.value for item in step.numbers)
         else:
             yield tuple(
                 (node.shape, node.attributes) for node in in_order(step.results, step.given.__contains__)
@@ -66,7 +58,8 @@ class DevicePlan(Plan):
         self.program, self.device, self.inputs, self.outputs = program, device, inputs, outputs
         kernels = [step for step in program.steps if isinstance(step, Kernel)]
         device.build([kernel.source for kernel in kernels])
-        self.launches = {kernel: device.launch(kernel.source) for kernel in kernels}
+        arguments = {kernel: Arguments(kernel, device) for kernel in kernels}
+        self.launches = {kernel: arguments[kernel].launch for kernel in kernels}
         # Launches between host steps go to the device together.
         self._stretches: list[list[Launch] | HostStep] = []
         for step in program.steps:
@@ -91,17 +84,18 @@ class DevicePlan(Plan):
         self._buffer_slots: list[list[Slot]] = []
         self._output_shapes: list[tuple[int, ...]] = []
         self._output_bytes: list[int] = []
-        self._pointer_slots: list[tuple[Launch, int, Pointer]] = []
-        self._parameter_slots: list[tuple[Launch, int, int, Callable[[Any], bytes]]] = []
+        self._pointer_slots: list[tuple[Arguments, int, Pointer]] = []
+        self._parameter_slots: dict[Arguments, list[tuple[int, int]]] = defaultdict(list)
         # What to do again when the size at each position changes.
-        self._number_slots: dict[int, list[tuple[Launch, int, Callable[[Any], bytes]]]] = defaultdict(list)
-        self._offset_slots: dict[int, list[tuple[Launch, int, Pointer]]] = defaultdict(list)
+        self._number_slots: dict[int, list[tuple[Arguments, int]]] = defaultdict(list)
+        self._offset_slots: dict[int, list[tuple[Arguments, int, Pointer]]] = defaultdict(list)
+        self._unsent: set[Arguments] = set()
         self._grids: list[tuple[Launch, list[Callable[[], int]]]] = []
-        self._can_fault = False
+        self._can_fault = any(kernel.can_fault for kernel in kernels)
         self._byte_counts = [(self._getter(item.size), item.dtype.itemsize) for item in self._intermediates]
         self._shapes = [[self._getter(size) for size in node.shape] for node in outputs]
-        for kernel, launch in self.launches.items():
-            self._bind_fixed(kernel, launch)
+        for kernel in kernels:
+            self._bind_fixed(kernel, arguments[kernel])
 
     def _getter(self, size: Size) -> Callable[[], int]:
         if isinstance(size, Symbolic):
@@ -109,34 +103,25 @@ class DevicePlan(Plan):
             return lambda: values[position]
         return lambda: size
 
-    def _bind_fixed(self, kernel: Kernel, launch: Launch) -> None:
-        grid = kernel.groups, kernel.work, kernel.iterations
+    def _bind_fixed(self, kernel: Kernel, arguments: Arguments) -> None:
+        launch, grid = arguments.launch, (kernel.groups, kernel.work, kernel.iterations)
         if any(isinstance(size, Symbolic) for size in grid):
             self._grids.append((launch, [self._getter(size) for size in grid]))
         else:
             launch.resize(*grid)  # type: ignore[arg-type]
-        index = 0
-        for argument in kernel.arguments:
-            if isinstance(argument, Pointer):
-                self._pointer_slots.append((launch, index, argument))
-                if argument.memory in self.program.bound:
-                    launch.set_buffer(index, self.program.bound[argument.memory].buffer)
-                if isinstance(argument.offset, Symbolic):
-                    self._offset_slots[self.position(argument.offset)].append((launch, index, argument))
-                index += 1
-            elif not isinstance(argument, Number):
-                launch.set_buffer(index, self.device.fault_buffer())
-                self._can_fault = True
-            elif isinstance(argument.value, Parameter):
-                self._parameter_slots.append((launch, index, argument.value.number, _packer(argument.dtype)))
+        for index, pointer in enumerate(kernel.pointers):
+            self._pointer_slots.append((arguments, index, pointer))
+            if pointer.memory in self.program.bound:
+                launch.set_buffer(index, self.program.bound[pointer.memory].buffer)
+            if isinstance(pointer.offset, Symbolic):
+                self._offset_slots[self.position(pointer.offset)].append((arguments, index, pointer))
+        for index, number in enumerate(kernel.numbers):
+            if isinstance(number.value, Parameter):
+                self._parameter_slots[arguments].append((index, number.value.number))
+            elif isinstance(number.value, Symbolic):
+                self._number_slots[self.position(number.value)].append((arguments, index))
             else:
-                is_size = isinstance(argument.value, int | Symbolic) and argument.dtype in _PACKERS
-                pack = _PACKERS[argument.dtype] if is_size else _packer(argument.dtype)
-                if isinstance(argument.value, Symbolic):
-                    self._number_slots[self.position(argument.value)].append((launch, index, pack))
-                else:
-                    launch.set_value(index, pack(argument.value))
-            index += 1
+                arguments.set_number(index, number.value)
 
     def _place_of(self, item: Memory) -> tuple[int, int]:
         """Which of a run's buffers holds a memory that is not bound, and at which byte."""
@@ -146,10 +131,11 @@ class DevicePlan(Plan):
         arena, offset = self._placement.places[self._intermediates[item]]
         return len(self._own) + arena, offset
 
-    def _bind_offset(self, launch: Launch, index: int, pointer: Pointer) -> None:
+    def _bind_offset(self, arguments: Arguments, index: int, pointer: Pointer) -> None:
         start = 0 if pointer.memory in self.program.bound else self._place_of(pointer.memory)[1]
         offset = self.resolve(pointer.offset) if isinstance(pointer.offset, Symbolic) else pointer.offset
-        launch.set_value(index + 1, _OFFSET(start // pointer.memory.dtype.itemsize + offset))
+        arguments.set_offset(index, start // pointer.memory.dtype.itemsize + offset)
+        self._unsent.add(arguments)
 
     def _intermediate_bytes(self) -> list[int]:
         return [count() * itemsize for count, itemsize in self._byte_counts]
@@ -171,10 +157,10 @@ class DevicePlan(Plan):
         self._placement = memory.place(sizes, self._neighbours, limit)
         self._buffer_slots = [[] for _ in range(len(self._own) + len(self._placement.arena_bytes))]
         self._bound_serials = [None] * len(self._buffer_slots)
-        for launch, index, pointer in self._pointer_slots:
-            self._bind_offset(launch, index, pointer)
+        for arguments, index, pointer in self._pointer_slots:
+            self._bind_offset(arguments, index, pointer)
             if pointer.memory not in self.program.bound:
-                self._buffer_slots[self._place_of(pointer.memory)[0]].append((launch, index))
+                self._buffer_slots[self._place_of(pointer.memory)[0]].append((arguments.launch, index))
 
     def _bind_sizes(self) -> None:
         old, self._bound_values = self._bound_values, None  # None while half done, in case of an error
@@ -186,12 +172,16 @@ class DevicePlan(Plan):
             raise
         for position, slots in self._number_slots.items():
             if old is None or old[position] != values[position]:
-                for launch, index, pack in slots:
-                    launch.set_value(index, pack(values[position]))
+                for arguments, index in slots:
+                    arguments.set_number(index, values[position])
+                    self._unsent.add(arguments)
         for position, pointers in self._offset_slots.items():
             if old is None or old[position] != values[position]:
                 for slot in pointers:
                     self._bind_offset(*slot)
+        for arguments in self._unsent:
+            arguments.send()
+        self._unsent.clear()
         for launch, (groups, work, iterations) in self._grids:
             launch.resize(groups(), work(), iterations())
         self._output_shapes = [tuple([size() for size in shape]) for shape in self._shapes]
@@ -227,8 +217,10 @@ class DevicePlan(Plan):
                 for launch, index in self._buffer_slots[number]:
                     launch.set_buffer(index, buffer)
                 serials[number] = buffer.serial
-        for launch, index, number, pack in self._parameter_slots:
-            launch.set_value(index, pack(call.parameters[number]))
+        for arguments, parameters in self._parameter_slots.items():
+            for index, number in parameters:
+                arguments.set_number(index, call.parameters[number])
+            arguments.send()
         if self._can_fault:
             device.fault_buffer()
         return buffers, results

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from anycl.compiler.arguments import Arguments
 from anycl.graph.dtypes import is_float
 from anycl.graph.sizes import current, substitute
-from anycl.kernels.builder import Kernel, Number, Pointer
-from anycl.kernels.c_types import argument_bytes
+from anycl.kernels.builder import Kernel
 from anycl.kernels.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
 
@@ -38,19 +38,15 @@ class Trial:
         """Launches at the current sizes. The buffers that they write stay until `forget`."""
         launches = []
         for kernel in kernels:
-            launch, index = self.device.launch(kernel.source), 0
-            for argument in kernel.arguments:
-                if isinstance(argument, Pointer):
-                    launch.set_buffer(index, self._buffer(argument.memory, fill=not argument.writes))
-                    launch.set_value(index := index + 1, np.int64(current(argument.offset)).tobytes())
-                elif isinstance(argument, Number):
-                    value = (
-                        1 if isinstance(argument.value, Parameter) else substitute(argument.value, current)
-                    )
-                    launch.set_value(index, argument_bytes(value, argument.dtype))
-                else:
-                    launch.set_buffer(index, self.device.fault_buffer())
-                index += 1
+            arguments = Arguments(kernel, self.device)
+            launch = arguments.launch
+            for index, pointer in enumerate(kernel.pointers):
+                launch.set_buffer(index, self._buffer(pointer.memory, fill=not pointer.writes))
+                arguments.set_offset(index, current(pointer.offset))
+            for index, number in enumerate(kernel.numbers):
+                is_given = isinstance(number.value, Parameter)
+                arguments.set_number(index, 1 if is_given else substitute(number.value, current))
+            arguments.send()
             launch.resize(current(kernel.groups), current(kernel.work), current(kernel.iterations))
             launches.append(launch)
         return launches

@@ -9,9 +9,9 @@ import numpy as np
 
 from anycl.graph.dtypes import INT32, INT64
 from anycl.graph.sizes import Shape, Size, always_multiple, derive, divide_up
-from anycl.kernels.c_types import storage_type, value_type
+from anycl.kernels.c_types import register_dtype, storage_type, value_type
 from anycl.kernels.fields import Memory
-from anycl.kernels.source import assemble, template
+from anycl.kernels.source import Signature, assemble, template
 from anycl.runtime import Capabilities, KernelSource
 
 # Tiles and rounded-up grids reach a little past the end of an array.
@@ -22,7 +22,7 @@ _UINT32 = np.dtype(np.uint32)
 
 @dataclass(frozen=True, eq=False)
 class Pointer:
-    """Two arguments: a buffer, and a 64-bit offset in elements."""
+    """A buffer, and a 64-bit offset in elements."""
 
     memory: Memory
     offset: Size
@@ -34,18 +34,24 @@ class Number:
     value: Any  # a number, a size or a Parameter
     dtype: np.dtype
 
-
-class Fault:
-    """The argument for the flag that reports an index out of range."""
+    @property
+    def size(self) -> int:
+        return register_dtype(self.dtype).itemsize
 
 
 @dataclass(eq=False)
 class Kernel:
-    """One launch, with sizes that may be symbolic."""
+    """One launch, with sizes that may be symbolic.
+
+    It takes the pointers' buffers, the flag for an index out of range if it `can_fault`, and one struct of
+    the pointers' offsets and the numbers. A driver spends time on every argument of every launch.
+    """
 
     family: str
     source: KernelSource
-    arguments: list[Pointer | Number | Fault]
+    pointers: list[Pointer]
+    numbers: list[Number]  # widest first, so that the struct has no gaps
+    can_fault: bool
     groups: Size
     work: Size  # roughly how many operations
     iterations: Size  # roughly how many loop trips one work-item makes
@@ -53,10 +59,6 @@ class Kernel:
     fused: list[str]
     variant: str
     tunable: "Tunable | None" = None
-
-    @property
-    def pointers(self) -> list[Pointer]:
-        return [argument for argument in self.arguments if isinstance(argument, Pointer)]
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,10 @@ class Builder:
         self.capabilities = capabilities
         self.fused: list[str] = []
         self._definitions: dict[str, Any] = {"COOPERATIVE": capabilities.cooperative}
-        self._declarations: dict[str, str] = {}
-        self._arguments: list[Any] = []
+        self._pointers: dict[str, Pointer] = {}
+        self._sizes: dict[str, Size] = {}
+        self._numbers: dict[str, Number] = {}
+        self._can_fault = False
         self._functions: list[str] = []
         self._extents: list[Size] = []
         self._counts: dict[str, int] = {}
@@ -123,8 +127,7 @@ class Builder:
         return f"{stem}{self._counts[stem]}"
 
     def size(self, name: str, value: Size) -> str:
-        self._declarations[name] = "const INDEX"
-        self._arguments.append((value,))
+        self._sizes[name] = value
         return name
 
     def sizes(self, **values: Size) -> None:
@@ -139,24 +142,17 @@ class Builder:
         return name
 
     def number(self, name: str, value: Any, dtype: np.dtype) -> str:
-        self._declarations[name] = f"const {value_type(dtype)}"
-        self._arguments.append(Number(value, dtype))
+        self._numbers[name] = Number(value, dtype)
         return name
 
     def pointer(self, name: str, memory: Memory, offset: Size = 0, *, writes: bool = False) -> str:
         """Declare `name` and `name`_offset, and give their sum."""
-        self._declarations[name] = (
-            f"global {'' if writes else 'const '}{storage_type(memory.dtype)} *restrict"
-        )
-        self._declarations[f"{name}_offset"] = "const long"
-        self._arguments.append(Pointer(memory, offset, writes))
+        self._pointers[name] = Pointer(memory, offset, writes)
         self.counts_to(memory.size)
         return f"{name} + {name}_offset"
 
     def fault(self) -> None:
-        if "fault" not in self._declarations:
-            self._declarations["fault"] = "global int *"
-            self._arguments.append(Fault())
+        self._can_fault = True
 
     def counts_to(self, extent: Size) -> None:
         """Note that an INDEX has to reach `extent`."""
@@ -189,19 +185,27 @@ class Builder:
             self.sizes(tasks=tasks, tasks_each=each)
             groups, iterations = divide_up(tasks, each), iterations * each
         small = all(extent <= _LARGEST_32_BIT_SIZE for extent in self._extents)
-        self.define(
-            GROUP_SIZE=group_size,
-            INDEX="int" if small else "long",
-            INDEX_BITS=32 if small else 64,
-            PARAMETERS=", \\\n    ".join(f"{kind} {name}" for name, kind in self._declarations.items()),
-            ARGUMENTS=", ".join(self._declarations),
-        )
+        index = INT32 if small else INT64
+        self.define(GROUP_SIZE=group_size, INDEX=value_type(index), INDEX_BITS=8 * index.itemsize)
+        numbers = {name: Number(value, index) for name, value in self._sizes.items()} | self._numbers
+        numbers = dict(sorted(numbers.items(), key=lambda item: -item[1].size))
         header = "".join(
             f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
             for name, value in self._definitions.items()
         )
         text = "\n".join([header, template("common"), *self._functions, *map(template, templates)])
-        source = assemble(self.family, text, group_size, self.capabilities.cooperative, standalone, resident)
-        index = INT32 if small else INT64
-        arguments = [Number(item[0], index) if isinstance(item, tuple) else item for item in self._arguments]
-        return Kernel(self.family, source, arguments, groups, work, iterations, extents, self.fused, variant)
+        signature = self._signature(numbers, group_size)
+        source = assemble(self.family, signature, text, self.capabilities.cooperative, standalone, resident)
+        arguments = list(self._pointers.values()), list(numbers.values()), self._can_fault
+        return Kernel(self.family, source, *arguments, groups, work, iterations, extents, self.fused, variant)
+
+    def _signature(self, numbers: dict[str, Number], group_size: int) -> Signature:
+        buffers = [
+            (f"global {'const ' * (not pointer.writes)}{storage_type(pointer.memory.dtype)} *restrict", name)
+            for name, pointer in self._pointers.items()
+        ]
+        members = [("long", f"{name}_offset") for name in self._pointers]
+        members += [(value_type(number.dtype), name) for name, number in numbers.items()]
+        return Signature(
+            (*buffers, *[("global int *", "fault")] * self._can_fault), tuple(members), group_size
+        )

@@ -1,6 +1,7 @@
 """Turns a kernel's parts into text that can share a program with any other kernel."""
 
 import re
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from hashlib import blake2b
 from importlib import resources
@@ -12,6 +13,33 @@ from anycl.runtime import KernelSource
 _TYPES = r"(u?(?:char|short|int|long)|float|double)(2|4|8|16)?"
 _OWN_NAME = re.compile(r"^INLINE [\w *]+?(\w+)\(|^\} (\w+);", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
+_BODY = "KERNEL(PARAMETERS) {"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Each parameter's type and name. The numbers arrive as the members of one struct."""
+
+    buffers: tuple[tuple[str, str], ...]
+    numbers: tuple[tuple[str, str], ...]
+    group_size: int
+
+    def header(self) -> str:
+        parameters = [*self.buffers, *[(f"const {kind}", name) for kind, name in self.numbers]]
+        declared = ", \\\n    ".join(f"{kind} {name}" for kind, name in parameters)
+        members = "".join(f"    {kind} {name};\n" for kind, name in self.numbers)
+        return (
+            f"#define PARAMETERS {declared}\n#define ARGUMENTS {', '.join(name for _, name in parameters)}\n"
+            f"typedef struct {{\n{members}}} Numbers;\n"
+        )
+
+    def opening(self, function: str) -> str:
+        """The start of the kernel's own function, which gives each number its name."""
+        buffers = "".join(f"{kind} {name}, " for kind, name in self.buffers)
+        return (
+            f"kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))\n"
+            f"void {function}({buffers}const Numbers all_numbers) {{"
+        ) + "".join(f"\n    const {kind} {name} = all_numbers.{name};" for kind, name in self.numbers)
 
 
 @cache
@@ -58,25 +86,25 @@ def _add_library_functions(text: str, cooperative: bool, found: dict[str, str]) 
 
 @lru_cache(maxsize=1024)
 def assemble(
-    family: str, text: str, group_size: int, cooperative: bool, standalone: bool, resident: int
+    family: str, signature: Signature, text: str, cooperative: bool, standalone: bool, resident: int
 ) -> KernelSource:
     """Name the kernel, and its own functions and types, after a digest of `text`, and confine its macros."""
     library: dict[str, str] = {}
+    text = signature.header() + text
     _add_library_functions(text, cooperative, library)
     shared = "".join(library.values())
     name = f"{family}_{blake2b(repr((shared, text, resident)).encode(), digest_size=8).hexdigest()}"
     own_names = dict.fromkeys(function or struct for function, struct in _OWN_NAME.findall(text))
-    entry = f"kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}"
     if cooperative:
-        text = f"#define KERNEL {entry}\n{text}"
+        text = text.replace(_BODY, signature.opening(name))
     else:
         # PoCL compiles three copies of a kernel's own code, but only one of a function that it calls.
-        body = f"static __attribute__((noinline)) void {name}_body"
-        text = (
-            f"#define KERNEL(parameters) {body}(const INDEX this_group, parameters)\n{text}\n"
-            f"{entry}(PARAMETERS) {{ {name}_body(GROUP_INDEX, ARGUMENTS); }}"
-        )
+        body = f"static __attribute__((noinline)) void {name}_body(const INDEX this_group, PARAMETERS) {{"
+        call = f"{name}_body(GROUP_INDEX, ARGUMENTS);"
+        text = f"{text.replace(_BODY, body)}\n{signature.opening(name)}\n    {call}\n}}"
     text = "".join(f"#define {own} {name}_{own}\n" for own in own_names) + text
     ending = "".join(f"#undef {macro}\n" for macro in dict.fromkeys(_MACRO.findall(text)))
     standalone &= cooperative  # a CPU's compiler takes as long to start a program as to compile a kernel
-    return KernelSource(name, f"{shared}{text}\n{ending}", group_size, standalone, resident=resident)
+    return KernelSource(
+        name, f"{shared}{text}\n{ending}", signature.group_size, standalone, resident=resident
+    )
