@@ -1,6 +1,8 @@
 """Copies between NumPy arrays and device buffers. Callers hold the device's lock."""
 
+import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,8 @@ _SMALL_BYTES = 64 << 10
 _HELD_BYTES = 128 << 20
 _STAGE_BYTES = 4 << 20
 _STAGES = 16
+_COPIERS = 4  # threads; one copies at a fraction of the bus's speed
+_SHARED_COPY_BYTES = 2 << 20
 
 
 def _bytes_of(array: np.ndarray, buffer: Buffer, byte_offset: int) -> np.ndarray:
@@ -44,6 +48,7 @@ class Transfers:
         # Dropping a transfer's event blocks until it ends, so events are held until then.
         self._held: deque[tuple[Any, int]] = deque()
         self._held_bytes = 0
+        self._copiers = ThreadPoolExecutor(_COPIERS - 1, "anycl-copy")
 
     def upload(self, buffer: Buffer, array: np.ndarray, byte_offset: int) -> None:
         if not array.size:
@@ -144,13 +149,24 @@ class Transfers:
             stages.rotate(-1)
         return stages[-1]
 
+    def _copy(self, target: np.ndarray, source: np.ndarray) -> None:
+        # Once the main thread has ended, an executor takes no more work.
+        if source.size < _SHARED_COPY_BYTES or not threading.main_thread().is_alive():
+            target[:] = source
+            return
+        own, *others = zip(np.array_split(target, _COPIERS), np.array_split(source, _COPIERS), strict=True)
+        copies = [self._copiers.submit(np.copyto, *pair) for pair in others]
+        np.copyto(*own)
+        for copy in copies:
+            copy.result()
+
     def _upload_staged(self, buffer: Buffer, data: np.ndarray, byte_offset: int) -> None:
         queue = self._stream.queue
         for start in range(0, data.size, _STAGE_BYTES):
             part = data[start : start + _STAGE_BYTES]
             stage = self._next_stage()
             memory = stage.memory[: part.size]
-            memory[:] = part
+            self._copy(memory, part)
             stage.event = _enqueue_write_buffer(
                 queue, buffer.handle, memory, byte_offset + start, None, False
             )
@@ -170,4 +186,4 @@ class Transfers:
             while len(arriving) > (start + _STAGE_BYTES < data.size):
                 stage, part = arriving.popleft()
                 stage.event.wait()
-                part[:] = stage.memory[: part.size]
+                self._copy(part, stage.memory[: part.size])
