@@ -34,7 +34,7 @@ print(device)
 PROGRAMS = {
     "anycl": """
 import anycl
-model = anycl.load(path)
+model = anycl.load(path, precision=sys.argv[4])
 [result], device = model.run(inputs).values(), model.device.name
 """,
     "onnxruntime": """
@@ -60,16 +60,18 @@ class Run:
     result: np.ndarray
 
 
-def run(who: str, name: str, folder: Path, python: str = sys.executable) -> Run:
+def run(
+    who: str, name: str, path: Path, folder: Path, python: str = sys.executable, precision: str = "native"
+) -> Run:
     """One process, whose caches are all in `folder`."""
     inputs, result = folder / "inputs.npz", folder / "result.npy"
     np.savez(inputs, **inputs_for(name, 1, TOKENS))
     caches = {
         variable: str(folder / variable)
-        for variable in ("XDG_CACHE_HOME", "ANYCL_CACHE_DIR", "POCL_CACHE_DIR")
+        for variable in ("XDG_CACHE_HOME", "ANYCL_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH")
     }
     environment = os.environ | caches | ({"DEV": "CL"} if who == "tinygrad" else {})
-    command = [python, "-c", FRAME.format(PROGRAMS[who]), path_of(name), inputs, result]
+    command = [python, "-c", FRAME.format(PROGRAMS[who]), path, inputs, result, precision]
     start = time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         device = process.stdout.read().strip()
@@ -81,7 +83,7 @@ def run(who: str, name: str, folder: Path, python: str = sys.executable) -> Run:
 
 
 def checked(who: str, name: str, folder: Path, expected: Run, python: str = sys.executable) -> Run:
-    found = run(who, name, folder, python)
+    found = run(who, name, path_of(name), folder, python)
     require_close(f"{who}'s {name}", found.result, expected.result, 1e-4)
     return found
 
@@ -107,7 +109,8 @@ def cold(name: str, folder: Path, expected: Run, python: str) -> None:
 def warm(name: str, folder: Path, expected: Run, rounds: int) -> tuple[list[Run], list[Run]]:
     checked("anycl", name, folder, expected)
     pairs = [
-        (checked("anycl", name, folder, expected), run("onnxruntime", name, folder)) for _ in range(rounds)
+        (checked("anycl", name, folder, expected), run("onnxruntime", name, path_of(name), folder))
+        for _ in range(rounds)
     ]
     return [ours for ours, _ in pairs], [theirs for _, theirs in pairs]
 
@@ -128,7 +131,7 @@ def main() -> None:
     for name in options.models.split(",") if {"cold", "warm"} & set(parts) else ():
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            expected = run("onnxruntime", name, folder)
+            expected = run("onnxruntime", name, path_of(name), folder)
             if "cold" in parts:
                 cold(name, folder, expected, options.tinygrad)
             if "warm" in parts:
@@ -136,7 +139,9 @@ def main() -> None:
                 print_row(f"{name}, warm, s: ONNX Runtime", "seconds", *runs, "3")
     if "memory" in parts:
         with tempfile.TemporaryDirectory() as temporary:
-            runs = warm("bert", Path(temporary), run("onnxruntime", "bert", Path(temporary)), 1)
+            runs = warm(
+                "bert", Path(temporary), run("onnxruntime", "bert", path_of("bert"), Path(temporary)), 1
+            )
         print_row("bert, peak MiB: ONNX Runtime", "peak_mebibytes", *runs, "1.5")
 
 
