@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anycl.compiler import patterns
+from anycl.compiler import attention_patterns, patterns
 from anycl.compiler.merging import merge_projections
 from anycl.compiler.patterns import Context
 from anycl.compiler.static import fingerprint, is_constant
@@ -58,7 +58,7 @@ def _rewrite(
 
 
 def simplify(outputs: Sequence[Node], *, fold: bool) -> list[Node]:
-    outputs = _rewrite(outputs, patterns.CANONICAL, fold)
+    outputs = _rewrite(outputs, patterns.CANONICAL + attention_patterns.CANONICAL, fold)
     # A second pass, as these rules need to know how often each node of the canonical graph is used.
-    outputs = _rewrite(outputs, patterns.FUSING, fold)
+    outputs = _rewrite(outputs, patterns.FUSING + attention_patterns.FUSING, fold)
     return merge_projections(outputs) if fold else outputs
