@@ -1,9 +1,12 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
 import anycl.array as xp
 from anycl.array import nn
+from anycl.kernels.attention import blocks
 from tests.comparing import Compiled, check, random
+from tests.conftest import device_named
 
 
 def attention(q, k, v, mask):
@@ -32,10 +35,96 @@ def test_causal_grouped_heads_with_a_fully_masked_row(opencl_device):
     assert compiled.steps == ["attention"]
 
 
-def test_a_single_query(opencl_device):
-    check(
-        attention, opencl_device, random(4, 1, 16), random(4, 37, 16), random(4, 37, 16, seed=1), random(37)
+@pytest.mark.parametrize(("keys", "depth"), [(37, 16), pytest.param(700, 80, marks=pytest.mark.large)])
+def test_a_single_query(opencl_device, keys, depth):
+    mask = np.where(np.arange(keys) < keys // 2, -np.inf, random(keys))
+    inputs = random(4, 1, depth), random(4, keys, depth), random(4, keys, depth, seed=1), mask
+    steps = check(attention, opencl_device, *inputs).steps
+    assert (steps == ["attention"]) == opencl_device.capabilities.cooperative
+
+
+def windowed(filler):
+    """The first queries see no key at all, and the last ones only a few blocks."""
+
+    def function(q, k, v):
+        lag = xp.arange(q.shape[1])[:, None] - xp.arange(k.shape[1])
+        return attention(q, k, v, xp.where((lag < 3) | (lag >= 70), xp.asarray(filler, dtype=q.dtype), 0))
+
+    return function
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("filler", [-np.inf, -3.4e38])
+def test_blocks_that_a_window_hides_change_nothing(opencl_device, filler):
+    compiled = Compiled(windowed(filler), opencl_device, labels=[[None, "tokens"]] * 3)
+    for tokens in (300, 141):
+        assert compiled.check(*[random(2, tokens, 16, seed=seed) for seed in range(3)]).steps == ["attention"]
+
+
+@pytest.mark.large
+def test_hidden_blocks_are_not_read(opencl_device):
+    compiled = Compiled(windowed(-np.inf), opencl_device, labels=[[None, "tokens"]] * 3)
+    q, k, v = (random(2, 400, 16, seed=seed) for seed in range(3))
+    (expected,) = compiled.run(q, k, v)
+    v[:, 0] = v[:, -1] = np.nan
+    np.testing.assert_array_equal(compiled.run(q, k, v)[0][:, 200:256], expected[:, 200:256])
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_grouped_heads_spelt_as_a_repeat_are_not_copied(opencl_device, queries):
+    def repeated(x):
+        return xp.reshape(xp.broadcast_to(x[:, :, None], (2, 2, 3, 21, 8)), (2, 6, 21, 8))
+
+    def function(q, k, v):
+        return nn.softmax((q * 0.5) @ (repeated(k).mT * 0.5)) @ repeated(v)
+
+    inputs = random(2, 6, queries, 8), random(2, 2, 21, 8), random(2, 2, 21, 8, seed=1)
+    assert (
+        max(step.output_bytes for step in check(function, opencl_device, *inputs).report.steps)
+        < 3 * inputs[1].nbytes
     )
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("dtype", "precision", "queries", "depth", "value_depth"),
+    [
+        (np.float32, "native", 1, 24, 12),
+        (np.float32, "native", 150, 24, 12),
+        (np.float32, "tf32", 150, 64, 64),
+        (np.float32, "tf32", 150, 36, 20),
+        (np.float16, "native", 150, 64, 64),
+        (np.float16, "native", 150, 40, 72),
+        (np.float16, "native", 150, 256, 256),
+        (ml_dtypes.bfloat16, "native", 150, 128, 32),
+    ],
+)
+def test_every_choice_of_blocks(real_device, monkeypatch, dtype, precision, queries, depth, value_depth):
+    on_gpu = real_device.capabilities.cooperative
+    if not on_gpu and (dtype != np.float32 or precision != "native"):
+        pytest.skip("only a matrix unit has other kernels for this")
+    device, options = real_device if on_gpu else device_named("opencl-gpu-form"), []
+    inputs = [
+        random(2, *shape, dtype=dtype) / dtype(2)
+        for shape in ((queries, depth), (201, depth), (201, value_depth))
+    ]
+
+    def function(q, k, v):
+        return attention(q, k, v, 0)
+
+    def only_the_next(*arguments):
+        options[:] = options or blocks.space(*arguments)
+        return [options[number]]
+
+    monkeypatch.setattr("anycl.compiler.rules.attention.space", only_the_next)
+    tolerance = {"bfloat16": 2e-2, "float16": 4e-3}.get(
+        np.dtype(dtype).name, 3e-3 if precision == "tf32" else 1e-5
+    )
+    number = 0
+    while number < max(len(options), 1):
+        report = check(function, device, *inputs, tolerance=tolerance, precision=precision).report
+        assert f"[{options[number]}]" in report.steps[-1].description
+        number += 1
 
 
 @pytest.mark.large

@@ -70,6 +70,8 @@ def test_empty_products(opencl_device):
     [
         (16, 32, 1, (3, 3), (1, 1), (1, 1)),
         (3, 10, 1, (5, 5), (2, 2), (1, 1)),
+        (3, 10, 1, (3, 4), (1, 4), (1, 1)),
+        (1, 6, 1, (2, 4), (2, 2), (2, 1)),
         (36, 12, 2, (2, 3), (1, 2), (2, 1)),
         (160, 8, 1, (1, 1), (2, 2), (1, 1)),
         (16, 16, 16, (3, 3), (2, 1), (1, 1)),
@@ -86,6 +88,13 @@ def test_convolutions(opencl_device, channels, filters, groups, window, strides,
         return xp.maximum(result + weights(filters, *[1] * len(window)), 0)
 
     check(layer, opencl_device, random(2, channels, *(6, 7, 3)[: len(window)]))
+
+
+def test_a_strided_convolution_of_few_channels_in_float16(opencl_device):
+    def layer(x):
+        return nn.conv(x, weights(8, 2, 7, 7), strides=(2, 2), dilations=(1, 1), pads=[(3, 3), (3, 3)])
+
+    check(layer, opencl_device, random(2, 2, 10, 13), precision="float16", tolerance=2e-3)
 
 
 @pytest.mark.large

@@ -31,8 +31,9 @@ CASES = [
     pytest.param(arithmetic, tile, layout, id=f"{arithmetic} {tile} {layout}")
     for arithmetic in DTYPES
     for number, tile in enumerate(space(arithmetic, tuple(nvidia.possible_units(arithmetic, HOPPER)), HOPPER))
-    if number < 2 or arithmetic not in ("bfloat16", "tf32")
+    if number < 2 or tile.teams > 1 or arithmetic not in ("bfloat16", "tf32")
     for layout in {"float16": ("dd", "ll"), "float32": (("dl", "ld")[number % 2],)}.get(arithmetic, ("dd",))
+    if tile.columns % 64 == 0 or layout != "ll"
 ]
 
 
@@ -43,7 +44,7 @@ def test_each_tile_multiplies_a_ragged_product(real_device, arithmetic, tile, la
     if tile.unit != "portable" and tile.unit not in nvidia.possible_units(arithmetic, capabilities):
         pytest.skip(f"the device has no {tile.unit}")
     units = matrix_units(device, arithmetic, capabilities)
-    assert tile.unit in (*units, "portable")
+    assert list(units) == nvidia.possible_units(arithmetic, capabilities)
     if tile not in space(arithmetic, units, capabilities):
         pytest.skip("the tile does not fit the device")
     # On real hardware there are more tiles than compute units, so that a group takes several.

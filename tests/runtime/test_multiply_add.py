@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from anycl.runtime import multiply_add
+from anycl.runtime import disk_cache, multiply_add
 from anycl.runtime.multiply_add import chosen_capabilities, tune_multiply_add
 
 
@@ -30,5 +30,7 @@ def test_only_a_clear_gain_replaces_the_default(real_device, monkeypatch, tmp_pa
             == chosen_capabilities(real_device.facts).multiply_add
             == expected
         )
+    disk_cache.clear()
+    assert chosen_capabilities(real_device.facts).multiply_add == "fma"
     monkeypatch.setenv("ANYCL_MULTIPLY_ADD", "a*b+c")
     assert chosen_capabilities(real_device.facts).multiply_add == "a*b+c"

@@ -1,21 +1,24 @@
 import dataclasses
 import json
 import os
+import time
 
 import pytest
 
 import anycl.array as xp
+from anycl.array import nn
 from anycl.cli import main
 from anycl.graph.sizes import current
 from anycl.kernels import tuning
 from anycl.kernels.builder import Alternative, Number
 from anycl.kernels.matmul.choice import Chooser, Kind, choose
-from anycl.runtime import Capabilities, disk_cache
-from anycl.tuner import search
+from anycl.kernels.matmul.nvidia import possible_units
+from anycl.runtime import Capabilities, disk_cache, tuning_store
+from anycl.tuner import search, supervisor
 from anycl.tuner.search import tune_one
 from anycl.tuner.supervisor import Progress, tune
-from anycl.tuner.workloads import ProductWorkload, tunable_kernels
-from tests.comparing import check, random
+from anycl.tuner.workloads import ProductWorkload, tunables
+from tests.comparing import Compiled, check, random, weights
 from tests.conftest import device_named
 
 # As version 1 wrote it: every later release must read this.
@@ -47,7 +50,7 @@ def gpu(real_device):
 
 
 def entry(**changes):
-    return dataclasses.replace(tuning.parse(VERSION_1.encode(), "")[0], **changes)
+    return dataclasses.replace(tuning_store.parse(VERSION_1.encode(), "")[0], **changes)
 
 
 def test_results_are_imported_and_exported_whole(tmp_path):
@@ -66,21 +69,21 @@ def test_results_are_imported_and_exported_whole(tmp_path):
     ],
 )
 def test_a_bad_file_is_refused_and_nothing_is_lost(tmp_path, capsys, text, message):
-    tuning.save([entry()])
+    tuning_store.save([entry()])
     (tmp_path / "in.json").write_text(text)
     assert main(["tune", "--import", str(tmp_path / "in.json")]) == 1
     assert message in capsys.readouterr().err
-    assert tuning.user_entries() == [entry()]
+    assert tuning_store.user_entries() == [entry()]
 
 
 def test_later_results_win_and_survive_compacting_and_clearing_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path / "alone"))
     for saved in (entry(), entry(extents=(1, 8, 8, 8)), entry(parts=4)):
-        tuning.save([saved])
-    tuning.compact()
+        tuning_store.save([saved])
+    tuning_store.compact()
     disk_cache.clear()
-    assert tuning.user_entries() == [entry(parts=4), entry(extents=(1, 8, 8, 8))]
-    assert len(list(tuning.user_folder().iterdir())) == 1
+    assert tuning_store.user_entries() == [entry(parts=4), entry(extents=(1, 8, 8, 8))]
+    assert len(list(tuning_store.user_folder().iterdir())) == 1
 
 
 def test_the_most_trusted_result_for_a_like_shape_is_taken():
@@ -100,9 +103,13 @@ def test_every_shipped_result_names_a_tile_that_exists():
     hopper = dataclasses.replace(GPU, max_group_size=1024, local_memory=49152, inline_ptx=90)
     assert tuning._shipped()
     for shipped in tuning._shipped():
-        _, unit, arithmetic, loader = shipped.kind.split()
-        kind = Kind(arithmetic, () if unit == "portable" else (unit,), loader)
-        assert shipped.choice in map(str, Chooser(kind, hopper, tuning.Results()).tiles)
+        family, *details = shipped.kind.split()
+        if family == "matmul":
+            _, arithmetic, loader = details
+            units = possible_units(arithmetic, hopper) if details[0] != "portable" else ()
+            kind = Kind(arithmetic, tuple(units), loader)
+            assert str(kind) == shipped.kind
+            assert shipped.choice in map(str, Chooser(kind, hopper, tuning.Results()).tiles)
 
 
 def test_a_search_in_a_child_process_applies_at_once(gpu):
@@ -110,11 +117,14 @@ def test_a_search_in_a_child_process_applies_at_once(gpu):
     tune(gpu, [ProductWorkload(1, 64, 64, 64)], 300, progress, lambda: None)
     (tuned,) = progress.tuned
     assert progress.finished and len(tuned.timings) > 1 and tuned.seconds_after <= tuned.seconds_before
-    assert tuning.user_entries() == [tuned.entry]
+    assert [saved.choice for saved in tuning_store.user_entries()] == [
+        progress.multiply_add,
+        tuned.entry.choice,
+    ]
     other = next(
         name.partition(" in ")[0] for name in tuned.timings if not name.startswith(tuned.entry.choice + " in")
     )
-    tuning.save([dataclasses.replace(tuned.entry, choice=other)])
+    tuning_store.save([dataclasses.replace(tuned.entry, choice=other)])
     assert (
         f"[{other}]"
         in check(xp.matmul, gpu, random(64, 64), random(64, 64, seed=1)).report.steps[0].description
@@ -122,7 +132,8 @@ def test_a_search_in_a_child_process_applies_at_once(gpu):
 
 
 def test_a_quick_kernel_with_a_wrong_result_is_rejected(gpu):
-    ((kernel, tunable),) = tunable_kernels(lambda: ProductWorkload(1, 1024, 2048, 120).run(gpu))
+    (tunable,) = tunables(lambda: ProductWorkload(1, 1024, 2048, 120).run(gpu))
+    (kernel,) = tunable.chosen.kernels
     # The same kernel, told that the depth ends early.
     numbers = [Number(16, number.dtype) if number.value == 120 else number for number in kernel.numbers]
     wrong = Alternative("wrong", 1, [dataclasses.replace(kernel, numbers=numbers)])
@@ -144,23 +155,69 @@ def test_a_child_that_dies_is_an_error_and_not_a_hang(gpu):
         tune(gpu, [Crashing()], 300, Progress(), lambda: None)
 
 
-class CrashingOnSmallTiles(ProductWorkload):
+@dataclasses.dataclass(frozen=True)
+class FailingOnSmallTiles(ProductWorkload):
+    hangs: bool = False
+
     def run(self, device):
         timed = search._seconds
 
         def seconds(trial, alternative, best):
-            return (
+            if "32x64" in alternative.choice and best < float("inf"):
+                time.sleep(600 * self.hangs)
                 os._exit(1)
-                if "32x64" in alternative.choice and best < float("inf")
-                else timed(trial, alternative, best)
-            )
+            return timed(trial, alternative, best)
 
         search._seconds = seconds
         super().run(device)
 
 
-def test_a_tile_that_ends_the_child_is_left_out_and_the_search_goes_on(gpu):
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_tile_that_ends_or_hangs_the_child_is_left_out_and_the_search_goes_on(gpu, monkeypatch, hangs):
+    messages, patience = supervisor._messages, supervisor._PATIENCE_SECONDS
+
+    def impatient_with_that_tile(pipe, deadline):
+        supervisor._PATIENCE_SECONDS = patience
+        for message in messages(pipe, deadline):
+            if "32x64" in getattr(message, "choice", ""):
+                monkeypatch.setattr(supervisor, "_PATIENCE_SECONDS", 1)
+            yield message
+
+    monkeypatch.setattr(supervisor, "_messages", impatient_with_that_tile)
     progress = Progress()
-    tune(gpu, [CrashingOnSmallTiles(1, 64, 64, 64)], 300, progress, lambda: None)
+    tune(gpu, [FailingOnSmallTiles(1, 64, 64, 64, hangs=hangs)], 300, progress, lambda: None)
     assert progress.finished and {choice for _, choice in progress.barred} == {"portable 32x64x16/4x4"}
-    assert progress.tuned[0].timings and tuning.user_entries() == [progress.tuned[0].entry]
+    assert progress.tuned[0].timings and progress.tuned[0].entry in tuning_store.user_entries()
+
+
+WINDOW = {"strides": (1, 1), "dilations": (1, 1), "pads": [(1, 1), (1, 1)]}
+FAMILIES = {
+    "map": (lambda x: x * 2 + 1, (77, 130)),
+    "transpose": (lambda x: xp.reshape(x.T, (-1,)), (77, 130)),
+    "reduce along": (lambda x: xp.sum(x, axis=1), (7, 9001)),
+    "reduce across": (lambda x: xp.max(x, axis=0), (700, 131)),
+    "softmax": (nn.softmax, (9, 333)),
+    "normalize": (lambda x: nn.normalize(x, 1, 1e-5), (9, 512)),
+    "depthwise": (lambda x: nn.conv(x, weights(8, 1, 3, 3), groups=8, **WINDOW), (2, 8, 9, 11)),
+    "attention": (lambda x: nn.softmax(x @ x.mT) @ x, (2, 40, 8)),
+}
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_result_for_each_family_applies_and_is_right(gpu, family):
+    function, shape = FAMILIES[family]
+
+    def chosen():
+        compiled, x = Compiled(function, gpu), random(*shape)
+        compiled.check(x)
+        found = tunables(lambda: compiled.traced([xp.asarray(x, device=gpu)]))
+        return next(tunable for tunable in found if tunable.kind.startswith(family))
+
+    first, *others = (tunable := chosen()).alternatives()
+    assert others and first.choice == tunable.chosen.choice
+    # A CPU is slow to build, so there only the ends of the space are run.
+    for other in others if gpu.kind == "gpu" else (others[0], others[-1]):
+        subject = {"kind": tunable.kind, "extents": tuple(map(current, tunable.extents))}
+        tuning_store.save([entry(device=gpu.name, choice=other.choice, parts=1, **subject)])
+        assert chosen().chosen.choice == other.choice

@@ -12,9 +12,8 @@ from anycl.cli.inputs import given_or_random_inputs
 from anycl.cli.options import DeviceOption, JsonOption, PrecisionOption, ShapeOption, WeightsOption
 from anycl.cli.saving import check_destination, whole_file
 from anycl.errors import DeviceError, InputError
-from anycl.kernels import tuning
 from anycl.model import load
-from anycl.runtime import OpenCLDevice, get_device
+from anycl.runtime import OpenCLDevice, get_device, tuning_store
 from anycl.tuner.supervisor import Progress, tune
 from anycl.tuner.workloads import ModelWorkload, Workload, general_products
 
@@ -74,14 +73,14 @@ def command(
 def _exchange(export: Path | None, import_: Path | None) -> dict[str, int]:
     counts = {}
     if import_:
-        entries = tuning.parse(import_.read_bytes(), str(import_))
-        tuning.save(entries)
+        entries = tuning_store.parse(import_.read_bytes(), str(import_))
+        tuning_store.save(entries)
         counts["imported"] = len(entries)
     if export:
         check_destination(export, sources=[])
         with whole_file(export) as file:
-            file.write(tuning.text_of(tuning.user_entries()).encode())
-        counts["exported"] = len(tuning.user_entries())
+            file.write(tuning_store.text_of(tuning_store.user_entries()).encode())
+        counts["exported"] = len(tuning_store.user_entries())
     return counts
 
 

@@ -153,9 +153,8 @@ class Lowering:
                 producer.emit(epilogue)
                 return
         self.settle(field)
-        self.add(
-            transposed_store(field, output, self.capabilities) or store(field, output, self.capabilities)
-        )
+        arguments = field, output, self.capabilities, self.tuning
+        self.add(*(transposed_store(*arguments) or store(*arguments)))
 
     def store_together(self, pairs: Sequence[tuple[Field, Field]]) -> None:
         """Store fields of one shape in their tensors, with as few kernels as have room for them."""

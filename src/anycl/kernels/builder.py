@@ -75,6 +75,7 @@ class Tunable:
     """What the tuner needs to try other ways of doing the work that starts with a kernel."""
 
     kind: str
+    extents: Shape
     chosen: Alternative
     alternatives: Callable[[], Iterator[Alternative]]
 

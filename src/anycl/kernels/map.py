@@ -3,7 +3,9 @@
 from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, product
 from anycl.kernels.accessors import can_vectorize, runs_of, writer
 from anycl.kernels.builder import Builder, Kernel, vector_width
+from anycl.kernels.choosing import Grouping, groupings, tuned
 from anycl.kernels.fields import Epilogue, Field, terms_of
+from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
 _CPU_BLOCK = 4096  # elements of one task
@@ -21,7 +23,18 @@ def _block_rows(columns: int) -> int:
     return max(1, _CPU_BLOCK // max(columns, 1))
 
 
-def store(field: Field, output: Field, capabilities: Capabilities) -> Kernel:
+def store(field: Field, output: Field, capabilities: Capabilities, results: Results) -> list[Kernel]:
+    """An item's share is the number of vectors that it stores."""
+    return tuned(
+        f"map {output.dtype.name}",
+        (field.size, len(field.loads())),
+        groupings(128, 1, (1, 2, 4), capabilities),
+        lambda grouping: [_launch(field, output, grouping, capabilities)],
+        results,
+    )
+
+
+def _launch(field: Field, output: Field, grouping: Grouping, capabilities: Capabilities) -> Kernel:
     terms = terms_of([field.term, output.term])
     strided = [term for term in terms if term.is_strided]
     order = output.memory_order()
@@ -40,7 +53,7 @@ def store(field: Field, output: Field, capabilities: Capabilities) -> Kernel:
     writer(builder, "store", Epilogue(field, output, [row_axes, column_axes]), ["row", "column"], width)
     work = field.size * len(terms) * 4
     if capabilities.cooperative:
-        group_size, span = min(128, capabilities.max_group_size), 1 if width > 1 else 2
+        group_size, span = grouping.size, grouping.share * (1 if width > 1 else 2)
         builder.define(SPAN=span)
         builder.divisor("row_vectors", divide_up(columns, width))
         tasks = divide_up(rows * divide_up(columns, width), group_size * span)

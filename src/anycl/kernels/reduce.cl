@@ -38,7 +38,7 @@ KERNEL(PARAMETERS) {
         const INDEX end = kept < kept_count ? min((part + 1) * part_size, reduced_count) : 0;
         const int count = LANES_BEFORE(kept, kept_count);
         VECTOR result = (VECTOR)(IDENTITY);
-        _Pragma("unroll 4") for (INDEX at = part * part_size + MEMBER; at < end; at += TEAM) {
+        _Pragma("unroll 8") for (INDEX at = part * part_size + MEMBER; at < end; at += TEAM) {
             const VECTOR value = source(ARGUMENTS, at, kept, count);
             result = COMBINE(result, value);
         }

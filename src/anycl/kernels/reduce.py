@@ -10,9 +10,11 @@ from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product
 from anycl.kernels.accessors import can_vectorize, reader, writer
 from anycl.kernels.builder import Builder, Kernel, vector_width
 from anycl.kernels.c_types import literal, value_type
+from anycl.kernels.choosing import Grouping, groupings, tuned
 from anycl.kernels.fields import Epilogue, Field, Term
 from anycl.kernels.map import fitting_width
 from anycl.kernels.teams import teams
+from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
 _LONGEST_RUN = 1024  # values that one accumulator takes in, which bounds both rounding and a launch's time
@@ -27,6 +29,9 @@ class _Layout:
     team: int
     group_size: int
     span: int
+
+    def __str__(self) -> str:
+        return str(Grouping(self.group_size, self.team))
 
     @property
     def outputs(self) -> int:
@@ -48,22 +53,28 @@ def _class_of(size: Size) -> int:
     return size
 
 
-def _layout(
+def _layouts(
     source: Field, kept: Sequence[int], reduced: Sequence[int], capabilities: Capabilities
-) -> _Layout:
+) -> list[_Layout]:
+    """The default first."""
     kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
     along = not kept or source.memory_order()[-1] in reduced
     width = fitting_width(count if along else kept_count, vector_width(source.dtype, capabilities))
     if not can_vectorize([source.term], source.shape, reduced if along else kept, width):
         width = 1
     if not capabilities.cooperative:
-        return _Layout(along, width, 1, 1, 4 if along else 32)
+        return [_Layout(along, width, 1, 1, 4 if along else 32)]
     group_size = min(256, capabilities.max_group_size)
     if along:
         team = 1 if _class_of(count) <= 16 else 32 if _class_of(count) <= 2048 else group_size
-        return _Layout(True, width, min(team, group_size), group_size, 4)
-    across = group_size if _class_of(count) <= 32 else 8 if _class_of(kept_count) >= 8 * width else 2
-    return _Layout(False, width, group_size // min(across, group_size), group_size, 1)
+    else:
+        across = group_size if _class_of(count) <= 32 else 8 if _class_of(kept_count) >= 8 * width else 2
+        team = group_size // min(across, group_size)
+    return [
+        _Layout(along, width, grouping.share, grouping.size, 4 if along else 1)
+        for grouping in groupings(group_size, min(team, group_size), (1, 8, 32, 64, 256), capabilities)
+        if grouping.share <= grouping.size
+    ]
 
 
 def _part_size(count: int, blocks: int, accumulators: int, wanted_tasks: int, shortest_run: int) -> int:
@@ -120,14 +131,37 @@ def _through_integers(source: Field, epilogue: Epilogue) -> tuple[Field, Epilogu
 
 
 def reduce(
-    source: Field, kept: Sequence[int], reduction: str, epilogue: Epilogue, capabilities: Capabilities
+    source: Field,
+    kept: Sequence[int],
+    reduction: str,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+    results: Results | None = None,
 ) -> list[Kernel]:
     """Reduce over all axes but `kept`, whose row-major order is the epilogue's one index."""
     reduced = [axis for axis in source.memory_order() if axis not in kept]
     kept = [axis for axis in kept if source.shape[axis] != 1]
     if source.dtype == BOOL:
         source, epilogue = _through_integers(source, epilogue)
-    layout = _layout(source, kept, reduced, capabilities)
+    layouts = _layouts(source, kept, reduced, capabilities)
+    return tuned(
+        f"reduce {'along' if layouts[0].along else 'across'} {source.dtype.name}",
+        tuple(product(source.shape[axis] for axis in axes) for axes in (kept, reduced)),
+        layouts,
+        lambda layout: _in_parts(source, kept, reduced, reduction, layout, epilogue, capabilities),
+        results,
+    )
+
+
+def _in_parts(
+    source: Field,
+    kept: Sequence[int],
+    reduced: Sequence[int],
+    reduction: str,
+    layout: _Layout,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+) -> list[Kernel]:
     kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
     blocks, units = divide_up(kept_count, layout.outputs), capabilities.compute_units
     shortest_run = (8 if layout.along else 32) if capabilities.cooperative else 256

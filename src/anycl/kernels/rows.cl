@@ -2,9 +2,11 @@
 // member is read once and kept in private memory. With SLOTS at 0 each pass reads it again.
 
 #if SLOTS && COOPERATIVE
+// The one test serves all the slots where a row fills them, so that their loads are in flight together.
 #define EACH_VECTOR \
-    UNROLL for (INDEX slot = 0, column = MEMBER * WIDTH; slot < SLOTS; slot++, column += TEAM * WIDTH) \
-        if (column < end)
+    if (end) \
+        UNROLL for (INDEX slot = 0, column = MEMBER * WIDTH; slot < SLOTS; slot++, column += TEAM * WIDTH) \
+            if (FILLS_SLOTS || column < end)
 #else
 #define EACH_VECTOR for (INDEX slot = 0, column = MEMBER * WIDTH; column < end; slot++, column += TEAM * WIDTH)
 #endif

@@ -1,67 +1,111 @@
 """Softmax and normalisation along the last axis of a field."""
 
+from collections.abc import Callable
+
 from anycl.graph.dtypes import computed_as
-from anycl.graph.sizes import Size, Symbolic, divide_up, product
+from anycl.graph.sizes import Size, Symbolic, divide_up, product, same
 from anycl.kernels.accessors import reader, writer
 from anycl.kernels.builder import Builder, Kernel, vector_width
 from anycl.kernels.c_types import value_type
+from anycl.kernels.choosing import Grouping, groupings, tuned
 from anycl.kernels.fields import Epilogue, Field
 from anycl.kernels.map import fitting_width
 from anycl.kernels.teams import power_of_two, teams
+from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
 # Past this one team for a row leaves the device idle, and its sums grow inexact: reductions serve better.
 LONGEST_ROW = 1 << 16
 _CPU_KEPT_ELEMENTS = 4096
+_MOST_SLOTS = 8
 
 
-def _team_and_slots(columns: Size, width: int, capabilities: Capabilities) -> tuple[int, int]:
-    if not capabilities.cooperative:
-        return 1, _CPU_KEPT_ELEMENTS // width if columns <= _CPU_KEPT_ELEMENTS else 0
+def _width(source: Field, capabilities: Capabilities) -> int:
+    return fitting_width(source.shape[-1], vector_width(source.dtype, capabilities))
+
+
+def _most_columns(columns: Size) -> int:
     if isinstance(columns, Symbolic):
-        columns = next(limit for limit in (512, 4096, LONGEST_ROW) if columns <= limit)
-    vectors = -(-columns // width)
-    team = min(
-        max(power_of_two(-(-vectors // 4)), min(32, power_of_two(vectors))), 256, capabilities.max_group_size
-    )
-    slots = -(-vectors // team)
-    return team, slots if slots <= 8 else 0
+        return next(limit for limit in (512, 4096, LONGEST_ROW) if columns <= limit)
+    return columns
 
 
-def _launch(builder: Builder, source: Field, epilogue: Epilogue) -> Kernel:
-    capabilities, last = builder.capabilities, len(source.shape) - 1
+def _groupings(columns: Size, width: int, capabilities: Capabilities) -> list[Grouping]:
+    """A share is the size of a row's team."""
+    if not capabilities.cooperative:
+        return [Grouping(1, 1)]
+    vectors = -(-_most_columns(columns) // width)
+    sizes = [min(power_of_two(-(-vectors // slots)), 512) for slots in (1, 2, 4, _MOST_SLOTS)]
+    team = min(max(sizes[2], min(32, sizes[0])), 256, capabilities.max_group_size)
+    return [
+        option
+        for option in groupings(max(team, 128), team, sizes, capabilities)
+        if option.share <= option.size
+    ]
+
+
+def _slots(columns: Size, width: int, team: int, capabilities: Capabilities) -> int:
+    if not capabilities.cooperative:
+        return _CPU_KEPT_ELEMENTS // width if columns <= _CPU_KEPT_ELEMENTS else 0
+    slots = -(-_most_columns(columns) // (width * team))
+    return slots if slots <= _MOST_SLOTS else 0
+
+
+def _kernels(
+    begin: Callable[[], Builder],
+    source: Field,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+    results: Results,
+) -> list[Kernel]:
+    last = len(source.shape) - 1
     rows, columns = product(source.shape[:last]), source.shape[last]
-    width = fitting_width(columns, vector_width(source.dtype, capabilities))
-    team, slots = _team_and_slots(columns, width, capabilities)
-    group_size = min(max(team, 128), capabilities.max_group_size) if capabilities.cooperative else 1
-    builder.vectors(source.dtype, width, columns)
-    builder.define(SLOTS=slots)
-    if builder.family == "softmax":
-        builder.define(EXP=f"exp_{value_type(source.dtype, width)}")
-    builder.sizes(rows=rows, columns=columns)
-    reader(builder, "source", source, {"row": range(last), "column": [last]}, width)
-    builder.fused.append(builder.family)
-    writer(builder, "store", epilogue, ["row", "column"], width)
-    return builder.finish(
-        [*teams(builder, source.dtype, width, team), "rows"],
-        extents=(rows, columns),
-        tasks=divide_up(rows, group_size // team),
-        group_size=group_size,
-        work=source.size * 50,
-        iterations=3 * divide_up(columns, team * width) + team,
-    )
+    width = _width(source, capabilities)
+
+    def make(grouping: Grouping) -> list[Kernel]:
+        builder, team = begin(), grouping.share
+        slots = _slots(columns, width, team, capabilities)
+        builder.vectors(source.dtype, width, columns)
+        builder.define(SLOTS=slots, FILLS_SLOTS=same(columns, slots * team * width))
+        builder.sizes(rows=rows, columns=columns)
+        reader(builder, "source", source, {"row": range(last), "column": [last]}, width)
+        builder.fused.append(builder.family)
+        writer(builder, "store", epilogue, ["row", "column"], width)
+        kernel = builder.finish(
+            [*teams(builder, source.dtype, width, team), "rows"],
+            extents=(rows, columns),
+            tasks=divide_up(rows, grouping.size // team),
+            group_size=grouping.size,
+            work=source.size * 50,
+            iterations=3 * divide_up(columns, team * width) + team,
+        )
+        return [kernel]
+
+    kind = f"{begin().family} {epilogue.output.dtype.name}"
+    return tuned(kind, (rows, columns), _groupings(columns, width, capabilities), make, results)
 
 
-def softmax(source: Field, epilogue: Epilogue, capabilities: Capabilities) -> Kernel:
-    builder = Builder("softmax", capabilities)
-    builder.define(SOFTMAX=True)
-    return _launch(builder, source, epilogue)
+def softmax(source: Field, epilogue: Epilogue, capabilities: Capabilities, results: Results) -> list[Kernel]:
+    def begin() -> Builder:
+        builder = Builder("softmax", capabilities)
+        builder.define(SOFTMAX=True, EXP=f"exp_{value_type(source.dtype, _width(source, capabilities))}")
+        return builder
+
+    return _kernels(begin, source, epilogue, capabilities, results)
 
 
 def normalize(
-    source: Field, epsilon: float, center: bool, epilogue: Epilogue, capabilities: Capabilities
-) -> Kernel:
-    builder = Builder("normalize", capabilities)
-    builder.define(SOFTMAX=False, CENTER=center)
-    builder.number("epsilon", epsilon, computed_as(source.dtype))
-    return _launch(builder, source, epilogue)
+    source: Field,
+    epsilon: float,
+    center: bool,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+    results: Results,
+) -> list[Kernel]:
+    def begin() -> Builder:
+        builder = Builder("normalize", capabilities)
+        builder.define(SOFTMAX=False, CENTER=center)
+        builder.number("epsilon", epsilon, computed_as(source.dtype))
+        return builder
+
+    return _kernels(begin, source, epilogue, capabilities, results)

@@ -1,38 +1,17 @@
-"""Tuning results: the user's own, and those that ship with anycl. docs/tuning.md describes the format."""
+"""Which tuning results apply to a device: the user's own, and those that ship with anycl."""
 
-import json
 import math
-import os
-import tempfile
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from importlib import resources
 from pathlib import Path
 
-from anycl.errors import InputError
-from anycl.runtime import Device, disk_cache
+from anycl.runtime import Device
+from anycl.runtime.tuning_store import Entry, entries_in, parse, user_files
 
-VERSION = 1
-
-
-@dataclass(frozen=True)
-class Entry:
-    """The best choice that was found for one kind of kernel at one shape."""
-
-    device: str
-    vendor: str
-    architecture: str
-    kind: str
-    extents: tuple[int, ...]
-    choice: str
-    parts: int
-
-    @property
-    def subject(self) -> tuple[object, ...]:
-        return self.device, self.kind, self.extents
+# A result serves shapes whose sizes differ from its own by at most this factor, all taken together.
+_FARTHEST = math.log(1.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,82 +20,26 @@ class Results:
 
     groups: Sequence[Sequence[Entry]] = ()
 
-    def in_order(self, kind: str) -> Iterator[list[Entry]]:
-        return ([entry for entry in group if entry.kind == kind] for group in self.groups)
+    @cached_property
+    def _kinds(self) -> set[str]:
+        return {entry.kind for group in self.groups for entry in group}
 
+    def covers(self, kind: str) -> bool:
+        return kind in self._kinds
 
-def parse(data: bytes, origin: str) -> list[Entry]:
-    try:
-        document = json.loads(data)
-        if document["version"] > VERSION:
-            raise InputError(
-                f"{origin} has tuning results of version {document['version']}; update anycl to read them"
-            )
-        return [
-            Entry(
-                str(record["device"]),
-                str(record["vendor"]),
-                str(record["architecture"]),
-                str(record["kind"]),
-                tuple(map(int, record["extents"])),
-                str(record["choice"]),
-                int(record["parts"]),
-            )
-            for record in document["results"]
-        ]
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{origin} does not hold anycl's tuning results ({error!r})") from error
+    def nearest(self, kind: str, extents: tuple[int, ...], is_valid: Callable[[Entry], bool]) -> Entry | None:
+        """The most trusted result for the same or a like shape."""
 
+        def distance(entry: Entry) -> float:
+            pairs = zip(entry.extents, extents, strict=True)
+            return sum(abs(math.log(max(one, 1) / max(other, 1))) for one, other in pairs)
 
-def text_of(entries: Iterable[Entry]) -> str:
-    lines = ",\n".join(json.dumps(asdict(entry)) for entry in entries)
-    return f'{{"version": {VERSION}, "results": [\n{lines}\n]}}\n'
-
-
-def user_folder() -> Path:
-    return disk_cache.directory() / "tuning"
-
-
-def _user_files() -> tuple[Path, ...]:
-    return tuple(sorted(user_folder().glob("*.json")))
-
-
-@lru_cache(maxsize=4)
-def _read(files: tuple[Path, ...]) -> list[Entry]:
-    latest: dict[object, Entry] = {}
-    for path in files:
-        with suppress(FileNotFoundError):  # another process has just joined it to a newer file
-            latest |= {entry.subject: entry for entry in parse(path.read_bytes(), str(path))}
-    return list(latest.values())
-
-
-def user_entries() -> list[Entry]:
-    return _read(_user_files())
-
-
-def save(entries: Sequence[Entry]) -> None:
-    """Add results. Each call writes a file of its own, so that processes never overwrite one another's."""
-    folder = user_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(
-            "w", dir=folder, suffix=".draft", delete=False, encoding="utf-8"
-        ) as draft:
-            draft.write(text_of(entries))
-        os.replace(draft.name, folder / f"{time.time_ns():020}-{os.getpid()}.json")
-    except OSError as error:
-        raise InputError(f"tuning results cannot be written to {folder}: {error.strerror}") from error
-
-
-def compact() -> None:
-    """Join the user's files into one."""
-    files = _user_files()
-    if len(files) > 1:
-        save(_read(files))
-        for path in files:
-            path.unlink(missing_ok=True)
+        for group in self.groups:
+            alike = [entry for entry in group if entry.kind == kind and len(entry.extents) == len(extents)]
+            entry = min(filter(is_valid, alike), key=distance, default=None)
+            if entry and distance(entry) <= _FARTHEST:
+                return entry
+        return None
 
 
 @cache
@@ -135,7 +58,7 @@ def _results(name: str, vendor: str, architecture: str, files: tuple[Path, ...])
     of_vendor = [entry for entry in _shipped() if entry.vendor == vendor]
     return Results(
         [
-            [entry for entry in _read(files) if entry.device == name],
+            [entry for entry in entries_in(files) if entry.device == name],
             [entry for entry in of_vendor if entry.device == name],
             [entry for entry in of_vendor if entry.architecture == architecture],
             # Splitting the depth suits only a chip of the same size.
@@ -145,4 +68,4 @@ def _results(name: str, vendor: str, architecture: str, files: tuple[Path, ...])
 
 
 def results_for(device: Device) -> Results:
-    return _results(device.name, device.capabilities.vendor, device.capabilities.architecture, _user_files())
+    return _results(device.name, device.capabilities.vendor, device.capabilities.architecture, user_files())

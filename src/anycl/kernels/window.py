@@ -1,14 +1,18 @@
 """Pooling and depthwise convolution. The epilogue's indices are the pixel and the channel."""
 
+from functools import partial
+
 from anycl.graph.dtypes import identity
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import Shape, always_multiple, divide_up, product
 from anycl.kernels.accessors import reader, writer
 from anycl.kernels.builder import Builder, Kernel, vector_width
 from anycl.kernels.c_types import literal, value_type
+from anycl.kernels.choosing import Grouping, groupings, tuned
 from anycl.kernels.fields import Epilogue, Field
 from anycl.kernels.map import fitting_width
 from anycl.kernels.teams import teams
+from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
 _LONGEST_LINE = 16  # vectors of one input row that an item holds in registers
@@ -23,16 +27,41 @@ def slide(
     extents: Shape,
     epilogue: Epilogue,
     capabilities: Capabilities,
+    results: Results,
+) -> list[Kernel]:
+    """Reduce each window of `source`, after multiplying it by the [height, width, channels] `weights`.
+
+    An item's share is a number of neighbouring pixels.
+    """
+    make = partial(_launch, source, weights, reduction, window, before, extents, epilogue, capabilities)
+    return tuned(
+        f"{'depthwise' if weights else 'pool'} {epilogue.output.dtype.name}",
+        (source.shape[0] * product(extents), source.shape[3], product(window.size), window.strides[1]),
+        groupings(128, 4, (1, 2, 4, 8), capabilities),
+        lambda grouping: [make(grouping)],
+        results,
+    )
+
+
+def _launch(
+    source: Field,
+    weights: Field | None,
+    reduction: str,
+    window: Window,
+    before: Shape,
+    extents: Shape,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+    grouping: Grouping,
 ) -> Kernel:
-    """Reduce each window of `source`, after multiplying it by the [height, width, channels] `weights`."""
     images, height, width, channels = source.shape
     builder, dtype = Builder("depthwise" if weights else "pool", capabilities), source.dtype
     lanes = fitting_width(channels, vector_width(dtype, capabilities))
     if lanes > 8 and not always_multiple(channels, lanes) and always_multiple(channels, 8):
         lanes = 8
-    reach = 3 * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
+    reach = (grouping.share - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
     # Ragged loads are too much code to repeat for a whole line.
-    span = 4 if reach <= _LONGEST_LINE and always_multiple(channels, lanes) else 1
+    span = grouping.share if reach <= _LONGEST_LINE and always_multiple(channels, lanes) else 1
     builder.vectors(dtype, lanes, channels)
     for name, values in (("WINDOW", window.size), ("STRIDE", window.strides), ("DILATION", window.dilations)):
         builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
@@ -48,9 +77,8 @@ def slide(
         reader(builder, "weights", weights, {"tap": [0, 1], "channel": [2]}, lanes)
     builder.fused.append(builder.family if weights else f"{reduction} pool")
     writer(builder, "store", epilogue, ["row", "channel"], lanes)
-    tasks, taps, group_size = images * extents[0] * line_spans, product(window.size), 1
+    tasks, taps, group_size = images * extents[0] * line_spans, product(window.size), grouping.size
     if capabilities.cooperative:
-        group_size = min(128, capabilities.max_group_size)
         tasks = divide_up(tasks * vectors, group_size)
     return builder.finish(
         [*teams(builder, dtype, lanes, 1), "window"],

@@ -1,10 +1,12 @@
 """Chooses a device's multiply-add form: ANYCL_MULTIPLY_ADD, else the measured best, else its default."""
 
+import logging
 import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from anycl.runtime import disk_cache
+from anycl.errors import InputError
+from anycl.runtime import tuning_store
 from anycl.runtime.capabilities import Capabilities, capabilities_of
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.source import KernelSource
@@ -12,6 +14,7 @@ from anycl.runtime.source import KernelSource
 if TYPE_CHECKING:
     from anycl.runtime.opencl_device import OpenCLDevice
 
+_log = logging.getLogger(__name__)
 # Another form must beat the default by more than timing's noise.
 _CLEAR_GAIN = 1.25
 _STEPS = 4096
@@ -32,15 +35,25 @@ kernel void time_multiply_add(global float *out, const float one) {{
 """
 
 
-def _entry(facts: DeviceFacts) -> str:
-    return disk_cache.entry_name("form", facts.identity)
+def _kind(facts: DeviceFacts) -> str:
+    """The best form is the compiler's doing, and one device may have several drivers."""
+    return f"multiply-add {facts.platform_name} {facts.driver_version}"
+
+
+def _measured(facts: DeviceFacts) -> str | None:
+    try:
+        entries = tuning_store.user_entries()
+    except InputError as error:  # which must not keep a device from being listed
+        _log.warning("%s", error)
+        return None
+    return next((entry.choice for entry in entries if entry.subject == (facts.name, _kind(facts), ())), None)
 
 
 def chosen_capabilities(facts: DeviceFacts) -> Capabilities:
     capabilities = capabilities_of(facts, multiply_add=os.environ.get("ANYCL_MULTIPLY_ADD"))
     if os.environ.get("ANYCL_VENDOR_PATHS") == "0":
         capabilities = replace(capabilities, inline_ptx=0, shuffle_extension="")
-    measured = (disk_cache.read(_entry(facts)) or b"").decode()
+    measured = _measured(facts) or ""
     return (
         replace(capabilities, multiply_add=measured)
         if measured in capabilities.multiply_add_forms
@@ -55,7 +68,8 @@ def tune_multiply_add(device: "OpenCLDevice") -> tuple[str, dict[str, float]]:
         form: _time(device.simulating(replace(device.capabilities, multiply_add=form))) for form in forms
     }
     best = min(forms, key=lambda form: timings[form] * (1 if form == forms[0] else _CLEAR_GAIN))
-    disk_cache.write(_entry(device.facts), best.encode())
+    maker = device.capabilities.vendor, device.capabilities.architecture
+    tuning_store.save([tuning_store.Entry(device.facts.name, *maker, _kind(device.facts), (), best, 1)])
     return best, timings
 
 

@@ -9,6 +9,7 @@ import json
 import logging
 import math
 import platform
+import re
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +35,7 @@ from anycl.runtime.source import (
 
 _log = logging.getLogger(__name__)
 _LATE = "//LATE "  # starts an instruction that the driver's own target rejects
+_DIRECTIVE = re.compile(rb"//HEAD ([^\n]*\n)")  # belongs before the body of the program's one kernel
 _NVIDIA_REGISTERS = 65536
 _BUILD_THREADS = 6
 _MOST_KERNELS = 24  # in a program, as PoCL copies the whole of it for each one
@@ -56,6 +58,8 @@ def _for_hopper(program: Any, context: Any, device: Any, options: str) -> Any:
         program.get_info(cl.program_info.BINARIES)[program.get_info(cl.program_info.DEVICES).index(device)]
     )
     text = text.replace(_LATE.encode(), b"").replace(b".target sm_90", b".target sm_90a")
+    directives = b"".join(dict.fromkeys(_DIRECTIVE.findall(text)))
+    text = re.sub(rb"\.reqntid[^\n]*\n", lambda size: size[0] + directives, text)
     program = _Program(context, [device], [text])
     program._build(options=options.encode(), devices=[device])
     return program

@@ -17,9 +17,9 @@ from anycl.graph.dtypes import is_float
 from anycl.graph.sizes import current
 from anycl.kernels.builder import Alternative, Tunable
 from anycl.kernels.fields import Memory
-from anycl.kernels.tuning import Entry
 from anycl.runtime import KernelSource, OpenCLDevice
-from anycl.tuner.workloads import Workload, tunable_kernels
+from anycl.runtime.tuning_store import Entry
+from anycl.tuner.workloads import Workload, tunables
 
 _log = logging.getLogger(__name__)
 _LAUNCH_SECONDS = 1e-5  # that a host takes to queue a launch, which is all that a shorter kernel can gain
@@ -147,8 +147,8 @@ def search(
     _leave_with_parent()
     found: dict[Subject, list[Tunable]] = {}
     for workload in workloads:
-        for kernel, tunable in tunable_kernels(partial(workload.run, device)):
-            found.setdefault((tunable.kind, tuple(map(current, kernel.extents))), []).append(tunable)
+        for tunable in tunables(partial(workload.run, device)):
+            found.setdefault((tunable.kind, tuple(map(current, tunable.extents))), []).append(tunable)
     subjects = sorted(
         set(found) - done, key=lambda subject: -len(found[subject]) * np.prod(subject[1], dtype=float)
     )

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 from anycl.errors import DeviceError, Error
-from anycl.kernels import tuning
-from anycl.runtime import OpenCLDevice
+from anycl.runtime import OpenCLDevice, tuning_store
 from anycl.runtime.multiply_add import tune_multiply_add
 from anycl.tuner.search import Subject, Trying, Tuned, search
 from anycl.tuner.workloads import Workload
@@ -76,7 +75,7 @@ def tune(
                 if isinstance(message, Trying):
                     trying, progress.total = message, message.total
                 elif isinstance(message, Tuned):
-                    tuning.save([message.entry])
+                    tuning_store.save([message.entry])
                     progress.tuned.append(message)
                     trying = None
                 elif isinstance(message, str):
@@ -88,7 +87,7 @@ def tune(
         finally:
             child.kill()
             child.join()
-            tuning.compact()
+            tuning_store.compact()
         if not progress.finished and time.monotonic() < deadline:
             if trying is None:
                 raise (

@@ -1,4 +1,4 @@
-"""The work to tune: a model's products and convolutions, or a general set of products."""
+"""The work to tune: a model's kernels, or a general set of products."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import anycl.array as xp
 from anycl.array.tracing import Traced, running_with
 from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.plan import Call, Plan
-from anycl.kernels.builder import Kernel, Tunable
+from anycl.kernels.builder import Tunable
 from anycl.model import load
 from anycl.runtime import Device
 
@@ -75,8 +75,8 @@ def general_products(precision: str) -> list[Workload]:
     return [ProductWorkload(1, *sizes, precision=precision) for sizes in squares + layers]
 
 
-def tunable_kernels(run: Callable[[], None]) -> Iterator[tuple[Kernel, Tunable]]:
-    """Each kernel with a choice to make, in the plans that `run` replays."""
+def tunables(run: Callable[[], None]) -> Iterator[Tunable]:
+    """Each piece of work with a choice to make, in the plans that `run` replays."""
     plans: dict[Plan, None] = {}
 
     def runner(plan: Plan, call: Call) -> Any:
@@ -87,4 +87,4 @@ def tunable_kernels(run: Callable[[], None]) -> Iterator[tuple[Kernel, Tunable]]
         run()
     for plan in plans:
         if isinstance(plan, DevicePlan):
-            yield from ((kernel, kernel.tunable) for kernel in plan.launches if kernel.tunable)
+            yield from (kernel.tunable for kernel in plan.launches if kernel.tunable)

@@ -6,12 +6,15 @@ that the attention kernel evaluates for each score.
 
 from anycl.compiler.fusion import Producer, as_epilogue
 from anycl.compiler.lowering import Lowering
-from anycl.compiler.probes import matrix_units
+from anycl.compiler.rules.operands import arithmetic_of
 from anycl.graph.dtypes import FLOAT32, computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Symbolic, product, same
-from anycl.kernels.attention.launch import Attention, attend, blocks_for
+from anycl.kernels.attention.blocks import space
+from anycl.kernels.attention.launch import attend
+from anycl.kernels.attention.problem import Attention
 from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.matmul.gpu import CHUNK_BYTES, is_aligned
 
 
 def _without_casts(term: Term) -> Term:
@@ -40,6 +43,13 @@ def _producer(lowering: Lowering, field: Field, op: str) -> Producer | None:
     )
 
 
+def _in_chunks(lowering: Lowering, tensor: Field) -> Field:
+    """`tensor`, or a copy that a matrix unit can load."""
+    if is_aligned(tensor, -1, CHUNK_BYTES // tensor.dtype.itemsize):
+        return tensor
+    return lowering.stored(tensor, range(len(tensor.shape)))
+
+
 def fused_attention(lowering: Lowering, node: Node) -> Field | None:
     weights, values = node.inputs
     if weights.static or computed_as(node.dtype) != FLOAT32:
@@ -64,16 +74,20 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         queries, keys = map(lowering.tensor, first.node.inputs)
         keys = keys.transposed((*range(len(keys.shape) - 2), -1, -2))
         attention = Attention(queries, keys, lowering.tensor(values), scores, zero_for_nan)
-        dtypes = {queries.dtype, keys.dtype, values.dtype}
-        on_unit = len(dtypes) == 1 and values.dtype.itemsize == 2
-        on_unit = on_unit and "mma" in matrix_units(lowering.device, values.dtype.name, lowering.capabilities)
-        if blocks := blocks_for(attention, lowering.capabilities, matrix_unit=on_unit):
+        is_uniform = queries.dtype == keys.dtype == values.dtype
+        units = arithmetic_of(lowering, first.node)[1] if is_uniform else ()
+        if options := space(attention, units, lowering.capabilities):
             lowering.settle(scores.field)
             break
     else:
         return None
+    if options[0].on_unit:
+        queries, keys, weighed = (
+            _in_chunks(lowering, tensor) for tensor in (queries, keys, attention.values)
+        )
+        attention = Attention(queries, keys, weighed, scores, zero_for_nan)
 
     def emit(epilogue: Epilogue) -> None:
-        lowering.add(attend(attention, blocks, epilogue, lowering.capabilities))
+        lowering.add(*attend(attention, options, epilogue, lowering.capabilities, lowering.tuning))
 
     return lowering.put_off(node, (extents[0], *node.shape[-2:]), emit)

@@ -1,5 +1,6 @@
 """Lowering of matrix products and convolutions."""
 
+import math
 from dataclasses import replace
 
 from anycl.compiler.lowering import Lowering, lowers
@@ -10,7 +11,7 @@ from anycl.compiler.rules.reductions import channels_last, nothing_reduced, wind
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node
-from anycl.graph.sizes import Shape, product, same
+from anycl.graph.sizes import Shape, current, divide_up, product, same
 from anycl.kernels.fields import Epilogue, Field, Term
 from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.problem import Patches
@@ -41,7 +42,9 @@ def _by_reduction(lowering: Lowering, node: Node) -> Field:
     kept = [axis for axis in range(len(shape)) if axis != len(shape) - 2]
 
     def emit(epilogue: Epilogue) -> None:
-        lowering.add(*reduce(source, kept, "sum", epilogue.flattened(), lowering.capabilities))
+        lowering.add(
+            *reduce(source, kept, "sum", epilogue.flattened(), lowering.capabilities, lowering.tuning)
+        )
 
     return lowering.put_off(node, (product(batch), rows, columns), emit)
 
@@ -87,6 +90,31 @@ def _padded(lowering: Lowering, field: Field, shape: Shape, before: Shape) -> Fi
     return tensor
 
 
+def _joined_pixels(lowering: Lowering, node: Node) -> tuple[Field, Node, Patches] | None:
+    """Images, weights and patches in which the pixels of one stride are one, if that leaves less padding."""
+    (images, weights), window, chunk = node.inputs, node["window"], chunk_of(lowering, node)
+    (height, width, channels, filters), step = weights.shape, window.strides[1]
+    if step == 1 or window.dilations[1] != 1 or images.shape[3] != channels or node["before"][1] < 0:
+        return None
+    taps, multiple = divide_up(width, step), chunk // math.gcd(chunk, step)
+    wider = divide_up(channels, multiple) * multiple
+    # The taps that fill up the last pixel have weights of 0, which an infinite input turns into NaN.
+    is_allowed = width % step == 0 or lowering.precision == "float16"
+    if not is_allowed or taps * step * wider >= width * divide_up(channels, chunk) * chunk:
+        return None
+    top, left = node["before"]
+    pixels = max(node.shape[2] - 1 + taps, divide_up(left + images.shape[2], step))
+    shape = (*images.shape[:2], pixels * step, wider)
+    padded = _padded(lowering, lowering.field(images), shape, (0, 0, left, 0))
+    weights = primitives.pad(weights, (0,) * 4, (0, taps * step - width, wider - channels, 0))
+    joined = replace(window, size=(window.size[0], current(taps)), strides=(window.strides[0], 1))
+    return (
+        Field.dense(padded.memory, (*shape[:2], pixels, 1, step * wider)),
+        primitives.reshape(weights, (height, taps, step * wider, filters)),
+        Patches(joined, (top, 0), node.shape[1:3]),
+    )
+
+
 @lowers("conv")
 def _conv(lowering: Lowering, node: Node) -> Field:
     images, weights = node.inputs
@@ -100,7 +128,9 @@ def _conv(lowering: Lowering, node: Node) -> Field:
         return winograd.by_winograd(lowering, node)
     patches = Patches(node["window"], node["before"], node.shape[1:3])
     grouped = (*images.shape[:3], groups, channels)
-    if on_gpu and (extra := -int(channels) % chunk_of(lowering, node)):
+    if on_gpu and (joined := _joined_pixels(lowering, node)):
+        a, weights, patches = joined
+    elif on_gpu and (extra := -int(channels) % chunk_of(lowering, node)):
         source = lowering.field(images).split(grouped)
         a = _padded(lowering, source, (*grouped[:4], channels + extra), (0,) * 5)
         weights = primitives.pad(weights, (0, 0, 0, 0), (0, 0, extra, 0))

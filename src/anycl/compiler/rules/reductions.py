@@ -23,7 +23,9 @@ def _reduce(lowering: Lowering, node: Node) -> Field:
     lowering.settle(source)
 
     def emit(epilogue: Epilogue) -> None:
-        lowering.add(*reduce(source, kept, node["reduction"], epilogue, lowering.capabilities))
+        lowering.add(
+            *reduce(source, kept, node["reduction"], epilogue, lowering.capabilities, lowering.tuning)
+        )
 
     return Field.dense(lowering.put_off(node, (node.size,), emit).memory, node.shape, order)
 
@@ -38,9 +40,13 @@ def _rows(lowering: Lowering, node: Node) -> Field:
     def emit(epilogue: Epilogue) -> None:
         lowering.settle(source)
         if node.op == "softmax":
-            lowering.add(rows.softmax(source, epilogue, capabilities))
+            lowering.add(*rows.softmax(source, epilogue, capabilities, lowering.tuning))
         else:
-            lowering.add(rows.normalize(source, node["epsilon"], node["center"], epilogue, capabilities))
+            lowering.add(
+                *rows.normalize(
+                    source, node["epsilon"], node["center"], epilogue, capabilities, lowering.tuning
+                )
+            )
 
     return lowering.put_off(node, (product(node.shape[:-1]), node.shape[-1]), emit, source)
 
@@ -48,7 +54,11 @@ def _rows(lowering: Lowering, node: Node) -> Field:
 def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | None, reduction: str) -> Field:
     def emit(epilogue: Epilogue) -> None:
         placement = node["window"], node["before"], node.shape[1:3]
-        lowering.add(window.slide(source, weights, reduction, *placement, epilogue, lowering.capabilities))
+        lowering.add(
+            *window.slide(
+                source, weights, reduction, *placement, epilogue, lowering.capabilities, lowering.tuning
+            )
+        )
 
     return lowering.put_off(node, (product(node.shape[:3]), node.shape[3]), emit)
 

@@ -1,109 +1,91 @@
-"""Chooses an attention kernel and sets it up. The epilogue's indices are batch, query and column."""
-
-from dataclasses import dataclass, replace
-
-import numpy as np
+"""Sets up an attention kernel. The epilogue's indices are batch, query and column."""
 
 from anycl.graph.dtypes import FLOAT32
-from anycl.graph.sizes import Size, Symbolic, current, divide_up, product
+from anycl.graph.sizes import current, divide_up
 from anycl.kernels.accessors import reader, writer
+from anycl.kernels.attention.blocks import Blocks
+from anycl.kernels.attention.problem import Attention
 from anycl.kernels.builder import Builder, Kernel, vector_width
+from anycl.kernels.c_types import storage_type
+from anycl.kernels.choosing import tuned
 from anycl.kernels.fields import Epilogue, Field
-from anycl.kernels.matmul.nvidia import define_fragments
+from anycl.kernels.matmul.nvidia import define_fragments, define_wgmma
+from anycl.kernels.matmul.problem import declare_operand
 from anycl.kernels.teams import teams
+from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
-_DEEPEST_HEAD = 256
-_MOST_KEYS_FOR_ONE_QUERY = 1024  # past this, reductions share a single query's work out better
+_MOST_LIMITS = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Attention:
-    """`queries`, `keys` and `values` are [*batch, count, depth] tensors."""
-
-    queries: Field
-    keys: Field
-    values: Field
-    scores: Epilogue  # its field makes a score of the product at each batch, query and key
-    zero_for_nan: bool
+def _operands(attention: Attention) -> dict[str, Field]:
+    return {"query": attention.queries, "key": attention.keys, "value": attention.values}
 
 
-@dataclass(frozen=True)
-class Blocks:
-    template: str
-    queries: int
-    keys: int
-    group_size: int
+def _arithmetic(attention: Attention, blocks: Blocks) -> str:
+    dtype = attention.values.dtype
+    return "tf32" if blocks.on_unit and dtype == FLOAT32 else dtype.name
 
 
-def blocks_for(attention: Attention, capabilities: Capabilities, *, matrix_unit: bool) -> Blocks | None:
-    """None if no kernel suits, in which case the scores are stored."""
-    *batch, count, depth = attention.queries.shape
-    *_, keys, value_depth = attention.values.shape
-    if isinstance(depth, Symbolic) or isinstance(value_depth, Symbolic):
-        return None
-    if depth % 4 or value_depth % 4 or max(depth, value_depth) > _DEEPEST_HEAD:
-        return None
-    if count == 1 and (not capabilities.cooperative or keys > _MOST_KEYS_FOR_ONE_QUERY):
-        return None
-    if not capabilities.cooperative:
-        return Blocks("cpu", 66, vector_width(FLOAT32, capabilities) * capabilities.vector_registers // 8, 1)
-    if matrix_unit and depth % 16 == value_depth % 16 == 0 and max(depth, value_depth) <= 128:
-        return Blocks("mma_nvidia", 64, 64, 128)
-    is_small = product(batch) * count < 128 * capabilities.compute_units
-    for queries, block in ((64, 32), (32, 32), (32, 16), (16, 16))[is_small:]:
-        items = queries * block // 16
-        floats = (
-            depth * (queries + 4)
-            + max(depth * (block + 4), block * (queries + 4))
-            + block * value_depth
-            + 4 * items
-        )
-        if (
-            4 * floats <= capabilities.local_memory
-            and items <= capabilities.max_group_size
-            and value_depth <= 8 * block
-        ):
-            return Blocks("portable", queries, block, items)
-    return None
+def _declare_for_unit(builder: Builder, attention: Attention, blocks: Blocks) -> list[str]:
+    """The operands are aligned in chunks along their depth."""
+    arithmetic, value_depth = _arithmetic(attention, blocks), current(attention.values.shape[-1])
+    define_fragments(builder, arithmetic)
+    columns = -(-value_depth // 16) * 16
+    builder.define(STORED=storage_type(attention.values.dtype), ELEMENT_BYTES=attention.values.dtype.itemsize)
+    builder.define(PAIR_TYPE='"f16x2"' if arithmetic == "float16" else '"bf16x2"', COLUMNS=columns)
+    for name, tensor in _operands(attention).items():
+        declare_operand(builder, f"{name}_data", tensor, len(tensor.shape) - 2)
+        builder.size(f"{name}_stride", tensor.strides[-2])
+    if blocks.form == "wgmma":
+        first = blocks.keys // 2
+        define_wgmma(builder, "SCORE", arithmetic, blocks.keys, f"%{first}, %{first + 1}, 1, 1, 1, 0, 0")
+        *weights, values = (f"%{columns // 2 + number}" for number in range(5))
+        define_wgmma(builder, "SUM", arithmetic, columns, f"{{{', '.join(weights)}}}, {values}, 1, 1, 1, 1")
+    names = "tiles", blocks.form, "skeleton"
+    return ["matmul/fragments_nvidia", *[f"attention/{name}_nvidia" for name in names]]
 
 
-def _operand(tensor: Field, as_bits: bool) -> Field:
-    if as_bits:
-        return Field(tensor.shape, replace(tensor.term, dtype=np.dtype(np.uint16)))
-    return tensor.cast(FLOAT32)
+def _declare_readers(builder: Builder, attention: Attention, value_width: int) -> None:
+    for name, tensor in _operands(attention).items():
+        rank = len(tensor.shape) - 2
+        groups = {"batch": range(rank), "line": [rank], "at": [rank + 1]}
+        reader(builder, f"{name}_at", tensor.cast(FLOAT32), groups, value_width if name == "value" else 4)
 
 
-def attend(attention: Attention, blocks: Blocks, epilogue: Epilogue, capabilities: Capabilities) -> Kernel:
-    *batch, count, depth = attention.queries.shape
-    *_, keys, value_depth = attention.values.shape
-    builder, on_unit = Builder("attention", capabilities), blocks.template == "mma_nvidia"
-    width = 2 if on_unit else vector_width(FLOAT32, capabilities)
-    value_width = next(
-        lanes for lanes in (16, 8, 4, 2) if lanes <= width and current(value_depth) % lanes == 0
-    )
+def _declare_limits(builder: Builder, attention: Attention, blocks: Blocks) -> None:
+    limits = attention.limits()[:_MOST_LIMITS] if blocks.form != "single" else []
+    groups = dict(zip(["batch", "query", "key"], attention.scores.groups, strict=True))
+    for number, (limit, _) in enumerate(limits):
+        reader(builder, f"limit{number}", limit, groups, 1)
+    hidden = " || ".join(f"FAILS_AT_CORNERS(limit{number})" for number in range(len(limits)))
+    builder.define(IS_HIDDEN=f"({hidden or 0})", ROUNDS=1 if all(infinite for _, infinite in limits) else 2)
+
+
+def _launch(attention: Attention, blocks: Blocks, epilogue: Epilogue, capabilities: Capabilities) -> Kernel:
+    (batch, count, keys, depth), value_depth = attention.extents, attention.values.shape[-1]
+    builder = Builder("attention", capabilities)
+    widest = 2 if blocks.on_unit else vector_width(FLOAT32, capabilities)
+    value_width = next(lanes for lanes in (16, 8, 4, 2) if lanes <= widest and value_depth % lanes == 0)
+    width = widest if blocks.form in ("cpu", "portable") else 1
     builder.vectors(FLOAT32, width, keys)
     builder.define(QUERIES=blocks.queries, KEYS=blocks.keys, DEPTH=depth, VALUE_DEPTH=value_depth)
     builder.define(ZERO_FOR_NAN=attention.zero_for_nan)
     builder.sizes(queries=count, keys=keys)
-    query_blocks: Size = divide_up(count, blocks.queries)
+    query_blocks = divide_up(count, blocks.queries)
     builder.divisor("query_blocks", query_blocks)
-    templates = [*teams(builder, FLOAT32, width, 1), "attention/online"]
-    if on_unit:
-        is_half = attention.values.dtype == np.float16
-        define_fragments(builder, "float16" if is_half else "bfloat16")
-        builder.define(PAIR_TYPE='"f16x2"' if is_half else '"bf16x2"')
-        templates.append("matmul/fragments_nvidia")
-    elif not capabilities.cooperative:
+    templates = [
+        *teams(builder, FLOAT32, width, blocks.keys if blocks.form == "single" else 1),
+        "attention/online",
+    ]
+    if blocks.on_unit:
+        templates += _declare_for_unit(builder, attention, blocks)
+    else:
+        _declare_readers(builder, attention, value_width)
+        templates.append(f"attention/{blocks.form}")
+    if blocks.form == "cpu":
         builder.define(ROWS=6, VALUE_WIDTH=value_width, EXP=f"exp_float{width}")
-    for name, tensor, lanes in (
-        ("query", attention.queries, 4),
-        ("key", attention.keys, 4),
-        ("value", attention.values, value_width),
-    ):
-        rank = len(tensor.shape) - 2
-        groups = {"batch": range(rank), "line": [rank], "at": [rank + 1]}
-        reader(builder, f"{name}_at", _operand(tensor, on_unit), groups, 8 if on_unit else lanes)
+    _declare_limits(builder, attention, blocks)
     builder.fused.clear()
     scores = attention.scores
     reader(
@@ -116,12 +98,30 @@ def attend(attention: Attention, blocks: Blocks, epilogue: Epilogue, capabilitie
     builder.fused.append("attention")
     writer(builder, "store", epilogue, ["batch", "row", "column"], value_width)
     return builder.finish(
-        [*templates, f"attention/{blocks.template}"],
-        extents=(product(batch), count, keys, depth),
-        tasks=product(batch) * query_blocks,
+        templates,
+        extents=attention.extents,
+        tasks=batch * query_blocks,
         group_size=blocks.group_size,
-        work=4 * product(batch) * count * keys * (depth + value_depth),
+        work=4 * batch * count * keys * (depth + value_depth),
         iterations=divide_up(keys, blocks.keys) * (2 * depth + 2 * blocks.keys),
         standalone=True,
-        variant=f"{blocks.template} {blocks.queries}x{blocks.keys}",
+        variant=str(blocks),
+    )
+
+
+def attend(
+    attention: Attention,
+    options: list[Blocks],
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+    results: Results,
+) -> list[Kernel]:
+    """`options` come from `blocks.space`."""
+    kind = f"attention {options[0].form} {_arithmetic(attention, options[0])}"
+    return tuned(
+        kind,
+        attention.extents,
+        options,
+        lambda blocks: [_launch(attention, blocks, epilogue, capabilities)],
+        results,
     )

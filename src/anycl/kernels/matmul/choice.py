@@ -1,15 +1,11 @@
 """Which tile a GPU product runs on: a tuned result for the same or a like shape, else the expected best."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 from anycl.kernels import tuning
 from anycl.kernels.matmul.tiles import PARTS, Tile, expected_cycles, parts_for, space
 from anycl.runtime import Capabilities
-
-# A result serves shapes whose sizes differ from its own by at most this factor, all taken together.
-_FARTHEST = math.log(1.5)
 
 
 @dataclass(frozen=True)
@@ -21,7 +17,8 @@ class Kind:
     loader: str  # "patches", or for each operand whether its depth ("d") or its lines ("l") are contiguous
 
     def __str__(self) -> str:
-        return f"matmul {self.units[-1] if self.units else 'portable'} {self.arithmetic} {self.loader}"
+        unit = "wgmma" if "wgmma" in self.units else "mma" if self.units else "portable"
+        return f"matmul {unit} {self.arithmetic} {self.loader}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,13 @@ class Chooser:
 
     @property
     def tiles(self) -> dict[Tile, float]:
-        return space(self.kind.arithmetic, self.kind.units, self.capabilities)
+        tiles = space(self.kind.arithmetic, self.kind.units, self.capabilities)
+        if self.kind.units and self.kind.loader not in (
+            "dd",
+            "ld",
+        ):  # across the lines, they come 64 at a time
+            return {tile: share for tile, share in tiles.items() if tile.columns % 64 == 0}
+        return tiles
 
     def __call__(self, *extents: int) -> int:
         tile, parts = choose(self, extents)
@@ -56,23 +59,14 @@ class Chooser:
         return list(self.tiles)[number // len(PARTS)], PARTS[number % len(PARTS)]
 
 
-def _distance(left: tuple[int, ...], right: tuple[int, ...]) -> float:
-    return sum(abs(math.log(max(one, 1) / max(other, 1))) for one, other in zip(left, right, strict=True))
-
-
 @lru_cache(maxsize=4096)
 def choose(chooser: Chooser, extents: tuple[int, ...]) -> tuple[Tile, int]:
     kind, tiles, splits = chooser.kind, chooser.tiles, parts_for(extents[3])
     by_name = {str(tile): tile for tile in tiles}
-    for source in chooser.results.in_order(str(kind)):
-        valid = [
-            entry
-            for entry in source
-            if entry.choice in by_name and entry.parts in splits and len(entry.extents) == 4
-        ]
-        nearest = min(valid, key=lambda entry: _distance(entry.extents, extents), default=None)
-        if nearest and _distance(nearest.extents, extents) <= _FARTHEST:
-            return by_name[nearest.choice], nearest.parts
+    if entry := chooser.results.nearest(
+        str(kind), extents, lambda entry: entry.choice in by_name and entry.parts in splits
+    ):
+        return by_name[entry.choice], entry.parts
     return min(
         [(tile, parts) for tile, share in tiles.items() if share for parts in splits],
         key=lambda pair: expected_cycles(

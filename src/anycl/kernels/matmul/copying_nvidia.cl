@@ -10,6 +10,5 @@ INLINE void ${x}_copy(PARAMETERS, global const ${X}_STORED *matrix, Place line, 
 #else
     const uint to = tile + ${X}_LINE(turn) / 64 * 8192 + SWIZZLED(${X}_DEPTH(turn), ${X}_LINE(turn) % 64 / 8);
 #endif
-    global const ${X}_STORED *from = matrix + (line.offset + step.offset);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes) : "memory");
+    COPY_CHUNK(to, matrix + (line.offset + step.offset), bytes);
 }

@@ -5,6 +5,25 @@
 #define SWIZZLED(row, chunk) ((row) * 128 + ((chunk) ^ (row) % 8) * 16)
 #define SYNCHRONIZE_WARP asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
 
+// Taken from one lane, so that the assembler knows that a branch on it does not divide a warp.
+INLINE int warp_number(void) {
+    int warp;
+    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, 0xffffffff;" : "=r"(warp) : "r"(ITEM / 32));
+    return warp;
+}
+
+// Copies 16 bytes, of which those past the first `bytes` are zeros, while the item goes on.
+#define COPY_CHUNK(to, from, bytes) \
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes) : "memory")
+#define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
+#define AWAIT_COPIES(in_flight) asm volatile("cp.async.wait_group %0;" :: "n"(in_flight) : "memory")
+// wgmma and the copy engine reach local memory by another route than the items do.
+#define PUBLISH_COPIES asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
+// For wgmma: a tile's address, the bytes from 64 lines across to the next 64 and from 8 rows to the next 8, and
+// its swizzle.
+#define DESCRIPTOR(address, panel_bytes) \
+    ((ulong)(((address) & 0x3FFFF) >> 4) | (ulong)((panel_bytes) >> 4) << 16 | 64UL << 32 | 1UL << 62)
+
 // Four 8 by 8 matrices of 16-bit elements. Each lane names one row.
 #define LOAD_FRAGMENTS(order, to, from) \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];" \

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from string import Template
 from typing import Any
 
+import numpy as np
+
 from anycl.graph.sizes import Size, always_multiple, current, derive, divide_up, product, same
 from anycl.kernels.accessors import writer
 from anycl.kernels.builder import Alternative, Builder, Kernel, Tunable
 from anycl.kernels.c_types import converted, decoded, storage_type
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul import nvidia
 from anycl.kernels.matmul.choice import Chooser, Kind
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
@@ -20,6 +22,9 @@ from anycl.runtime import Capabilities
 
 PORTABLE_CHUNK = 4  # elements that the portable tile loads at once
 CHUNK_BYTES = 16  # that a matrix unit's loader copies at once
+_BAND = 8  # rows of tiles that are taken together; see skeleton.cl
+_MAP_WORDS = 32
+_FARTHEST_MAPPED = 2**31 - 2**24  # elements, as the copy engine's coordinates are ints
 
 
 def is_along_depth(tensor: Field, depth_axis: int) -> bool:
@@ -72,6 +77,19 @@ def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, c
     builder.define(**{f"{name.upper()}_{key}": value for key, value in definitions.items()})
 
 
+def _suits_copy_engine(problem: Problem) -> bool:
+    """It takes matrices, not patches, and no stride that goes backwards or repeats a line."""
+    return problem.patches is None and all(
+        tensor.memory.size <= _FARTHEST_MAPPED
+        and all(stride >= 0 for stride in tensor.strides[:-2])
+        and all(
+            extent > 1 and stride > 0
+            for extent, stride in zip(tensor.shape[-2:], tensor.strides[-2:], strict=True)
+        )
+        for tensor in (problem.a, problem.b)
+    )
+
+
 def _tile_depth(problem: Problem, tile: Tile) -> int:
     return tile.depth if tile.unit == "portable" else tile.depth // problem.a.dtype.itemsize
 
@@ -112,11 +130,15 @@ def _launch(
         builder.size("task_count", tasks)
         tasks = derive(min, tasks, capabilities.compute_units * max(tile.resident, 1))
         builder.size("group_count", tasks)
+    bulk = tile.bulk and "bulk" in kind.units and _suits_copy_engine(problem)
+    if bulk:
+        builder.pointer("maps", Memory(np.dtype(np.uint32), tasks * 2 * _MAP_WORDS), writes=True)
+    builder.define(BULK=bulk, BAND=_BAND if tile.loaders and tile.rows > 64 else 1)
     builder.fused.append(builder.family)
     writer(builder, "store", epilogue, ["batch", "row", "column"], width)
-    for name in ("patches", "skeleton", *(() if portable else ("fragments_nvidia",))):
+    for name in ("patches", "skeleton", *["fragments_nvidia"] * (not portable), *["maps_nvidia"] * bulk):
         builder.function(template(f"matmul/{name}"))
-    for name in ("operand", "staging" if portable else "copying_nvidia"):
+    for name in ("operand", "staging" if portable else "bulk_nvidia" if bulk else "copying_nvidia"):
         for operand, count in (("a", "rows"), ("b", "columns")):
             builder.function(
                 Template(template(f"matmul/{name}")).substitute(x=operand, X=operand.upper(), count=count)
@@ -131,7 +153,7 @@ def _launch(
         work=problem.work // (1 if portable else 4),
         iterations=part_depth,
         standalone=True,
-        resident=tile.resident,
+        resident=tile.resident or int(bulk),
         variant=str(tile),
     )
 
@@ -164,5 +186,7 @@ def multiply(
                 str(other), count, multiply_with(problem, kind, other, count, epilogue, capabilities)
             )
 
-    kernels[0].tunable = Tunable(str(kind), Alternative(str(tile), parts, kernels), alternatives)
+    kernels[0].tunable = Tunable(
+        str(kind), problem.extents, Alternative(str(tile), parts, kernels), alternatives
+    )
     return kernels

@@ -14,14 +14,14 @@ _WGMMA_FORMS = {"float16": "k16.f32.f16.f16", "bfloat16": "k16.f32.bf16.bf16", "
 
 
 def possible_units(arithmetic: str, capabilities: Capabilities) -> list[str]:
-    """The units that are worth a probe, slowest first."""
+    """The units that are worth a probe, and after them the copy engine."""
     generation = capabilities.inline_ptx
     if arithmetic == "float64":
         # Other generations lack this shape, or have few float64 units of any kind.
         return ["mma"] if generation in (90, 100) else []
     if arithmetic not in _MMA_FORMS or generation < 80:
         return []
-    return ["mma", "wgmma"] if generation == 90 else ["mma"]
+    return ["mma", "wgmma", "bulk"] if generation == 90 else ["mma"]
 
 
 def define_fragments(builder: Builder, arithmetic: str) -> None:
@@ -35,16 +35,23 @@ def define_fragments(builder: Builder, arithmetic: str) -> None:
     )
 
 
+def define_wgmma(builder: Builder, name: str, arithmetic: str, columns: int, rest: str) -> None:
+    """Define the instruction `name`_WGMMA, which has `rest` after its sums, and their `name`_OPERANDS."""
+    numbers = range(columns // 2)
+    instruction = f"wgmma.mma_async.sync.aligned.m64n{columns}{_WGMMA_FORMS[arithmetic]}"
+    registers = ", ".join(f"%{number}" for number in numbers)
+    operands = ", ".join(f'"+f"(band[{number // 4}][{number % 4}])' for number in numbers)
+    builder.define(**{f"{name}_WGMMA": f'"{instruction} {{{registers}}}, {rest};"'})
+    builder.define(**{f"{name}_OPERANDS(band)": operands})
+
+
 def define_tile(builder: Builder, tile: Tile, arithmetic: str, along_depth: tuple[bool, bool]) -> list[str]:
     """Define what the tile's templates need, and give their names."""
     define_fragments(builder, arithmetic)
-    builder.define(STAGES=tile.stages, SPECIALISED=tile.loaders > 0)
+    builder.define(STAGES=tile.stages)
     if tile.unit == "wgmma":
         count = tile.columns // 2
-        registers = ", ".join(f"%{number}" for number in range(count))
         transposes = "" if arithmetic == "tf32" else "".join(f", {int(not along)}" for along in along_depth)
-        name = f"wgmma.mma_async.sync.aligned.m64n{tile.columns}{_WGMMA_FORMS[arithmetic]}"
-        operands = ", ".join(f'"+f"(band[{number // 4}][{number % 4}])' for number in range(count))
-        builder.define(WGMMA=f'"{name} {{{registers}}}, %{count}, %{count + 1}, 1, 1, 1{transposes};"')
-        builder.define(**{"SUM_OPERANDS(band)": operands})
-    return [f"matmul/{tile.unit}_nvidia", "matmul/pipeline_nvidia"]
+        define_wgmma(builder, "SUM", arithmetic, tile.columns, f"%{count}, %{count + 1}, 1, 1, 1{transposes}")
+    schedule = "specialised" if tile.loaders else "pipeline"
+    return [f"matmul/{name}_nvidia" for name in (tile.unit, "ring", "finish", schedule)]

@@ -16,7 +16,14 @@ typedef struct {
 INLINE Block block_of(PARAMETERS, INDEX task) {
     const INDEX strip = DIVIDE(task, column_tiles), slot = DIVIDE(strip, row_tiles),
         part = DIVIDE(slot, batch_count);
-    const INDEX row = (strip - slot * row_tiles) * A_LINES, column = (task - strip * column_tiles) * B_LINES;
+    INDEX down = strip - slot * row_tiles, across = task - strip * column_tiles;
+#if BAND > 1
+    // Going down a band of rows before going across keeps the groups that run together within the cache.
+    const uint within = down % BAND * column_tiles + across, tiles = min(row_tiles - down / BAND * BAND, (INDEX)BAND);
+    across = within / tiles;
+    down = down / BAND * BAND + within % tiles;
+#endif
+    const INDEX row = down * A_LINES, column = across * B_LINES;
     // A block that nobody needs takes one slice, the least that the tiles can do, and still runs the epilogue.
     const INDEX length = IS_NEEDED(row, A_LINES, column, B_LINES) ? part_depth : TILE_DEPTH;
     const Block block = {

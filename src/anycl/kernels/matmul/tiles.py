@@ -25,9 +25,12 @@ class Tile:
     item_rows: int
     item_columns: int
     stages: int = 2
-    teams: int = 1  # that share out the depth; then neither side may exceed twice the depth
+    # Portable teams share out the depth, and then neither side may exceed twice the depth. Two teams on wgmma
+    # take turns at a group's tiles.
+    teams: int = 1
     loaders: int = 0  # work-items that do nothing but copy
     resident: int = 0  # groups that should fit a compute unit's registers together, if not left to the driver
+    bulk: bool = False  # the loaders use the copy engine, where the device and the operands allow
 
     @property
     def group_size(self) -> int:
@@ -49,6 +52,7 @@ class Tile:
             "t": self.teams * (self.teams > 1),
             "l": self.loaders,
             "r": self.resident,
+            "b": int(self.bulk),
         }
         return name + "".join(f" {letter}{value}" for letter, value in details.items() if value)
 
@@ -92,6 +96,15 @@ _WGMMA = {
     Tile("wgmma", 64, 128, 128, 64, 128, stages=4, loaders=128, resident=2): 0,
     Tile("wgmma", 64, 128, 128, 64, 128, stages=3, resident=3): 0,
     Tile("wgmma", 64, 64, 128, 64, 64, stages=6, loaders=128, resident=2): 0,
+    Tile("wgmma", 128, 256, 128, 64, 256, stages=4, loaders=128, bulk=True): 0,
+    Tile("wgmma", 128, 192, 128, 64, 192, stages=4, loaders=128, bulk=True): 0,
+    Tile("wgmma", 128, 128, 128, 64, 128, stages=6, loaders=128, bulk=True): 0,
+    Tile("wgmma", 128, 128, 128, 128, 128, stages=6, teams=2, loaders=128, bulk=True): 0,
+    Tile("wgmma", 64, 256, 128, 64, 256, stages=4, teams=2, loaders=128, bulk=True): 0,
+    Tile("wgmma", 64, 128, 128, 64, 128, stages=8, teams=2, loaders=128, bulk=True): 0,
+    Tile("wgmma", 128, 64, 128, 128, 64, stages=8, teams=2, loaders=128, bulk=True): 0,
+    Tile("wgmma", 64, 64, 128, 64, 64, stages=5, loaders=128, resident=2, bulk=True): 0,
+    Tile("wgmma", 64, 32, 128, 64, 32, stages=8, loaders=128, resident=2): 0,
 }
 
 

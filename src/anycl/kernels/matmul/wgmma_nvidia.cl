@@ -11,16 +11,13 @@
     if (count == 0) \
         UNROLL for (int band = 0; band < SUM_ROWS; band++) asm volatile("" : SUM_OPERANDS(sums[band]) :: "memory")
 
-// A tile's address, the bytes from 64 lines to the next 64 and from 8 rows to the next 8, and its swizzle.
-#define DESCRIPTOR(address) ((ulong)(((address) & 0x3FFFF) >> 4) | 512UL << 16 | 64UL << 32 | 1UL << 62)
-
 INLINE void multiply_slice(SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4], uint a_tile, uint b_tile, int warp,
     int lane) {
     asm volatile("//LATE wgmma.fence.sync.aligned;" ::: "memory");
-    const ulong left = DESCRIPTOR(a_tile + warp / 4 * ITEM_ROWS * 128), right = DESCRIPTOR(b_tile);
+    const ulong left = DESCRIPTOR(a_tile + warp / 4 * ITEM_ROWS * 128, 8192), right = DESCRIPTOR(b_tile, 8192);
     UNROLL for (int step = 0; step < 4; step++)
         UNROLL for (int band = 0; band < SUM_ROWS; band++)
-            asm volatile("//LATE " WGMMA : SUM_OPERANDS(sums[band])
+            asm volatile("//LATE " SUM_WGMMA : SUM_OPERANDS(sums[band])
                          : "l"(left + band * 512 + step * (A_ALONG_DEPTH ? 2 : 128)),
                              "l"(right + step * (B_ALONG_DEPTH ? 2 : 128)));
     asm volatile("//LATE wgmma.commit_group.sync.aligned;" ::: "memory");

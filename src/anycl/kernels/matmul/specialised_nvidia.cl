@@ -1,0 +1,120 @@
+// A wgmma tile whose last LOADERS items only copy. A group goes on from tile to tile, so that they can run ahead
+// during an epilogue. With two TEAMS the tiles alternate, and one team multiplies during the other's epilogue.
+
+#define WARPS ((GROUP_SIZE - LOADERS) / 32)
+#define TEAM_WARPS (WARPS / TEAMS)
+#define FULL(stage) (signals + (stage) * 16)
+#define EMPTY(stage) (FULL(stage) + 8)
+#define AWAIT(signal, phase) \
+    for (uint done = 0; !done;) \
+        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" \
+                     : "=r"(done) : "r"(signal), "r"(phase) : "memory")
+#define RELEASE(stage) \
+    if (lane == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(EMPTY(stage)) : "memory")
+#define NEXT_STAGE if (++stage == STAGES) stage = 0, phase ^= 1
+#define EACH_SLICE(at) _Pragma("unroll 1") for (INDEX at = block.begin; at < block.end; at += TILE_DEPTH)
+// Items that only start bulk copies hand most of their registers to the others.
+#define HANDS_OVER_REGISTERS (BULK && GROUP_SIZE == 384)
+
+#if BULK
+INLINE void load_tiles(PARAMETERS, uint ring, uint signals, local uint *drafts) {
+    if (LOADER >= 32) return;
+    global uint *const a_map = maps + maps_offset + GROUP_INDEX * 2 * MAP_WORDS, *const b_map = a_map + MAP_WORDS;
+    drafts[LOADER] = drafts[MAP_WORDS + LOADER] = 0;
+    SYNCHRONIZE_WARP;
+    if (LOADER == 0) {
+        a_describe(ARGUMENTS, SHARED_ADDRESS(drafts));
+        b_describe(ARGUMENTS, SHARED_ADDRESS(drafts + MAP_WORDS));
+    }
+    SYNCHRONIZE_WARP;
+    publish_maps(a_map, SHARED_ADDRESS(drafts));
+    if (LOADER) return;
+    uint stage = 0, phase = 0;
+    for (INDEX task = GROUP_INDEX; task < task_count; task += group_count) {
+        const Block block = block_of(ARGUMENTS, task);
+        const int a_matrix = a_start(ARGUMENTS, block.batch, 1) / A_CHUNK;
+        const int b_matrix = b_start(ARGUMENTS, block.batch, 1) / B_CHUNK;
+        EACH_SLICE(at) {
+            AWAIT(EMPTY(stage), phase ^ 1);
+            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                         :: "r"(FULL(stage)), "n"(STAGE_BYTES) : "memory");
+            a_copy_slice(a_map, a_matrix, block.row, at, A_TILE(stage), FULL(stage));
+            b_copy_slice(b_map, b_matrix, block.column, at, B_TILE(stage), FULL(stage));
+            NEXT_STAGE;
+        }
+    }
+}
+#else
+INLINE void load_tiles(PARAMETERS, uint ring, uint signals, local uint *drafts) {
+    uint stage = 0, phase = 0;
+    for (INDEX task = GROUP_INDEX; task < task_count; task += group_count) {
+        const Block block = block_of(ARGUMENTS, task);
+        LOCATE_LINES
+        EACH_SLICE(at) {
+            AWAIT(EMPTY(stage), phase ^ 1);
+            COPY_SLICE(at, stage)
+            asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(FULL(stage)) : "memory");
+            NEXT_STAGE;
+        }
+    }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+#endif
+
+INLINE void multiply_tiles(PARAMETERS, uint ring, uint signals, local uint4 *room, int group_warp) {
+    const int team = TEAMS > 1 ? group_warp / TEAM_WARPS : 0, warp = group_warp - team * TEAM_WARPS, lane = ITEM % 32;
+    uint stage = 0, phase = 0, turn = 0;
+    for (INDEX task = GROUP_INDEX; task < task_count; task += group_count, turn ^= TEAMS - 1) {
+        const Block block = block_of(ARGUMENTS, task);
+        if (turn != team) {
+            stage += (block.end - block.begin + TILE_DEPTH - 1) / TILE_DEPTH;
+            phase ^= stage / STAGES % 2;
+            stage %= STAGES;
+            continue;
+        }
+        CLEARED_SUMS
+        // A signal tells only two phases apart, so a team must not wait on one before its turn has come.
+        if (TEAMS > 1 && task != GROUP_INDEX)
+            asm volatile("bar.sync %0, %1;" :: "r"(1 + team), "n"(WARPS * 32) : "memory");
+        uint previous = 0;
+        EACH_SLICE(at) {
+            AWAIT(FULL(stage), phase);
+            if (!BULK) PUBLISH_COPIES;
+            multiply_slice(sums, A_TILE(stage), B_TILE(stage), warp, lane);
+            AWAIT_SLICES(1, sums);
+            if (at != block.begin) RELEASE(previous);
+            previous = stage;
+            NEXT_STAGE;
+        }
+        if (TEAMS > 1 && task + group_count < task_count)
+            asm volatile("bar.arrive %0, %1;" :: "r"(2 - team), "n"(WARPS * 32) : "memory");
+        AWAIT_SLICES(0, sums);
+        RELEASE(previous);
+        finish(ARGUMENTS, sums, block, room, warp, lane);
+    }
+}
+
+KERNEL(PARAMETERS) {
+    // The ring, a piece for each warp's epilogue, drafts of two maps, and two signals for each stage.
+    local uint4 memory[(STAGES * STAGE_BYTES + WARPS * PIECE_BYTES) / 16 + 16 + STAGES] __attribute__((aligned(1024)));
+    local uint4 *const room = memory + STAGES * STAGE_BYTES / 16, *const drafts = room + WARPS * PIECE_BYTES / 16;
+    const uint ring = SHARED_ADDRESS(memory), signals = SHARED_ADDRESS(drafts + 16);
+    if (ITEM < STAGES) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(FULL(ITEM)), "n"(BULK ? 1 : LOADERS) : "memory");
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(EMPTY(ITEM)), "n"(TEAM_WARPS) : "memory");
+        if (BULK) PUBLISH_COPIES;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const int warp = warp_number();
+    if (warp >= WARPS) {
+#if HANDS_OVER_REGISTERS
+        asm volatile("//HEAD .minnctapersm 1\n//LATE setmaxnreg.dec.sync.aligned.u32 40;");
+#endif
+        load_tiles(ARGUMENTS, ring, signals, (local uint *)drafts);
+    } else {
+#if HANDS_OVER_REGISTERS
+        asm volatile("//LATE setmaxnreg.inc.sync.aligned.u32 232;");
+#endif
+        multiply_tiles(ARGUMENTS, ring, signals, room, warp);
+    }
+}
