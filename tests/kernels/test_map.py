@@ -32,7 +32,8 @@ def test_every_scalar_function_matches_numpy(real_device, dtype):
     names = [
         name
         for name, row in FUNCTIONS.items()
-        if kind in row.forms and name not in ("where", "checked_index", "round_tf32")
+        if kind in row.forms
+        and name not in ("where", "checked_index", "round_tf32", "one_plus_erf", "one_plus_tanh")
     ]
 
     def function(x, y):
@@ -61,6 +62,14 @@ def test_own_transcendentals_are_within_a_few_ulp(device):
     found = Compiled(lambda x: (xp.exp(x), xp.tanh(x), nn.erf(x)), device).run(x)
     for result, exact in zip(found, (np.exp, np.tanh, scipy.special.erf), strict=True):
         np.testing.assert_allclose(result, exact(x.astype(np.float64)), rtol=3 * 2.0**-23)
+
+
+def test_one_plus_erf_or_tanh_is_as_exact_as_the_sum_would_be(device):
+    x = np.concatenate([np.linspace(-12, 12, 8192), [-1e30, 1e30, -50], EDGES]).astype(np.float32)
+    found = Compiled(lambda x: (1 + nn.erf(x), xp.tanh(x) + 1), device).run(x)
+    for result, exact in zip(found, (scipy.special.erf, np.tanh), strict=True):
+        np.testing.assert_allclose(result, 1 + exact(x.astype(np.float64)), rtol=0, atol=3 * 2.0**-23)
+        assert not result[x <= -50].any()
 
 
 @pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])

@@ -33,7 +33,6 @@ CASES = [
     for number, tile in enumerate(space(arithmetic, tuple(nvidia.possible_units(arithmetic, HOPPER)), HOPPER))
     if number < 2 or tile.teams > 1 or arithmetic not in ("bfloat16", "tf32")
     for layout in {"float16": ("dd", "ll"), "float32": (("dl", "ld")[number % 2],)}.get(arithmetic, ("dd",))
-    if tile.columns % 64 == 0 or layout != "ll"
 ]
 
 

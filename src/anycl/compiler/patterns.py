@@ -117,6 +117,14 @@ def neutral_operands(node: Node, context: Context) -> Node | None:
     return None
 
 
+def plus_one(node: Node, context: Context) -> Node | None:
+    """1 + erf(x) and 1 + tanh(x), whose own functions are for what is computed in float32."""
+    for curve, one in either_way(call(node, "add")):
+        if call(curve, "erf", "tanh") and number_in(one) == 1 and computed_as(node.dtype) == np.float32:
+            return graph.apply(f"one_plus_{curve['function']}", *curve.inputs)
+    return None
+
+
 def flat_matmul(node: Node, context: Context) -> Node | None:
     """A batch that shares its right operand is one taller product."""
     if node.op != "matmul" or node.ndim == 2:
@@ -348,6 +356,7 @@ CANONICAL = (
     scalars,
     views,
     neutral_operands,
+    plus_one,
     flat_matmul,
     narrow_operands,
     simple_convolutions,

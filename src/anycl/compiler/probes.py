@@ -60,7 +60,7 @@ def _probe(arithmetic: str, unit: str, capabilities: Capabilities) -> Kernel:
     a, b = Field.fresh((_ROWS, _DEPTH), dtype), Field.fresh((_DEPTH, _COLUMNS), dtype, (1, 0))
     output = Field.fresh((1, _ROWS, _COLUMNS), computed_as(dtype))
     problem, units = Problem(a, b, output.dtype), (unit,) if unit == "mma" else ("wgmma", unit)
-    tile = next(tile for tile in space(arithmetic, units, capabilities) if tile.bulk == (unit == "bulk"))
+    tile = next(iter(space(arithmetic, units, capabilities)))
     kind, epilogue = gpu.kind_of(problem, arithmetic, units), Epilogue.plain(output, output.dtype)
     return gpu.multiply_with(problem, kind, tile, 1, epilogue, capabilities)[0]
 

@@ -183,6 +183,9 @@ FUNCTIONS: dict[str, Function] = {
     "acosh": _builtin(np.arccosh, "acosh_{T}"),
     "atanh": _builtin(np.arctanh, "atanh_{T}"),
     "erf": _builtin(_erf, "erf_{T}"),
+    # As in GELU. The sum leaves only an absolute accuracy to keep, which takes half the work.
+    "one_plus_erf": _builtin(lambda x: 1 + _erf(x), "one_plus_erf_{T}"),
+    "one_plus_tanh": _builtin(lambda x: 1 + np.tanh(x), "one_plus_tanh_{T}"),
     "equal": _comparison(np.equal, "=="),
     "not_equal": _comparison(np.not_equal, "!="),
     "less": _comparison(np.less, "<"),

@@ -79,6 +79,23 @@ INLINE $T tanh_$T($T x) {
 #endif
 }
 
+INLINE $T one_plus_erf_$T($T x) {
+    const $T t = fabs(x);
+    // The binary logarithm of erfc(t). It goes on falling past the range of its fit.
+    const $T power = (((((((-1.3037034e-05f * t + 0.00017427959f) * t - 0.0006119996f) * t - 0.0021758298f) * t
+        + 0.02942443f) * t - 0.14897904f) * t - 0.9183213f) * t - 1.6279144f) * t;
+#if $COOPERATIVE
+    const $T tail = exp2(power);
+#else
+    const $T tail = exp_$T(power * M_LN2_F);
+#endif
+    return x < 0 ? tail : 2.0f - tail;
+}
+
+INLINE $T one_plus_tanh_$T($T x) {
+    return 2.0f / (1.0f + exp_$T(-2.0f * x));
+}
+
 INLINE $T ${NAME}_$T($T x) {  // tan asin acos atan sinh cosh asinh acosh atanh expm1 log1p log2 log10
 #if $W > 1 && !$COOPERATIVE
     // PoCL takes minutes to build the vector forms of these.

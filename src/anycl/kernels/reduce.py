@@ -13,7 +13,7 @@ from anycl.kernels.c_types import literal, value_type
 from anycl.kernels.choosing import Grouping, groupings, tuned
 from anycl.kernels.fields import Epilogue, Field, Term
 from anycl.kernels.map import fitting_width
-from anycl.kernels.teams import teams
+from anycl.kernels.teams import power_of_two, teams
 from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
@@ -66,10 +66,13 @@ def _layouts(
         return [_Layout(along, width, 1, 1, 4 if along else 32)]
     group_size = min(256, capabilities.max_group_size)
     if along:
-        team = 1 if _class_of(count) <= 16 else 32 if _class_of(count) <= 2048 else group_size
+        has_many = _class_of(count) <= 2048 or _class_of(kept_count) >= 4096
+        team = 1 if _class_of(count) <= 16 else 32 if has_many else group_size
+    elif _class_of(count) <= 32:
+        team = 1
     else:
-        across = group_size if _class_of(count) <= 32 else 8 if _class_of(kept_count) >= 8 * width else 2
-        team = group_size // min(across, group_size)
+        across = 8 if _class_of(kept_count) > 8192 else 4 if _class_of(kept_count) >= 4 * width else 2
+        team = min(max(group_size // across, 1), power_of_two(_class_of(count) // 8))
     return [
         _Layout(along, width, grouping.share, grouping.size, 4 if along else 1)
         for grouping in groupings(group_size, min(team, group_size), (1, 8, 32, 64, 256), capabilities)

@@ -11,7 +11,13 @@
 #endif
 
 INLINE VECTOR pixel(PARAMETERS, INDEX image, INDEX y, INDEX x, INDEX channel, int count) {
+#if COOPERATIVE
+    // With no branch around them, a line's loads are in flight together.
+    const VECTOR nearest = source(ARGUMENTS, image, y, clamp(x, (INDEX)0, width - 1), channel, count);
+    return x >= 0 && x < width ? nearest : (VECTOR)(IDENTITY);
+#else
     return x >= 0 && x < width ? source(ARGUMENTS, image, y, x, channel, count) : (VECTOR)(IDENTITY);
+#endif
 }
 
 INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDEX channel) {

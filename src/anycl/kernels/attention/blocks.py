@@ -45,9 +45,11 @@ def _on_units(attention: Attention, units: tuple[str, ...]) -> list[Blocks]:
         return []
     # Local memory holds rows of 128 bytes.
     row, value_row = (-(-current(size) * itemsize // 128) * 128 for size in (depth, value_depth))
-    sizes = {"mma": [(64, 64), (128, 64), (32, 64), (64, 32)]}
+    sizes = {
+        "mma": [(64, 64), (64, 32), (128, 64), (32, 64)] if itemsize == 2 else [(64, 32), (64, 64), (128, 32)]
+    }
     if "wgmma" in units and itemsize == 2:
-        sizes = {"wgmma": [(64, 64), (64, 128), (128, 64), (128, 128)], **sizes}
+        sizes = {"wgmma": [(64, 128), (64, 64), (128, 64), (128, 128)], **sizes}
     return [
         Blocks(unit, queries, keys)
         for unit, pairs in sizes.items()
@@ -76,7 +78,7 @@ def _single(attention: Attention, capabilities: Capabilities) -> list[Blocks]:
         return []
     return [
         Blocks("single", 1, items)
-        for items in (256, 128, 512, 64, 32)
+        for items in (512, 256, 128, 64, 32)
         if attention.values.shape[-1] <= 4 * items <= 4 * capabilities.max_group_size
         and 4 * (depth + 6 * items) <= capabilities.local_memory
     ]

@@ -65,7 +65,7 @@ def _declare_limits(builder: Builder, attention: Attention, blocks: Blocks) -> N
 def _launch(attention: Attention, blocks: Blocks, epilogue: Epilogue, capabilities: Capabilities) -> Kernel:
     (batch, count, keys, depth), value_depth = attention.extents, attention.values.shape[-1]
     builder = Builder("attention", capabilities)
-    widest = 2 if blocks.on_unit else vector_width(FLOAT32, capabilities)
+    widest = vector_width(FLOAT32, capabilities)
     value_width = next(lanes for lanes in (16, 8, 4, 2) if lanes <= widest and value_depth % lanes == 0)
     width = widest if blocks.form in ("cpu", "portable") else 1
     builder.vectors(FLOAT32, width, keys)

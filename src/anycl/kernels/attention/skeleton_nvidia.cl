@@ -88,12 +88,15 @@ KERNEL(PARAMETERS) {
     UNROLL for (int low = 0; low < 2; low++) {
         float total = totals[low] + exchanged(totals[low], 1);
         total += exchanged(total, 2);
-        if (query + low * 8 < queries)
-            UNROLL for (int part = 0; part < COLUMNS / 8; part++) {
-                const float2 two = (float2)(sums[part][low * 2], sums[part][low * 2 + 1]);
-                const int column = part * 8 + lane % 4 * 2;
-                if (part * 8 + 8 <= VALUE_DEPTH || column < VALUE_DEPTH)
-                    store(ARGUMENTS, NORMALIZED(float2, two, total), batch, query + low * 8, column, 2);
-            }
+        UNROLL for (int part = 0; part < COLUMNS / 8; part += 2) {
+            // Neighbouring lanes swap a pair, so that four lanes store 16 columns, which fill a sector of memory.
+            const float2 left = (float2)(sums[part][low * 2], sums[part][low * 2 + 1]);
+            const float2 right = (float2)(sums[part + 1][low * 2], sums[part + 1][low * 2 + 1]);
+            const float2 given = lane % 2 ? left : right, taken = (float2)(exchanged(given.x, 1), exchanged(given.y, 1));
+            const float4 four = lane % 2 ? (float4)(taken, right) : (float4)(left, taken);
+            const int column = (part + lane % 2) * 8 + lane / 2 % 2 * 4;
+            if (query + low * 8 < queries && (part * 8 + 16 <= VALUE_DEPTH || column < VALUE_DEPTH))
+                store(ARGUMENTS, NORMALIZED(float4, four, total), batch, query + low * 8, column, 4);
+        }
     }
 }

@@ -31,13 +31,7 @@ class Chooser:
 
     @property
     def tiles(self) -> dict[Tile, float]:
-        tiles = space(self.kind.arithmetic, self.kind.units, self.capabilities)
-        if self.kind.units and self.kind.loader not in (
-            "dd",
-            "ld",
-        ):  # across the lines, they come 64 at a time
-            return {tile: share for tile, share in tiles.items() if tile.columns % 64 == 0}
-        return tiles
+        return space(self.kind.arithmetic, self.kind.units, self.capabilities)
 
     def __call__(self, *extents: int) -> int:
         tile, parts = choose(self, extents)

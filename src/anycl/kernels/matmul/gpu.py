@@ -130,7 +130,7 @@ def _launch(
         builder.size("task_count", tasks)
         tasks = derive(min, tasks, capabilities.compute_units * max(tile.resident, 1))
         builder.size("group_count", tasks)
-    bulk = tile.bulk and "bulk" in kind.units and _suits_copy_engine(problem)
+    bulk = tile.loaders > 0 and "bulk" in kind.units and _suits_copy_engine(problem)
     if bulk:
         builder.pointer("maps", Memory(np.dtype(np.uint32), tasks * 2 * _MAP_WORDS), writes=True)
     builder.define(BULK=bulk, BAND=_BAND if tile.loaders and tile.rows > 64 else 1)

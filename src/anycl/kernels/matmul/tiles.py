@@ -28,9 +28,8 @@ class Tile:
     # Portable teams share out the depth, and then neither side may exceed twice the depth. Two teams on wgmma
     # take turns at a group's tiles.
     teams: int = 1
-    loaders: int = 0  # work-items that do nothing but copy
+    loaders: int = 0  # work-items that do nothing but copy, through the copy engine where they can
     resident: int = 0  # groups that should fit a compute unit's registers together, if not left to the driver
-    bulk: bool = False  # the loaders use the copy engine, where the device and the operands allow
 
     @property
     def group_size(self) -> int:
@@ -52,7 +51,6 @@ class Tile:
             "t": self.teams * (self.teams > 1),
             "l": self.loaders,
             "r": self.resident,
-            "b": int(self.bulk),
         }
         return name + "".join(f" {letter}{value}" for letter, value in details.items() if value)
 
@@ -85,26 +83,22 @@ _MMA_FLOAT64 = {
     Tile("mma", 128, 128, 128, 64, 32, stages=3): 0,
 }
 _WGMMA = {
-    Tile("wgmma", 128, 256, 128, 64, 256, stages=4, loaders=128): 0.7,
-    Tile("wgmma", 128, 128, 128, 64, 128, stages=3, resident=2): 0.66,
-    Tile("wgmma", 128, 64, 128, 64, 64, stages=3, resident=3): 0.5,
-    Tile("wgmma", 64, 64, 128, 64, 64, stages=5): 0.3,
+    Tile("wgmma", 128, 256, 128, 64, 256, stages=4, loaders=128): 0.9,
+    Tile("wgmma", 128, 192, 128, 64, 192, stages=4, loaders=128): 0.84,
+    Tile("wgmma", 128, 128, 128, 128, 128, stages=6, teams=2, loaders=128): 0.8,
+    Tile("wgmma", 128, 64, 128, 128, 64, stages=8, teams=2, loaders=128): 0.7,
+    Tile("wgmma", 64, 128, 128, 64, 128, stages=8, teams=2, loaders=128): 0.66,
+    Tile("wgmma", 64, 64, 128, 64, 64, stages=6, loaders=128, resident=2): 0.52,
+    Tile("wgmma", 64, 256, 128, 64, 256, stages=4, teams=2, loaders=128): 0,
     Tile("wgmma", 256, 128, 128, 128, 128, stages=4, loaders=128): 0,
-    Tile("wgmma", 128, 64, 128, 64, 64, stages=4, resident=2): 0,
-    Tile("wgmma", 64, 64, 128, 64, 64, stages=3, resident=4): 0,
     Tile("wgmma", 128, 128, 128, 64, 128, stages=6, loaders=128): 0,
     Tile("wgmma", 64, 128, 128, 64, 128, stages=4, loaders=128, resident=2): 0,
+    Tile("wgmma", 128, 128, 128, 64, 128, stages=3, resident=2): 0,
+    Tile("wgmma", 128, 64, 128, 64, 64, stages=3, resident=3): 0,
+    Tile("wgmma", 128, 64, 128, 64, 64, stages=4, resident=2): 0,
     Tile("wgmma", 64, 128, 128, 64, 128, stages=3, resident=3): 0,
-    Tile("wgmma", 64, 64, 128, 64, 64, stages=6, loaders=128, resident=2): 0,
-    Tile("wgmma", 128, 256, 128, 64, 256, stages=4, loaders=128, bulk=True): 0,
-    Tile("wgmma", 128, 192, 128, 64, 192, stages=4, loaders=128, bulk=True): 0,
-    Tile("wgmma", 128, 128, 128, 64, 128, stages=6, loaders=128, bulk=True): 0,
-    Tile("wgmma", 128, 128, 128, 128, 128, stages=6, teams=2, loaders=128, bulk=True): 0,
-    Tile("wgmma", 64, 256, 128, 64, 256, stages=4, teams=2, loaders=128, bulk=True): 0,
-    Tile("wgmma", 64, 128, 128, 64, 128, stages=8, teams=2, loaders=128, bulk=True): 0,
-    Tile("wgmma", 128, 64, 128, 128, 64, stages=8, teams=2, loaders=128, bulk=True): 0,
-    Tile("wgmma", 64, 64, 128, 64, 64, stages=5, loaders=128, resident=2, bulk=True): 0,
-    Tile("wgmma", 64, 32, 128, 64, 32, stages=8, loaders=128, resident=2): 0,
+    Tile("wgmma", 64, 64, 128, 64, 64, stages=5): 0,
+    Tile("wgmma", 64, 64, 128, 64, 64, stages=3, resident=4): 0,
 }
 
 
@@ -144,6 +138,14 @@ def expected_cycles(
     each = -(-batch * parts * -(-rows // tile.rows) * -(-columns // tile.columns) // units)
     if tile.unit == "portable":
         rate, overhead, busy = 128, 24, min(1.0, 0.45 + each * tile.group_size / 900)
+    elif tile.unit == "wgmma":
+        # Where teams or groups take turns, only the last tile's epilogue is not hidden.
+        in_turns = tile.teams > 1 or tile.resident > 1
+        rate, overhead, busy = (
+            4096 // _ITEMSIZES[arithmetic],
+            50 + 150 // (max(each, 1) if in_turns else 1),
+            1.0,
+        )
     else:
         rate, overhead, busy = {2: 4096, 4: 2048, 8: 128}[_ITEMSIZES[arithmetic]], 200, 1.0
     cycles = each * tile.rows * tile.columns * (depth / parts + overhead) / (rate * share * busy)
