@@ -70,6 +70,17 @@ def test_hidden_blocks_are_not_read(opencl_device):
     np.testing.assert_array_equal(compiled.run(q, k, v)[0][:, 200:256], expected[:, 200:256])
 
 
+def test_a_gathered_mask_is_not_judged_by_its_corners(opencl_device):
+    def function(q, k, v, ranks, rows):
+        return nn.softmax(xp.where(xp.take(ranks, rows, axis=0) < 5, q @ k.mT, -np.inf)) @ v
+
+    ranks = np.full((3, 40), 9, np.int64)
+    ranks[:, 5] = 0
+    labels = [["queries"], ["keys"], ["keys"], [None, "keys"], ["queries"]]
+    inputs = random(6, 8), random(40, 8), random(40, 8, seed=1), ranks, np.arange(6) % 3
+    assert Compiled(function, opencl_device, labels=labels).check(*inputs).steps == ["attention"]
+
+
 @pytest.mark.parametrize("queries", [1, 9])
 def test_grouped_heads_spelt_as_a_repeat_are_not_copied(opencl_device, queries):
     def repeated(x):

@@ -52,12 +52,10 @@ def _is_linear(term: Term) -> bool:
         return False
     if term.op in ("add", "subtract"):
         return all(map(_is_linear, term.operands))
+    if term.op == "position" or (term.op == "number" and isinstance(term.value, Symbolic)):
+        return True
     number = _known_number(term)
-    return (
-        term.op == "position"
-        or isinstance(term.value, Symbolic)
-        or (number is not None and abs(number) < 2**48)
-    )
+    return number is not None and abs(number) < 2**48
 
 
 def _needed_for(condition: Term, outcome: bool) -> Iterator[Term]:
