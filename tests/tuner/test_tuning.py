@@ -3,6 +3,7 @@ import json
 import os
 import time
 
+import numpy as np
 import pytest
 
 import anycl.array as xp
@@ -141,6 +142,14 @@ def test_a_quick_kernel_with_a_wrong_result_is_rejected(gpu):
         gpu, (tunable.kind, tuple(map(current, kernel.extents))), 1, tunable.chosen, [wrong], lambda _: None
     )
     assert tuned.entry.choice == tunable.chosen.choice and tuned.seconds_after == tuned.seconds_before
+
+
+def test_indices_that_made_up_data_puts_out_of_range_are_no_error(gpu):
+    compiled = Compiled(lambda x, ids: xp.take(x, ids - 100, axis=0), gpu)
+    inputs = [xp.asarray(value, device=gpu) for value in (random(50, 40), np.arange(100, 120))]
+    (tunable,) = tunables(lambda: compiled.traced(inputs))
+    tune_one(gpu, (tunable.kind, (800, 2)), 1, tunable.chosen, [tunable.chosen], lambda _: None)
+    gpu.synchronize()
 
 
 class Crashing:

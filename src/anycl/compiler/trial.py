@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anycl.compiler.arguments import Arguments
-from anycl.graph.dtypes import is_float
+from anycl.graph.dtypes import INT32, is_float
 from anycl.graph.sizes import current, substitute
 from anycl.kernels.builder import Kernel
 from anycl.kernels.fields import Memory, Parameter
@@ -21,6 +21,8 @@ class Trial:
         self.device = device
         self._buffers: dict[Memory, Buffer] = {}
         self._random = np.random.default_rng(0)
+        # Indices that are computed from made-up data may be out of range, which is nobody's error.
+        self._unread_flag = Memory(INT32, 1)
 
     def _buffer(self, memory: Memory, *, fill: bool) -> Buffer:
         if memory not in self._buffers:
@@ -43,6 +45,8 @@ class Trial:
             for index, pointer in enumerate(kernel.pointers):
                 launch.set_buffer(index, self._buffer(pointer.memory, fill=not pointer.writes))
                 arguments.set_offset(index, current(pointer.offset))
+            if kernel.can_fault:
+                launch.set_buffer(len(kernel.pointers), self._buffer(self._unread_flag, fill=True))
             for index, number in enumerate(kernel.numbers):
                 is_given = isinstance(number.value, Parameter)
                 arguments.set_number(index, 1 if is_given else substitute(number.value, current))
