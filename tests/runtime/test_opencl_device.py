@@ -2,6 +2,8 @@
 
 import dataclasses
 import pickle
+import threading
+from concurrent.futures import thread
 
 import ml_dtypes
 import numpy as np
@@ -106,6 +108,25 @@ def test_transfers_round_trip_at_an_offset(real_device, unified, count):
     sent[:] = 0
     device.download(buffer, sent.view(ml_dtypes.bfloat16), 6)
     np.testing.assert_array_equal(sent, original)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("cause", ["exiting", "no more threads"])
+def test_staged_transfers_do_without_their_threads(real_device, monkeypatch, cause):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    # A name of its own makes a device of its own, which has started no thread yet.
+    device = simulate(real_device, unified_memory=False, architecture=cause)
+    original = np.arange(3 << 20, dtype=np.int32)
+    buffer, found = device.allocate(original.nbytes), np.empty_like(original)
+    if cause == "exiting":
+        monkeypatch.setattr(thread, "_shutdown", True)
+    else:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    device.upload(buffer, original)
+    device.download(buffer, found)
+    np.testing.assert_array_equal(found, original)
 
 
 def test_a_freed_buffer_is_the_next_one_out(real_device):

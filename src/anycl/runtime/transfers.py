@@ -1,6 +1,5 @@
 """Copies between NumPy arrays and device buffers. Callers hold the device's lock."""
 
-import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -150,12 +149,16 @@ class Transfers:
         return stages[-1]
 
     def _copy(self, target: np.ndarray, source: np.ndarray) -> None:
-        # Once the main thread has ended, an executor takes no more work.
-        if source.size < _SHARED_COPY_BYTES or not threading.main_thread().is_alive():
+        if source.size < _SHARED_COPY_BYTES:
             target[:] = source
             return
         own, *others = zip(np.array_split(target, _COPIERS), np.array_split(source, _COPIERS), strict=True)
-        copies = [self._copiers.submit(np.copyto, *pair) for pair in others]
+        try:
+            copies = [self._copiers.submit(np.copyto, *pair) for pair in others]
+        except RuntimeError:  # Python is exiting, or the process may start no more threads
+            self._copiers.shutdown(cancel_futures=True)  # so that no part is copied later
+            target[:] = source
+            return
         np.copyto(*own)
         for copy in copies:
             copy.result()
