@@ -175,3 +175,17 @@ def test_a_vector_beyond_the_caches(real_device):
 
 def test_a_stored_bool_is_one_as_a_number(opencl_device):
     check(lambda x: xp.astype(x, np.int32), opencl_device, np.arange(8) % 3 == 0)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+def test_numbers_of_every_width_reach_one_kernel(real_device, count):
+    dtypes = [np.int8, np.uint16, np.float16, np.int64, np.uint8][:count]
+
+    def function(*arrays):
+        return sum(xp.astype(x * (3 + place), xp.float32) for place, x in enumerate(arrays))
+
+    inputs = [np.arange(21).astype(dtype) for dtype in dtypes]
+    assert len(check(function, real_device, *inputs).steps) == 1
+    np.testing.assert_array_equal(
+        eagerly(function, inputs, real_device)[0], eagerly(function, inputs, NUMPY)[0]
+    )

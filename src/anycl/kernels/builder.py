@@ -207,6 +207,6 @@ class Builder:
         ]
         members = [("long", f"{name}_offset") for name in self._pointers]
         members += [(value_type(number.dtype), name) for name, number in numbers.items()]
-        return Signature(
-            (*buffers, *[("global int *", "fault")] * self._can_fault), tuple(members), group_size
-        )
+        buffers += [("global int *", "fault")] * self._can_fault
+        spare_bytes = -sum(number.size for number in numbers.values()) % INT64.itemsize
+        return Signature(tuple(buffers), tuple(members), spare_bytes, group_size)

@@ -22,12 +22,15 @@ class Signature:
 
     buffers: tuple[tuple[str, str], ...]
     numbers: tuple[tuple[str, str], ...]
+    spare_bytes: int  # after the numbers, up to the struct's alignment
     group_size: int
 
     def header(self) -> str:
         parameters = [*self.buffers, *[(f"const {kind}", name) for kind, name in self.numbers]]
         declared = ", \\\n    ".join(f"{kind} {name}" for kind, name in parameters)
         members = "".join(f"    {kind} {name};\n" for kind, name in self.numbers)
+        # Drivers disagree on whether a struct's size includes its padding, so it has none.
+        members += "".join(f"    char spare{number};\n" for number in range(self.spare_bytes))
         return (
             f"#define PARAMETERS {declared}\n#define ARGUMENTS {', '.join(name for _, name in parameters)}\n"
             f"typedef struct {{\n{members}}} Numbers;\n"
