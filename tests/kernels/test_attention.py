@@ -125,6 +125,8 @@ def test_every_choice_of_blocks(real_device, monkeypatch, dtype, precision, quer
 
     def only_the_next(*arguments):
         options[:] = options or blocks.space(*arguments)
+        if not options:
+            pytest.skip("the device has too little local memory for such heads")
         return [options[number]]
 
     monkeypatch.setattr("anycl.compiler.rules.attention.space", only_the_next)
