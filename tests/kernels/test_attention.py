@@ -61,6 +61,14 @@ def test_blocks_that_a_window_hides_change_nothing(opencl_device, filler):
         assert compiled.check(*[random(2, tokens, 16, seed=seed) for seed in range(3)]).steps == ["attention"]
 
 
+def test_a_single_key_under_a_finite_mask(opencl_device):
+    def function(q, k, v):
+        return nn.softmax(xp.where(xp.arange(q.shape[1])[:, None] > 2, q @ k.mT, -3.4e38)) @ v
+
+    compiled = Compiled(function, opencl_device, labels=[[None, "queries"], [], []])
+    assert compiled.check(random(2, 5, 8), random(2, 1, 8), random(2, 1, 12)).steps == ["attention"]
+
+
 @pytest.mark.large
 def test_hidden_blocks_are_not_read(opencl_device):
     compiled = Compiled(windowed(-np.inf), opencl_device, labels=[[None, "tokens"]] * 3)

@@ -31,9 +31,10 @@ INLINE INDEX next_block(PARAMETERS, int round, INDEX batch, INDEX first, INDEX b
     return block;
 }
 
+// The following block is found first, as PoCL's compiler aborts on that search after a loop's last barrier.
 #define EACH_BLOCK(block) \
-    for (INDEX block = next_block(ARGUMENTS, round, batch, first, 0); block < keys; \
-        block = next_block(ARGUMENTS, round, batch, first, block + KEYS))
+    for (INDEX block = next_block(ARGUMENTS, round, batch, first, 0), following; \
+        block < keys && (following = next_block(ARGUMENTS, round, batch, first, block + KEYS), true); block = following)
 
 // Under a causal mask the last queries have the most to do, so they start first.
 #define FIRST_QUERY(task, batch) ((((batch) + 1) * query_blocks - 1 - (task)) * QUERIES)
