@@ -9,6 +9,7 @@ import pytest
 import anycl.array as xp
 from anycl.array import nn
 from anycl.cli import main
+from anycl.compiler.trial import Trial
 from anycl.graph.sizes import current
 from anycl.kernels import tuning
 from anycl.kernels.builder import Alternative, Number
@@ -150,6 +151,14 @@ def test_indices_that_made_up_data_puts_out_of_range_are_no_error(gpu):
     (tunable,) = tunables(lambda: compiled.traced(inputs))
     tune_one(gpu, (tunable.kind, (800, 2)), 1, tunable.chosen, [tunable.chosen], lambda _: None)
     gpu.synchronize()
+
+
+def test_made_up_masks_leave_a_result_to_compare(gpu):
+    compiled = Compiled(lambda x, mask: nn.softmax(xp.where(mask, x @ x.mT, -np.inf)) @ x, gpu)
+    inputs = [xp.asarray(value, device=gpu) for value in (random(2, 20, 8), random(20) > 0)]
+    (tunable,) = tunables(lambda: compiled.traced(inputs))
+    result = search._result(Trial(gpu), tunable.chosen)
+    assert np.isfinite(result).all() and result.std() > 0
 
 
 class Crashing:

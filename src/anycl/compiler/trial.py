@@ -29,11 +29,10 @@ class Trial:
             size = current(memory.size)
             buffer = self._buffers[memory] = self.device.allocate(size * memory.dtype.itemsize)
             if fill:
-                # Integers may be indices, for which only 0 is sure to be in range.
-                noise = self._random.standard_normal(min(size, _RANDOM_ELEMENTS), np.float32) * is_float(
-                    memory.dtype
-                )
-                self.device.upload(buffer, np.resize(noise.astype(memory.dtype), size))
+                noise = self._random.standard_normal(min(size, _RANDOM_ELEMENTS), np.float32)
+                # Integers are mostly ones, so that a mask leaves something to compare.
+                values = noise if is_float(memory.dtype) else noise > -1
+                self.device.upload(buffer, np.resize(values.astype(memory.dtype), size))
         return self._buffers[memory]
 
     def bind(self, kernels: Sequence[Kernel]) -> list[Launch]:
