@@ -55,10 +55,17 @@ def windowed(filler):
 
 @pytest.mark.large
 @pytest.mark.parametrize("filler", [-np.inf, -3.4e38])
-def test_blocks_that_a_window_hides_change_nothing(opencl_device, filler):
-    compiled = Compiled(windowed(filler), opencl_device, labels=[[None, "tokens"]] * 3)
-    for tokens in (300, 141):
-        assert compiled.check(*[random(2, tokens, 16, seed=seed) for seed in range(3)]).steps == ["attention"]
+@pytest.mark.parametrize("precision", ["native", "tf32", "float16"])
+def test_blocks_that_a_window_hides_change_nothing(opencl_device, filler, precision):
+    if precision != "native" and not opencl_device.capabilities.inline_ptx:
+        pytest.skip("only a matrix unit has other kernels for this")
+    compiled = Compiled(windowed(filler), opencl_device, precision=precision, labels=[[None, "tokens"]] * 3)
+    for tokens in (300, 141, 3):
+        inputs = [random(2, tokens, 16, seed=seed) for seed in range(3)]
+        assert (
+            compiled.check(*inputs, tolerance=1e-5 if precision == "native" else 3e-3).steps[-1]
+            == "attention"
+        )
 
 
 def test_a_single_key_under_a_finite_mask(opencl_device):

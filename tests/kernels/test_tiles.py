@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import anycl.array as xp
 from anycl.compiler.probes import matrix_units
 from anycl.compiler.trial import Trial
 from anycl.graph.dtypes import computed_as
@@ -12,7 +13,7 @@ from anycl.kernels.matmul import gpu, nvidia
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.matmul.tiles import space
 from anycl.runtime import Capabilities
-from tests.comparing import assert_close
+from tests.comparing import assert_close, check, random
 from tests.conftest import device_named
 
 pytestmark = [pytest.mark.gpu_form, pytest.mark.large]
@@ -58,3 +59,29 @@ def test_each_tile_multiplies_a_ragged_product(real_device, arithmetic, tile, la
     right = trial.read(b.memory).astype(float).reshape(b.shape, order="F" if layout[1] == "d" else "C")
     tolerance = 2e-3 if arithmetic == "tf32" or output.dtype.itemsize == 2 else 1e-5
     assert_close(trial.read(output.memory).astype(float).reshape(rows, columns), left @ right, tolerance)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a, b: a @ b[:1],
+        lambda a, b: a[:1] @ b,
+        lambda a, b: a[::2, 8:, 16:] @ b[1::2, 16:, 8:],
+        lambda a, b: xp.flip(a, axis=0) @ b,
+        lambda a, b: a @ xp.flip(b, axis=1),
+        lambda a, b: xp.broadcast_to(a[:, :1], a.shape) @ b,
+        lambda a, b: b.mT @ a.mT,
+        lambda a, b: a[:, :, :1] @ b[:, :1],
+        lambda a, b: xp.reshape(a, (8, -1)) @ xp.reshape(b, (-1, 8))[: a.size // 8],
+    ],
+)
+def test_a_matrix_unit_multiplies_any_view(real_device, view):
+    if not real_device.capabilities.inline_ptx:
+        pytest.skip("the device has no matrix unit")
+    check(
+        view,
+        real_device,
+        random(4, 136, 200, dtype=np.float16),
+        random(4, 200, 264, dtype=np.float16),
+        tolerance=2e-3,
+    )

@@ -29,6 +29,7 @@ def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> st
 
 def check(plan: DevicePlan, call: Call) -> tuple[list[Stored], str | None]:
     """The reference starts each step from the device's own earlier results, so errors do not add up."""
+    plan.prepare(plan.program.steps)
     buffers, results = plan.bind(call)
     nodes = in_order(plan.outputs)
     given = {node: stored.read() for node, stored in zip(plan.inputs, call.inputs, strict=True)}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import anycl.compiler.rules  # noqa: F401
+from anycl.compiler.chaining import add_chains
 from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.lowering import Lowering
 from anycl.compiler.numpy_plan import NumPyPlan
@@ -47,6 +48,7 @@ def compile_plan(
     while True:
         lowering = Lowering(device, capabilities, fold=fold, precision=precision, specialize=specialize)
         program = lowering.lower(inputs, outputs, in_place=in_place)
+        add_chains(program, device, capabilities)
         try:
             return DevicePlan(program, inputs, [] if in_place else outputs, scope, device, extra_sizes)
         except KernelLimitError as error:

@@ -14,7 +14,7 @@ from anycl import reference
 from anycl.compiler import memory
 from anycl.compiler.arguments import Arguments
 from anycl.compiler.plan import Call, Plan, PlanReport, StepReport
-from anycl.compiler.steps import HostStep, Program, memories_of, written_by
+from anycl.compiler.steps import HostStep, Program, Step, memories_of, written_by
 from anycl.compiler.stored import Stored
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute
@@ -30,7 +30,7 @@ Slot = tuple[Launch, int]  # a launch and the number of one of its buffers
 
 def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
     yield tuple(node.shape for node in outputs)
-    for step in program.steps:
+    for step in (*program.steps, *dict.fromkeys(program.chains.values())):
         yield tuple(item.size for item in memories_of(step))
         if isinstance(step, Kernel):
             yield step.groups, step.work, step.iterations, step.extents
@@ -56,22 +56,15 @@ class DevicePlan(Plan):
     ) -> None:
         super().__init__(scope, list(expressions_in(tuple(_sizes_in(program, outputs)))), extra_sizes)
         self.program, self.device, self.inputs, self.outputs = program, device, inputs, outputs
-        kernels = [step for step in program.steps if isinstance(step, Kernel)]
-        device.build([kernel.source for kernel in kernels])
-        arguments = {kernel: Arguments(kernel, device) for kernel in kernels}
-        self.launches = {kernel: arguments[kernel].launch for kernel in kernels}
-        # Launches between host steps go to the device together.
-        self._stretches: list[list[Launch] | HostStep] = []
-        for step in program.steps:
-            if isinstance(step, HostStep):
-                self._stretches.append(step)
-            elif self._stretches and isinstance(self._stretches[-1], list):
-                self._stretches[-1].append(self.launches[step])
-            else:
-                self._stretches.append([self.launches[step]])
+        self.launches: dict[Kernel, Launch] = {}
+        launched = list(
+            dict.fromkeys(
+                program.chains.get(step, step) if isinstance(step, Kernel) else step for step in program.steps
+            )
+        )
         self._own = {item: number for number, item in enumerate([*program.inputs, *program.outputs])}
         lifetimes: dict[Memory, memory.Lifetime] = {}
-        for number, step in enumerate(program.steps):
+        for number, step in enumerate(launched):
             for item in memories_of(step):
                 if item not in self._own and item not in program.bound:
                     lifetimes[item] = lifetimes.get(item, (number, number))[0], number
@@ -91,11 +84,29 @@ class DevicePlan(Plan):
         self._offset_slots: dict[int, list[tuple[Arguments, int, Pointer]]] = defaultdict(list)
         self._unsent: set[Arguments] = set()
         self._grids: list[tuple[Launch, list[Callable[[], int]]]] = []
-        self._can_fault = any(kernel.can_fault for kernel in kernels)
+        self._can_fault = any(isinstance(step, Kernel) and step.can_fault for step in launched)
         self._byte_counts = [(self._getter(item.size), item.dtype.itemsize) for item in self._intermediates]
         self._shapes = [[self._getter(size) for size in node.shape] for node in outputs]
+        self._stretches = self.prepare(launched)
+
+    def prepare(self, steps: Sequence[Step]) -> list[list[Launch] | HostStep]:
+        """Give each kernel a launch, which `bind` completes. Those between host steps go in one list."""
+        kernels = [step for step in steps if isinstance(step, Kernel) and step not in self.launches]
+        self.device.build([kernel.source for kernel in kernels])
         for kernel in kernels:
-            self._bind_fixed(kernel, arguments[kernel])
+            self._placement, self._bound_values, self.sizes_changed = None, None, True
+            arguments = Arguments(kernel, self.device)
+            self._bind_fixed(kernel, arguments)
+            self.launches[kernel] = arguments.launch
+        stretches: list[list[Launch] | HostStep] = []
+        for step in steps:
+            if isinstance(step, HostStep):
+                stretches.append(step)
+            elif stretches and isinstance(stretches[-1], list):
+                stretches[-1].append(self.launches[step])
+            else:
+                stretches.append([self.launches[step]])
+        return stretches
 
     def _getter(self, size: Size) -> Callable[[], int]:
         if isinstance(size, Symbolic):
@@ -235,9 +246,10 @@ class DevicePlan(Plan):
         return results
 
     def profile(self, call: Call) -> tuple[list[Stored], list[float]]:
+        stretches = self.prepare(self.program.steps)  # a chain's links are timed one by one
         buffers, results = self.bind(call)
         seconds: list[float] = []
-        for stretch in self._stretches:
+        for stretch in stretches:
             if isinstance(stretch, HostStep):
                 start = time.perf_counter()
                 self.run_on_host(stretch, buffers, call)

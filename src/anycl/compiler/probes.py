@@ -47,10 +47,9 @@ def _working_units(device: OpenCLDevice, arithmetic: str, capabilities: Capabili
                 arithmetic,
                 cause,
             )
-            possible.remove(unit)
-        else:
-            disk_cache.write(entries[unit], b"passed")
-    return tuple(unit for unit in possible if unit == "mma" or "wgmma" in possible)
+            return tuple(possible[: possible.index(unit)])  # each builds on those before it
+        disk_cache.write(entries[unit], b"passed")
+    return tuple(possible)
 
 
 def _probe(arithmetic: str, unit: str, capabilities: Capabilities) -> Kernel:

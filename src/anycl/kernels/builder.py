@@ -11,7 +11,7 @@ from anycl.graph.dtypes import INT32, INT64
 from anycl.graph.sizes import Shape, Size, always_multiple, derive, divide_up
 from anycl.kernels.c_types import register_dtype, storage_type, value_type
 from anycl.kernels.fields import Memory
-from anycl.kernels.source import Signature, assemble, template
+from anycl.kernels.source import Body, Signature, assemble, template
 from anycl.runtime import Capabilities, KernelSource
 
 # Tiles and rounded-up grids reach a little past the end of an array.
@@ -58,6 +58,7 @@ class Kernel:
     extents: Shape  # of the work, for reports
     fused: list[str]
     variant: str
+    link: Body | None = None  # if it can be a link of a chain
     tunable: "Tunable | None" = None
 
 
@@ -174,10 +175,12 @@ class Builder:
         standalone: bool = False,
         resident: int = 0,
         variant: str = "",
+        linkable: bool = False,
     ) -> Kernel:
         """`templates` name `.cl` files. A task is what EACH_TASK hands to a group.
 
         `resident` asks for registers to be rationed so that as many groups fit a compute unit at once.
+        A `linkable` kernel has no local memory but one LOCAL_ARRAY.
         """
         groups = tasks
         if not self.capabilities.cooperative:
@@ -195,10 +198,13 @@ class Builder:
             for name, value in self._definitions.items()
         )
         text = "\n".join([header, template("common"), *self._functions, *map(template, templates)])
-        signature = self._signature(numbers, group_size)
-        source = assemble(self.family, signature, text, self.capabilities.cooperative, standalone, resident)
+        body = Body(self._signature(numbers, group_size), text)
+        source = assemble(self.family, body, self.capabilities.cooperative, standalone, resident)
         arguments = list(self._pointers.values()), list(numbers.values()), self._can_fault
-        return Kernel(self.family, source, *arguments, groups, work, iterations, extents, self.fused, variant)
+        link = body if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
+        return Kernel(
+            self.family, source, *arguments, groups, work, iterations, extents, self.fused, variant, link
+        )
 
     def _signature(self, numbers: dict[str, Number], group_size: int) -> Signature:
         buffers = [

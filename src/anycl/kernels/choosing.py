@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from anycl.graph.sizes import Shape, derive
+from anycl.graph.sizes import Shape, current
 from anycl.kernels.builder import Alternative, Kernel, Tunable
 from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
@@ -34,19 +34,6 @@ def groupings(size: int, share: int, shares: Sequence[int], capabilities: Capabi
     return list(dict.fromkeys([default, *[Grouping(other, each) for other in sizes for each in shares]]))
 
 
-@dataclass(frozen=True)
-class _Lookup:
-    """A function from extents to the number of the option to take."""
-
-    results: Results
-    kind: str
-    names: tuple[str, ...]
-
-    def __call__(self, *extents: int) -> int:
-        entry = self.results.nearest(self.kind, extents, lambda entry: entry.choice in self.names)
-        return self.names.index(entry.choice) if entry else 0
-
-
 def tuned(
     kind: str,
     extents: Shape,
@@ -56,13 +43,14 @@ def tuned(
 ) -> list[Kernel]:
     """The kernels of the option that was tuned for like extents, or else of the first.
 
+    No guard is recorded: every option is right at any size, and guards would multiply a model's plans.
     Without `results` they are a part of other work, which is tuned as a whole.
     """
     if results is None or len(options) == 1:
         return make(options[0])
-    number = 0
-    if results.covers(kind):
-        number = int(derive(_Lookup(results, kind, tuple(map(str, options))), *extents))
+    names = [str(option) for option in options]
+    entry = results.nearest(kind, tuple(map(current, extents)), lambda entry: entry.choice in names)
+    number = names.index(entry.choice) if entry else 0
     kernels = make(options[number])
 
     def alternatives() -> Iterator[Alternative]:

@@ -17,6 +17,15 @@
 #define ITEM 0
 #endif
 
+// A link of a chain is given its local memory. A template that needs more than a team's scratch redefines how many
+// chunks of 16 bytes that is.
+#define LOCAL_CHUNKS (2 * GROUP_SIZE)
+#ifdef IS_LINK
+#define LOCAL_ARRAY(type, name, count) local type *const name = (local type *)pool
+#else
+#define LOCAL_ARRAY(type, name, count) local type name[count]
+#endif
+
 // How many lanes of the vector that starts at `at` lie before `end`.
 #define LANES_BEFORE(at, end) (RAGGED ? (int)min((INDEX)WIDTH, (end) - (at)) : WIDTH)
 

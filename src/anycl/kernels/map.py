@@ -57,7 +57,9 @@ def _launch(field: Field, output: Field, grouping: Grouping, capabilities: Capab
         builder.define(SPAN=span)
         builder.divisor("row_vectors", divide_up(columns, width))
         tasks = divide_up(rows * divide_up(columns, width), group_size * span)
-        return builder.finish(["map"], extents=(rows, columns), tasks=tasks, group_size=group_size, work=work)
+        return builder.finish(
+            ["map"], extents=(rows, columns), tasks=tasks, group_size=group_size, work=work, linkable=True
+        )
     block_rows = derive(_block_rows, columns)
     streams = 4 if width > 1 and current(columns) >= _BEYOND_CACHES else 1
     builder.define(STREAMS=streams, BLOCK=_CPU_BLOCK, PIECE=32)

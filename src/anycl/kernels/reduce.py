@@ -121,6 +121,7 @@ def _launch(
         group_size=layout.group_size,
         work=source.size * len(source.terms()) * 4,
         iterations=part_size // layout.accumulators * layout.span + layout.team,
+        linkable=True,
     )
 
 

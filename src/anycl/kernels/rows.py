@@ -78,6 +78,7 @@ def _kernels(
             group_size=grouping.size,
             work=source.size * 50,
             iterations=3 * divide_up(columns, team * width) + team,
+            linkable=True,
         )
         return [kernel]
 

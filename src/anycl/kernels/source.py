@@ -25,8 +25,8 @@ class Signature:
     spare_bytes: int  # after the numbers, up to the struct's alignment
     group_size: int
 
-    def header(self) -> str:
-        parameters = [*self.buffers, *[(f"const {kind}", name) for kind, name in self.numbers]]
+    def header(self, *more: tuple[str, str]) -> str:
+        parameters = [*self.buffers, *[(f"const {kind}", name) for kind, name in self.numbers], *more]
         declared = ", \\\n    ".join(f"{kind} {name}" for kind, name in parameters)
         members = "".join(f"    {kind} {name};\n" for kind, name in self.numbers)
         # Drivers disagree on whether a struct's size includes its padding, so it has none.
@@ -43,6 +43,14 @@ class Signature:
             f"kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))\n"
             f"void {function}({buffers}const Numbers all_numbers) {{"
         ) + "".join(f"\n    const {kind} {name} = all_numbers.{name};" for kind, name in self.numbers)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A kernel's definitions, functions and templates, which may become a kernel or a link of a chain."""
+
+    signature: Signature
+    text: str
 
 
 @cache
@@ -87,27 +95,52 @@ def _add_library_functions(text: str, cooperative: bool, found: dict[str, str]) 
             found[full_name] = f"#ifndef HAS_{full_name}\n#define HAS_{full_name}\n{body}\n#endif\n"
 
 
-@lru_cache(maxsize=1024)
-def assemble(
-    family: str, signature: Signature, text: str, cooperative: bool, standalone: bool, resident: int
-) -> KernelSource:
-    """Name the kernel, and its own functions and types, after a digest of `text`, and confine its macros."""
+def _library_for(text: str, cooperative: bool) -> str:
     library: dict[str, str] = {}
-    text = signature.header() + text
     _add_library_functions(text, cooperative, library)
-    shared = "".join(library.values())
-    name = f"{family}_{blake2b(repr((shared, text, resident)).encode(), digest_size=8).hexdigest()}"
+    return "".join(library.values())
+
+
+def _named(family: str, *parts: object) -> str:
+    return f"{family}_{blake2b(repr(parts).encode(), digest_size=8).hexdigest()}"
+
+
+def _confined(name: str, text: str) -> str:
+    """Put `name` before the text's own functions and types, and end its macros with it."""
     own_names = dict.fromkeys(function or struct for function, struct in _OWN_NAME.findall(text))
+    text = "".join(f"#define {own} {name}_{own}\n" for own in own_names) + text
+    return text + "\n" + "".join(f"#undef {macro}\n" for macro in dict.fromkeys(_MACRO.findall(text)))
+
+
+@lru_cache(maxsize=1024)
+def assemble(family: str, body: Body, cooperative: bool, standalone: bool, resident: int) -> KernelSource:
+    """A kernel that is named after a digest of its text."""
+    signature = body.signature
+    text = signature.header() + body.text
+    library = _library_for(text, cooperative)
+    name = _named(family, library, text, resident)
     if cooperative:
         text = text.replace(_BODY, signature.opening(name))
     else:
         # PoCL compiles three copies of a kernel's own code, but only one of a function that it calls.
-        body = f"static __attribute__((noinline)) void {name}_body(const INDEX this_group, PARAMETERS) {{"
+        start = f"static __attribute__((noinline)) void {name}_body(const INDEX this_group, PARAMETERS) {{"
         call = f"{name}_body(GROUP_INDEX, ARGUMENTS);"
-        text = f"{text.replace(_BODY, body)}\n{signature.opening(name)}\n    {call}\n}}"
-    text = "".join(f"#define {own} {name}_{own}\n" for own in own_names) + text
-    ending = "".join(f"#undef {macro}\n" for macro in dict.fromkeys(_MACRO.findall(text)))
+        text = f"{text.replace(_BODY, start)}\n{signature.opening(name)}\n    {call}\n}}"
     standalone &= cooperative  # a CPU's compiler takes as long to start a program as to compile a kernel
     return KernelSource(
-        name, f"{shared}{text}\n{ending}", signature.group_size, standalone, resident=resident
+        name, library + _confined(name, text), signature.group_size, standalone, resident=resident
     )
+
+
+@lru_cache(maxsize=256)
+def link_source(body: Body) -> tuple[str, str]:
+    """The name and text of a function that does one group's work, in the local memory that it is given.
+
+    The constant `name`_chunks says how much of that it needs.
+    """
+    header = body.signature.header(("const int", "this_group"), ("local uint4 *const", "pool"))
+    text = f"#define IS_LINK\n{header}{body.text}"
+    library = _library_for(text, cooperative=True)
+    name = _named("link", library, text)
+    text = text.replace(_BODY, f"static inline __attribute__((always_inline)) void {name}(PARAMETERS) {{")
+    return name, library + _confined(name, f"{text}\nenum {{ {name}_chunks = LOCAL_CHUNKS }};")

@@ -40,7 +40,7 @@
 #define TEAM_SCRATCH(type)
 #define FOLD_TEAM(combine, value)
 #elif SHUFFLES
-#define TEAM_SCRATCH(type) local float scratch[GROUP_SIZE / SMALLEST_SUB_GROUP + 1]
+#define TEAM_SCRATCH(type) LOCAL_ARRAY(float, scratch, GROUP_SIZE / SMALLEST_SUB_GROUP + 1)
 #define FOLD_TEAM(combine, value) { \
     UNROLL for (int distance = min(TEAM, SUB_GROUP) / 2; distance; distance /= 2) { \
         const float other = exchanged(value, distance); \
@@ -57,7 +57,7 @@
 #else
 // Two levels of gathering take fewer barriers than a tree.
 #define FIRST_LEVEL (TEAM > 64 ? 16 : TEAM > 8 ? 8 : 1)
-#define TEAM_SCRATCH(type) local type scratch[GROUP_SIZE]
+#define TEAM_SCRATCH(type) LOCAL_ARRAY(type, scratch, GROUP_SIZE)
 #define FOLD_TEAM(combine, value) { \
     scratch[ITEM] = value; \
     barrier(CLK_LOCAL_MEM_FENCE); \

@@ -56,6 +56,7 @@ def transposed_store(
             group_size=grouping.size,
             work=field.size * len(field.terms()) * 4,
             iterations=side * side // grouping.size,
+            linkable=True,
         )
         return [kernel]
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 
@@ -19,13 +19,6 @@ class Results:
     """The entries that apply to one device, in groups from the most to the least trusted."""
 
     groups: Sequence[Sequence[Entry]] = ()
-
-    @cached_property
-    def _kinds(self) -> set[str]:
-        return {entry.kind for group in self.groups for entry in group}
-
-    def covers(self, kind: str) -> bool:
-        return kind in self._kinds
 
     def nearest(self, kind: str, extents: tuple[int, ...], is_valid: Callable[[Entry], bool]) -> Entry | None:
         """The most trusted result for the same or a like shape."""

@@ -37,7 +37,7 @@ def slide(
     return tuned(
         f"{'depthwise' if weights else 'pool'} {epilogue.output.dtype.name}",
         (source.shape[0] * product(extents), source.shape[3], product(window.size), window.strides[1]),
-        groupings(128, 4, (1, 2, 4, 8), capabilities),
+        groupings(128, 1 if capabilities.cooperative and not weights else 4, (1, 2, 4, 8), capabilities),
         lambda grouping: [make(grouping)],
         results,
     )
@@ -87,4 +87,5 @@ def _launch(
         group_size=group_size,
         work=epilogue.field.size * taps * 4,
         iterations=taps * span * (1 if capabilities.cooperative else vectors),
+        linkable=True,
     )

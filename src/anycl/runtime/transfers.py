@@ -1,7 +1,8 @@
 """Copies between NumPy arrays and device buffers. Callers hold the device's lock."""
 
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +17,7 @@ _SMALL_BYTES = 64 << 10
 _HELD_BYTES = 128 << 20
 _STAGE_BYTES = 4 << 20
 _STAGES = 16
-_COPIERS = 4  # threads; one copies at a fraction of the bus's speed
-_SHARED_COPY_BYTES = 2 << 20
+_COPIERS = 6  # threads; one copies at a fraction of the bus's speed
 
 
 def _bytes_of(array: np.ndarray, buffer: Buffer, byte_offset: int) -> np.ndarray:
@@ -129,10 +129,11 @@ class Transfers:
             self._stream.wait_for(held[0][0])
             self._held_bytes -= held.popleft()[1]
 
-    def _next_stage(self) -> _Stage:
+    def _next_stage(self, together: int) -> _Stage:
+        """That many calls in a row give different stages."""
         stages, stream = self._stages, self._stream
         busy = bool(stages) and stages[0].event is not None and not is_complete(stages[0].event)
-        if len(stages) < 2 or (busy and len(stages) < _STAGES):
+        if len(stages) < max(together, 2) or (busy and len(stages) < _STAGES):
             pinned = cl.Buffer(stream.context, cl.mem_flags.ALLOC_HOST_PTR, _STAGE_BYTES)
             access: Any = cl.map_flags.READ | cl.map_flags.WRITE
             # On a queue of its own, since mapping on the main one would wait for all its work.
@@ -148,45 +149,50 @@ class Transfers:
             stages.rotate(-1)
         return stages[-1]
 
-    def _copy(self, target: np.ndarray, source: np.ndarray) -> None:
-        if source.size < _SHARED_COPY_BYTES:
-            target[:] = source
-            return
-        own, *others = zip(np.array_split(target, _COPIERS), np.array_split(source, _COPIERS), strict=True)
+    def _copy(self, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Iterator[None]:
+        """Fill each target from its source, all at once. Yields as each one is done, in order."""
         try:
-            copies = [self._copiers.submit(np.copyto, *pair) for pair in others]
+            copies = [self._copiers.submit(np.copyto, *pair) for pair in pairs[1:]]
         except RuntimeError:  # Python is exiting, or the process may start no more threads
             self._copiers.shutdown(cancel_futures=True)  # so that no part is copied later
-            target[:] = source
-            return
-        np.copyto(*own)
-        for copy in copies:
-            copy.result()
+            copies = []
+        try:
+            for number, pair in enumerate(pairs):
+                if number and copies:
+                    copies[number - 1].result()
+                else:
+                    np.copyto(*pair)
+                yield
+        finally:
+            if copies:
+                wait(copies)  # even after Ctrl-C, a stage must not change once it is free
+
+    def _rounds(self, data: np.ndarray) -> Iterator[list[tuple[int, np.ndarray, _Stage]]]:
+        """The start, bytes and stage of each part, for as many parts at a time as there are copiers."""
+        starts = range(0, data.size, _STAGE_BYTES)
+        for first in range(0, len(starts), _COPIERS):
+            these = starts[first : first + _COPIERS]
+            yield [
+                (start, data[start : start + _STAGE_BYTES], self._next_stage(len(these))) for start in these
+            ]
 
     def _upload_staged(self, buffer: Buffer, data: np.ndarray, byte_offset: int) -> None:
         queue = self._stream.queue
-        for start in range(0, data.size, _STAGE_BYTES):
-            part = data[start : start + _STAGE_BYTES]
-            stage = self._next_stage()
-            memory = stage.memory[: part.size]
-            self._copy(memory, part)
-            stage.event = _enqueue_write_buffer(
-                queue, buffer.handle, memory, byte_offset + start, None, False
-            )
-            queue.flush()
+        for parts in self._rounds(data):
+            pairs = [(stage.memory[: part.size], part) for _, part, stage in parts]
+            for _, (start, _, stage), (memory, _) in zip(self._copy(pairs), parts, pairs, strict=True):
+                stage.event = _enqueue_write_buffer(
+                    queue, buffer.handle, memory, byte_offset + start, None, False
+                )
+                queue.flush()
 
     def _download_staged(self, buffer: Buffer, data: np.ndarray, byte_offset: int) -> None:
         queue = self._stream.queue
-        arriving: deque[tuple[_Stage, np.ndarray]] = deque()
-        for start in range(0, data.size, _STAGE_BYTES):
-            part = data[start : start + _STAGE_BYTES]
-            stage = self._next_stage()
-            memory = stage.memory[: part.size]
-            stage.event = _enqueue_read_buffer(queue, buffer.handle, memory, byte_offset + start, None, False)
-            queue.flush()
-            arriving.append((stage, part))
-            # One part crosses the bus while the one before it is copied out.
-            while len(arriving) > (start + _STAGE_BYTES < data.size):
-                stage, part = arriving.popleft()
-                stage.event.wait()
-                self._copy(part, stage.memory[: part.size])
+        for parts in self._rounds(data):
+            for start, part, stage in parts:
+                memory = stage.memory[: part.size]
+                stage.event = _enqueue_read_buffer(
+                    queue, buffer.handle, memory, byte_offset + start, None, False
+                )
+            stage.event.wait()
+            list(self._copy([(part, stage.memory[: part.size]) for _, part, stage in parts]))

@@ -10,7 +10,7 @@ import anycl.array as xp
 from anycl.array.tracing import Traced, running_with
 from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.plan import Call, Plan
-from anycl.kernels.builder import Tunable
+from anycl.kernels.builder import Kernel, Tunable
 from anycl.model import load
 from anycl.runtime import Device
 
@@ -87,4 +87,6 @@ def tunables(run: Callable[[], None]) -> Iterator[Tunable]:
         run()
     for plan in plans:
         if isinstance(plan, DevicePlan):
-            yield from (kernel.tunable for kernel in plan.launches if kernel.tunable)
+            yield from (
+                step.tunable for step in plan.program.steps if isinstance(step, Kernel) and step.tunable
+            )

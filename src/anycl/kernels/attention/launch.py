@@ -106,6 +106,7 @@ def _launch(attention: Attention, blocks: Blocks, epilogue: Epilogue, capabiliti
         iterations=divide_up(keys, blocks.keys) * (2 * depth + 2 * blocks.keys),
         standalone=True,
         variant=str(blocks),
+        linkable=blocks.on_unit,
     )
 
 

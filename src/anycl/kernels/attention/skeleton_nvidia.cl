@@ -48,9 +48,11 @@ INLINE void weigh(float scores[KEYS / 8][4], float sums[COLUMNS / 8][4], float *
     UNROLL for (int place = 0; place < COLUMNS / 4; place++) sums[place / 2][low * 2 + place % 2] *= rescale;
 }
 
+#undef LOCAL_CHUNKS
+#define LOCAL_CHUNKS ((QUERY_BYTES + KEY_BYTES + TILE_BYTES(KEYS, COLUMNS / CHUNK)) / 16 + ROUNDS - 1)
+
 KERNEL(PARAMETERS) {
-    local uint4 memory[(QUERY_BYTES + KEY_BYTES + TILE_BYTES(KEYS, COLUMNS / CHUNK)) / 16 + ROUNDS - 1]
-        __attribute__((aligned(1024)));
+    TILE_MEMORY(memory);
     const uint query_tile = SHARED_ADDRESS(memory), key_tile = query_tile + QUERY_BYTES, value_tile = key_tile + KEY_BYTES;
     const INDEX batch = DIVIDE(GROUP_INDEX, query_blocks), first = FIRST_QUERY(GROUP_INDEX, batch);
     const int warp = ITEM / 32, lane = ITEM % 32;
@@ -61,7 +63,7 @@ KERNEL(PARAMETERS) {
     EACH_PLACE(part, place, COLUMNS / 8) sums[part][place] = 0;
 
     _Pragma("unroll 1") for (int round = 0; round < ROUNDS; round++) {
-        local int *const ballot = (local int *)(memory + sizeof(memory) / 16 - 1);
+        local int *const ballot = (local int *)(memory + LOCAL_CHUNKS - 1);
         if (round && !any_item(SAW_NOTHING(peaks[0]) || SAW_NOTHING(peaks[1]), ballot)) break;
         const INDEX start = next_block(ARGUMENTS, round, batch, first, 0);
         COPY_KEYS(start);

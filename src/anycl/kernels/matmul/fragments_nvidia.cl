@@ -5,12 +5,12 @@
 #define SWIZZLED(row, chunk) ((row) * 128 + ((chunk) ^ (row) % 8) * 16)
 #define SYNCHRONIZE_WARP asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
 
-// Taken from one lane, so that the assembler knows that a branch on it does not divide a warp.
-INLINE int warp_number(void) {
-    int warp;
-    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, 0xffffffff;" : "=r"(warp) : "r"(ITEM / 32));
-    return warp;
-}
+// LOCAL_CHUNKS, aligned as swizzled tiles must be.
+#ifdef IS_LINK
+#define TILE_MEMORY(name) LOCAL_ARRAY(uint4, name, LOCAL_CHUNKS)
+#else
+#define TILE_MEMORY(name) LOCAL_ARRAY(uint4, name, LOCAL_CHUNKS) __attribute__((aligned(1024)))
+#endif
 
 // Copies 16 bytes, of which those past the first `bytes` are zeros, while the item goes on.
 #define COPY_CHUNK(to, from, bytes) \

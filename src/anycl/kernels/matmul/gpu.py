@@ -30,9 +30,9 @@ _FARTHEST_MAPPED = 2**31 - 2**24  # elements, as the copy engine's coordinates a
 def is_along_depth(tensor: Field, depth_axis: int) -> bool:
     """Whether an operand's depth, its axis -1 or -2, is more nearly contiguous than its lines are."""
     line_axis = -3 - depth_axis
-    return tensor.shape[line_axis] == 1 or abs(current(tensor.strides[depth_axis])) < abs(
-        current(tensor.strides[line_axis])
-    )
+    if tensor.shape[line_axis] == 1 or tensor.shape[depth_axis] == 1:  # whose stride may be anything
+        return True
+    return abs(current(tensor.strides[depth_axis])) < abs(current(tensor.strides[line_axis]))
 
 
 def is_aligned(tensor: Field, inner: int, chunk: int) -> bool:
@@ -53,18 +53,21 @@ def kind_of(problem: Problem, arithmetic: str, units: tuple[str, ...]) -> Kind:
     return Kind(arithmetic, units, loader)
 
 
-def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, chunk: int) -> None:
+def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, on_unit: bool) -> None:
+    chunk = CHUNK_BYTES // problem.a.dtype.itemsize if on_unit else PORTABLE_CHUNK
     tensor, is_images = (problem.a, problem.patches is not None) if name == "a" else (problem.b, False)
     declare_operand(builder, name, tensor, len(problem.batch))
     line_axis, depth_axis = (-2, -1) if name == "a" else (-1, -2)
     along_depth = _along_depth(problem)[name == "b"]
     inner = depth_axis if along_depth else line_axis
+    aligned = is_aligned(tensor, inner, chunk)
+    assert aligned or not on_unit, "a matrix unit's loader would read the wrong elements"
     definitions: dict[str, Any] = {
         "LINES": lines,
         "CHUNK": chunk,
         "PATCHES": is_images,
         "ALONG_DEPTH": along_depth,
-        "ALIGNED": is_aligned(tensor, inner, chunk),
+        "ALIGNED": aligned,
         "WHOLE_CHUNKS": always_multiple(tensor.shape[inner], chunk),
         "STORED": storage_type(tensor.dtype),
         "STORED_CHUNK": storage_type(tensor.dtype, chunk),
@@ -110,9 +113,8 @@ def _launch(
     width = 8 if not portable and epilogue.output.dtype.itemsize == 2 and problem.sums.itemsize == 4 else 4
     builder.vectors(problem.sums, width, problem.columns)
     declare_problem(builder, problem)
-    chunk = PORTABLE_CHUNK if portable else CHUNK_BYTES // problem.a.dtype.itemsize
-    _declare_loader(builder, "a", problem, tile.rows, chunk)
-    _declare_loader(builder, "b", problem, tile.columns, chunk)
+    _declare_loader(builder, "a", problem, tile.rows, not portable)
+    _declare_loader(builder, "b", problem, tile.columns, not portable)
     depth = _tile_depth(problem, tile)
     builder.define(
         TILE_DEPTH=depth, TEAMS=tile.teams, ITEM_ROWS=tile.item_rows, ITEM_COLUMNS=tile.item_columns
@@ -155,6 +157,7 @@ def _launch(
         standalone=True,
         resident=tile.resident or int(bulk),
         variant=str(tile),
+        linkable=not portable,
     )
 
 

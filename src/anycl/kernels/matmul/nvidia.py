@@ -54,4 +54,4 @@ def define_tile(builder: Builder, tile: Tile, arithmetic: str, along_depth: tupl
         transposes = "" if arithmetic == "tf32" else "".join(f", {int(not along)}" for along in along_depth)
         define_wgmma(builder, "SUM", arithmetic, tile.columns, f"%{count}, %{count + 1}, 1, 1, 1{transposes}")
     schedule = "specialised" if tile.loaders else "pipeline"
-    return [f"matmul/{name}_nvidia" for name in (tile.unit, "ring", "finish", schedule)]
+    return ["shuffle_nvidia", *[f"matmul/{name}_nvidia" for name in (tile.unit, "ring", "finish", schedule)]]

@@ -4,8 +4,11 @@
 #define OVERLAP (STAGES > 3 ? SLICES_IN_FLIGHT : 0)
 #define AHEAD (STAGES - 1 - OVERLAP)
 
+#undef LOCAL_CHUNKS
+#define LOCAL_CHUNKS (STAGES * STAGE_BYTES / 16)
+
 KERNEL(PARAMETERS) {
-    local uint4 memory[STAGES * STAGE_BYTES / 16] __attribute__((aligned(1024)));
+    TILE_MEMORY(memory);
     const uint ring = SHARED_ADDRESS(memory);
     const int warp = ITEM / 32, lane = ITEM % 32;
     const Block block = block_of(ARGUMENTS, GROUP_INDEX);

@@ -94,9 +94,12 @@ INLINE void multiply_tiles(PARAMETERS, uint ring, uint signals, local uint4 *roo
     }
 }
 
+// The ring, a piece for each warp's epilogue, drafts of two maps, and two signals for each stage.
+#undef LOCAL_CHUNKS
+#define LOCAL_CHUNKS ((STAGES * STAGE_BYTES + WARPS * PIECE_BYTES) / 16 + 16 + STAGES)
+
 KERNEL(PARAMETERS) {
-    // The ring, a piece for each warp's epilogue, drafts of two maps, and two signals for each stage.
-    local uint4 memory[(STAGES * STAGE_BYTES + WARPS * PIECE_BYTES) / 16 + 16 + STAGES] __attribute__((aligned(1024)));
+    TILE_MEMORY(memory);
     local uint4 *const room = memory + STAGES * STAGE_BYTES / 16, *const drafts = room + WARPS * PIECE_BYTES / 16;
     const uint ring = SHARED_ADDRESS(memory), signals = SHARED_ADDRESS(drafts + 16);
     if (ITEM < STAGES) {

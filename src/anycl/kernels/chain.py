@@ -1,0 +1,66 @@
+"""Joins small kernels into one launch, which spares the host all the others. See chain_nvidia.cl."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anycl.graph.sizes import Size
+from anycl.kernels.builder import Builder, Kernel
+from anycl.kernels.fields import Memory
+from anycl.kernels.source import link_source
+from anycl.runtime import Capabilities
+
+# In a link, the group's number within that link is an argument.
+_OWN_GROUP_INDEX = """INLINE int chain_group(void) { return GROUP_INDEX; }
+#undef GROUP_INDEX
+#define GROUP_INDEX this_group
+"""
+
+
+def _arguments(builder: Builder, name: str, kernel: Kernel) -> list[str]:
+    buffers = [f"{name}_buffer{index}" for index in range(len(kernel.pointers))]
+    for buffer, pointer in zip(buffers, kernel.pointers, strict=True):
+        builder.pointer(buffer, pointer.memory, pointer.offset, writes=pointer.writes)
+    if kernel.can_fault:
+        builder.fault()
+    numbers = [
+        builder.number(f"{name}_number{index}", number.value, number.dtype)
+        for index, number in enumerate(kernel.numbers)
+    ]
+    return [
+        *buffers,
+        *["fault"] * kernel.can_fault,
+        *[f"{buffer}_offset + zero" for buffer in buffers],
+        *numbers,
+    ]
+
+
+def chain(kernels: Sequence[Kernel], counter: Memory, capabilities: Capabilities) -> Kernel:
+    """`counter` is one uint, which is 0 between launches. No kernel may write what an earlier one reads."""
+    builder, texts, links, first = Builder("chain", capabilities), {}, [], "0"
+    builder.pointer("finished", counter, writes=True)
+    groups: Size = 0
+    for number, kernel in enumerate(kernels):
+        assert kernel.link is not None
+        function, texts[function] = link_source(kernel.link)
+        groups = groups + kernel.groups
+        end, arguments = (
+            builder.size(f"link{number}_end", groups),
+            _arguments(builder, f"link{number}", kernel),
+        )
+        call = f"{function}({', '.join(arguments)}, group - {first}, pool)"
+        links.append(f"LINK({kernel.source.group_size}, {first}, {end}, {call})")
+        first = end
+    builder.size("groups", groups)
+    needs = "".join(f"uint4 room{number}[{function}_chunks]; " for number, function in enumerate(texts))
+    builder.define(POOL_CHUNKS=f"(sizeof(union {{ {needs}}}) / 16)", LINKS=" \\\n    ".join(links))
+    builder.define(HAS_COPY_ENGINE=capabilities.inline_ptx >= 90)
+    joined = builder.finish(
+        ["shuffle_nvidia", "chain_nvidia"],
+        extents=(len(kernels),),
+        tasks=groups,
+        group_size=max(kernel.source.group_size for kernel in kernels),
+        work=sum(kernel.work for kernel in kernels),
+        standalone=True,
+    )
+    text = "".join([_OWN_GROUP_INDEX, *texts.values(), joined.source.text])
+    return replace(joined, source=replace(joined.source, text=text))

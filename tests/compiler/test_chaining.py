@@ -1,0 +1,79 @@
+"""Chains run only on NVIDIA's driver. The choice of links is tested anywhere, with no build."""
+
+import numpy as np
+import pytest
+
+import anycl.array as xp
+from anycl.array import nn
+from anycl.array.core import constant
+from anycl.array.tracing import running_with
+from anycl.compiler.chaining import launched_together
+from anycl.compiler.probes import matrix_units
+from anycl.graph.dtypes import FLOAT16
+from anycl.kernels import map as maps
+from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.matmul import gpu
+from anycl.kernels.matmul.problem import Problem
+from anycl.kernels.tuning import Results
+from anycl.runtime import Capabilities
+from tests.comparing import Compiled, random
+
+AMPERE = Capabilities(
+    False, True, cooperative=True, compute_units=80, max_group_size=1024, local_memory=48 << 10, inline_ptx=80
+)
+
+
+def layers(count, rows=64, units=("mma",), in_place=False):
+    """A product and a copy, over and over."""
+    x, steps = Field.fresh((rows, 64), FLOAT16), []
+    for _ in range(count):
+        problem, y = Problem(x, Field.fresh((64, 64), FLOAT16), FLOAT16), Field.fresh((1, rows, 64), FLOAT16)
+        kind = gpu.kind_of(problem, "float16" if units else "float32", units)
+        steps += gpu.multiply(problem, kind, Epilogue.plain(y, problem.sums), AMPERE, Results())
+        x = x if in_place else Field.fresh((rows, 64), FLOAT16)
+        steps += maps.store(y.split(x.shape), x, AMPERE, Results())
+    return steps
+
+
+def lengths(steps):
+    launches = launched_together(steps, AMPERE)
+    assert [step for launch in launches for step in launch] == steps
+    return [len(launch) for launch in launches]
+
+
+def test_each_repeated_layer_is_one_launch():
+    assert lengths(layers(4)[1:]) == [2, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"count": 1}, {"count": 3, "rows": 1 << 16}, {"count": 3, "units": ()}, {"count": 3, "in_place": True}],
+)
+def test_what_is_unique_or_large_or_portable_or_in_place_stays_apart(options):
+    assert set(lengths(layers(**options))) == {1}
+
+
+def encoder(x):
+    for layer in range(4):
+        first, second, third = (constant(random(64, 64, seed=3 * layer + seed) / 8) for seed in range(3))
+        queries = x @ first
+        x = nn.normalize(x + (nn.softmax(queries @ queries.mT / 8) @ x) @ second, 2, 1e-5)
+        x = nn.normalize(x + nn.gelu(x @ third), 2, 1e-5)
+    return x
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("precision", ["float16", "tf32"])
+def test_chains_give_the_results_of_their_links(real_device, precision):
+    if not matrix_units(real_device, precision, real_device.capabilities):
+        pytest.skip("the device has no matrix unit")
+    compiled = Compiled(encoder, real_device, precision=precision, labels=[["batch", "tokens"]])
+    for seed, tokens in enumerate([100, 100, 37, 128] * 5):
+        x = random(2, tokens, 64, seed=seed)
+        compiled.check(x, tolerance=1e-2)
+        before = real_device.stats().launches
+        (chained,) = compiled.run(x)
+        assert real_device.stats().launches - before < len(compiled.steps) * 0.6
+        with running_with(lambda plan, call: plan.profile(call)[0]):
+            (one_by_one,) = compiled.traced([xp.asarray(x, device=real_device)])
+        np.testing.assert_array_equal(chained, np.asarray(one_by_one))
