@@ -16,6 +16,7 @@ from anycl.runtime.memory import Pool
 
 # A host that runs further ahead than this only piles up commands in the driver.
 _BATCHES_IN_FLIGHT = 256
+_LAUNCHES_IN_A_BATCH = 16  # at least; a batch ends with an event
 # Operations that a compute unit ends within a moment, so that waiting needs no thread.
 _BRIEF_WORK = 5 * 10**8
 _OUT_OF_MEMORY = (
@@ -62,6 +63,7 @@ class Stream:
         self._brief_work = _BRIEF_WORK * capabilities.compute_units
         self._queued_work = 0
         self._batches: deque[Any] = deque()
+        self._after_event = 0  # launches since the last batch ended
         self._profiling_queue: Any = None
         # pyopencl makes an event for every launch, which is a fifth of a launch's cost. Where the system
         # lets us reach the loader through pyopencl's module, launches can do without.
@@ -73,21 +75,29 @@ class Stream:
 
     @property
     def is_idle(self) -> bool:
-        return not self._shared and (not self._batches or is_complete(self._batches[-1]))
+        return (
+            not self._shared
+            and not self._after_event
+            and (not self._batches or is_complete(self._batches[-1]))
+        )
 
     def enqueue(self, launches: Sequence[Launch]) -> None:
         if self.failure:
             raise DeviceError(self.failure)
         enqueue, queue = cl.enqueue_nd_range_kernel, self.queue
         event, count, work, bare = None, 0, 0, self._bare_enqueue
-        last = next((launch for launch in reversed(launches) if launch.ranges), None) if bare else None
+        last = None
+        # A CPU's transfers depend on knowing at once whether it is idle.
+        if self.is_cpu or self._after_event + len(launches) >= _LAUNCHES_IN_A_BATCH:
+            last = next((launch for launch in reversed(launches) if launch.ranges), None)
         try:
             for launch in launches:
                 work += launch.work
-                # Only the last launch needs an event. One that fails here fails again below, with its reason.
+                # A launch that fails here fails again below, with its reason.
                 is_plain = launch is not last and len(launch.ranges) == 1
                 if bare and is_plain and not bare(*(launch.bare or self._bare_arguments(launch))):
                     count += 1
+                    self._after_event += 1
                     continue
                 for size, group, offset in launch.ranges:
                     try:
@@ -95,6 +105,7 @@ class Stream:
                     except cl.Error as error:
                         event = self._enqueue_again(launch, (size, group, offset), error)
                     count += 1
+                    self._after_event = 0
                     if offset is not None:
                         queue.flush()  # a watchdog times whatever is submitted together
             queue.flush()
@@ -159,7 +170,7 @@ class Stream:
         """Wait until a blocking call would not keep Ctrl-C waiting."""
         if self.failure:
             raise DeviceError(self.failure)
-        if self._shared:
+        if self._shared or (self._after_event and not self._is_brief):
             self.wait_for(cl.enqueue_marker(self.queue))
         elif self._batches and not self._is_brief:
             self.wait_for(self._batches[-1])
@@ -175,7 +186,7 @@ class Stream:
     def mark_idle(self) -> None:
         """Note that a blocking call has emptied the queue."""
         self._batches.clear()
-        self._queued_work = 0
+        self._queued_work = self._after_event = 0
 
     def create_flag(self) -> Any:
         """A buffer of one int, zero, outside the pool."""
