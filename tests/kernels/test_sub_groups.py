@@ -7,9 +7,10 @@ import pytest
 
 import anycl.array as xp
 from anycl.array import nn
+from anycl.kernels.matmul import choice
 from anycl.runtime import OpenCLDevice, trial
 from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS
-from tests.comparing import check, random
+from tests.comparing import check, random, weights
 
 
 @pytest.fixture(params=SHUFFLE_FUNCTIONS)
@@ -41,3 +42,20 @@ def test_teams_fold_by_shuffles(real_device, extension, columns, monkeypatch):
         lambda x: (nn.softmax(x), nn.normalize(x, 1, 1e-5), xp.sum(x, axis=1), xp.max(x, axis=1)), device, x
     )
     assert sum("SUB_GROUP_SHUFFLE_XOR" in text for text in texts) >= 2
+
+
+@pytest.mark.parametrize("columns", [64, 128])
+def test_the_tiles_that_shuffle(real_device, extension, columns, monkeypatch):
+    limits = {"cooperative": True, "max_group_size": 256, "shuffle_extension": extension}
+    device = real_device.simulating(replace(real_device.capabilities, **limits))
+
+    def shuffling(chooser, extents):
+        return next(tile for tile in chooser.tiles if tile.shuffles and tile.columns == columns), 1
+
+    def function(a, b, images):
+        window = {"strides": (1, 2), "dilations": (1, 1), "pads": [(1, 1), (0, 1)]}
+        return a @ b, b.T @ a.T, nn.conv(images, weights(10, 8, 3, 3), **window)
+
+    monkeypatch.setattr(choice, "choose", shuffling)
+    report = check(function, device, random(70, 37), random(37, 131), random(2, 8, 9, 9)).report
+    assert sum(step.description.endswith("g1]") for step in report.steps) == 3

@@ -43,7 +43,7 @@ def _declare_for_unit(builder: Builder, attention: Attention, blocks: Blocks) ->
         *weights, values = (f"%{columns // 2 + number}" for number in range(5))
         define_wgmma(builder, "SUM", arithmetic, columns, f"{{{', '.join(weights)}}}, {values}, 1, 1, 1, 1")
     names = "tiles", blocks.form, "skeleton"
-    return ["matmul/fragments_nvidia", *[f"attention/{name}_nvidia" for name in names]]
+    return ["shuffle_nvidia", "matmul/fragments_nvidia", *[f"attention/{name}_nvidia" for name in names]]
 
 
 def _declare_readers(builder: Builder, attention: Attention, value_width: int) -> None:

@@ -17,6 +17,7 @@ from anycl.kernels.matmul.problem import Problem, declare_operand, declare_probl
 from anycl.kernels.matmul.tiles import Tile
 from anycl.kernels.reduce import reduce
 from anycl.kernels.source import template
+from anycl.kernels.teams import shuffle_templates
 from anycl.kernels.tuning import Results
 from anycl.runtime import Capabilities
 
@@ -145,10 +146,11 @@ def _launch(
             builder.function(
                 Template(template(f"matmul/{name}")).substitute(x=operand, X=operand.upper(), count=count)
             )
+    templates = (
+        [*shuffle_templates(capabilities), "matmul/shuffled"] if tile.shuffles else ["matmul/portable"]
+    )
     return builder.finish(
-        ["matmul/portable"]
-        if portable
-        else nvidia.define_tile(builder, tile, kind.arithmetic, _along_depth(problem)),
+        templates if portable else nvidia.define_tile(builder, tile, kind.arithmetic, _along_depth(problem)),
         extents=problem.extents,
         tasks=tasks,
         group_size=tile.group_size,

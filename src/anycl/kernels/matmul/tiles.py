@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
+from anycl.kernels.teams import shuffle_templates
 from anycl.runtime import Capabilities
 
 PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)  # into which the depth may be cut
@@ -30,6 +31,7 @@ class Tile:
     teams: int = 1
     loaders: int = 0  # work-items that do nothing but copy, through the copy engine where they can
     resident: int = 0  # groups that should fit a compute unit's registers together, if not left to the driver
+    shuffles: bool = False  # a portable tile whose items exchange A in their sub-group, not in local memory
 
     @property
     def group_size(self) -> int:
@@ -41,7 +43,7 @@ class Tile:
 
     def local_bytes(self, itemsize: int) -> int:
         if self.unit == "portable":
-            return 2 * self.depth * (self.rows + self.columns + 8) * itemsize
+            return 0 if self.shuffles else 2 * self.depth * (self.rows + self.columns + 8) * itemsize
         return self.stages * (self.rows + self.columns) * self.depth
 
     def __str__(self) -> str:
@@ -51,6 +53,7 @@ class Tile:
             "t": self.teams * (self.teams > 1),
             "l": self.loaders,
             "r": self.resident,
+            "g": int(self.shuffles),
         }
         return name + "".join(f" {letter}{value}" for letter, value in details.items() if value)
 
@@ -70,6 +73,10 @@ _PORTABLE = {
     Tile("portable", 32, 64, 32, 8, 4, teams=4): 0,
     Tile("portable", 64, 64, 32, 8, 8, teams=2): 0,
 }
+_SHUFFLING = [
+    Tile("portable", 64, 64, 4, 16, 4, shuffles=True),
+    Tile("portable", 64, 128, 4, 16, 8, shuffles=True),
+]
 # For devices with small groups or little local memory, largest first.
 _MODEST = [Tile("portable", side, side, depth, 4, 4) for side, depth in ((32, 8), (16, 8), (8, 4), (4, 4))]
 _MMA = {
@@ -123,6 +130,8 @@ def space(arithmetic: str, units: tuple[str, ...], capabilities: Capabilities) -
         )
 
     tiles = {tile: share for tile, share in _PORTABLE.items() if fits(tile)}
+    if arithmetic == "float32" and shuffle_templates(capabilities):
+        tiles |= dict.fromkeys(filter(fits, _SHUFFLING), 0)
     return tiles if any(tiles.values()) else tiles | {next(filter(fits, _MODEST)): 0.3}
 
 
