@@ -7,7 +7,7 @@ import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import constant
 from anycl.array.tracing import running_with
-from anycl.compiler.chaining import launched_together
+from anycl.compiler.chaining import links_of_chains
 from anycl.compiler.probes import matrix_units
 from anycl.graph.dtypes import FLOAT16
 from anycl.kernels import map as maps
@@ -36,25 +36,31 @@ def layers(count, rows=64, units=("mma",), in_place=False):
 
 
 def lengths(steps):
-    launches = launched_together(steps, AMPERE)
-    assert [step for launch in launches for step in launch] == steps
-    return [len(launch) for launch in launches]
+    chains = links_of_chains(steps, AMPERE)
+    assert all(links == steps[steps.index(links[0]) :][: len(links)] for links in chains)
+    assert len({link for links in chains for link in links}) == sum(map(len, chains))
+    return [len(links) for links in chains]
 
 
 def test_each_repeated_layer_is_one_launch():
-    assert lengths(layers(4)[1:]) == [2, 2, 2, 1]
+    assert lengths(layers(6)[1:]) == [2] * 5
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"count": 1}, {"count": 3, "rows": 1 << 16}, {"count": 3, "units": ()}, {"count": 3, "in_place": True}],
+    [{"count": 2}, {"count": 9, "rows": 1 << 16}, {"count": 9, "units": ()}],
 )
-def test_what_is_unique_or_large_or_portable_or_in_place_stays_apart(options):
-    assert set(lengths(layers(**options))) == {1}
+def test_what_is_unique_or_large_or_portable_stays_apart(options):
+    assert lengths(layers(**options)) == []
+
+
+def test_no_link_writes_what_an_earlier_one_read():
+    chains = links_of_chains(layers(9, in_place=True), AMPERE)
+    assert {tuple(link.family for link in links) for links in chains} == {("map", "matmul")}
 
 
 def encoder(x):
-    for layer in range(4):
+    for layer in range(6):
         first, second, third = (constant(random(64, 64, seed=3 * layer + seed) / 8) for seed in range(3))
         queries = x @ first
         x = nn.normalize(x + (nn.softmax(queries @ queries.mT / 8) @ x) @ second, 2, 1e-5)

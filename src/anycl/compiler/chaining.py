@@ -4,7 +4,8 @@ A host takes longer to launch a small kernel than a matrix unit takes to run it.
 though, so only kernels that recur are joined.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,40 +17,17 @@ from anycl.kernels.chain import chain
 from anycl.kernels.fields import Memory
 from anycl.runtime import Capabilities, Device
 
-_LONGEST_LAYER = 48
+_LAUNCHES_FOR_A_BUILD = 2  # that a chain has to save in each run, for each of its links
 _MOST_LINKS = 8
 _LARGEST_GROUP = 256  # larger ones leave a link too few registers
 _MOST_WORK = 10**7  # for each compute unit; it takes about as long as a launch
 _ARGUMENT_BYTES = 3072
 
 
-def _layers(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
-    """All the steps, in stretches that a neighbour repeats or else one by one."""
-    names = [step.source.name if isinstance(step, Kernel) else step for step in steps]
-
-    def repeats(start: int, length: int) -> bool:
-        later = start + length
-        return (
-            names[start : start + 1] == names[later : later + 1]
-            and names[start:later] == names[later : later + length]
-        )
-
-    start = 0
-    while start < len(steps):
-        length = next((length for length in range(2, _LONGEST_LAYER) if repeats(start, length)), 1)
-        again = True
-        while again:
-            again = length > 1 and repeats(start, length)
-            yield steps[start : start + length]
-            start += length
-
-
-def _is_small(step: Step, units: int) -> bool:
+def _is_small(step: Kernel, units: int) -> bool:
     """A chain has the registers and local memory of its largest link, so few of its groups run at once."""
     return (
-        isinstance(step, Kernel)
-        and step.link is not None
-        and _can_follow(step, ())
+        step.link is not None
         and step.source.group_size <= _LARGEST_GROUP
         and current(step.groups) <= 2 * units
         and current(step.work) <= _MOST_WORK * units
@@ -69,35 +47,45 @@ def _can_follow(kernel: Kernel, earlier: Sequence[Kernel]) -> bool:
     )
 
 
-def launched_together(steps: Sequence[Step], capabilities: Capabilities) -> list[list[Step]]:
-    """All the steps, in the lists that make one launch."""
-    units = capabilities.compute_units
-    lists: list[list[Step]] = []
-    for layer in _layers(steps):
-        small = {step for step in layer if _is_small(step, units)}
-        # Products are links only on matrix units. Elsewhere they take longer than their launch.
-        if not any(isinstance(step, Kernel) and step.family in ("matmul", "conv") for step in small):
-            small.clear()
+def _best_chain(candidates: dict[int, Kernel]) -> list[range]:
+    """The places of the run of kernels that gains most as a chain, if any gains."""
+    places: dict[tuple[str, ...], list[range]] = defaultdict(list)
+    for start in candidates:
         links: list[Kernel] = []
-        for step in layer:
-            if isinstance(step, Kernel) and step in small:
-                if not links or not _can_follow(step, links):
-                    lists.append(links := [])  # type: ignore[arg-type]
-                links.append(step)
-            else:
-                lists.append([step])
-                links = []
-    return lists
+        while (end := start + len(links)) in candidates and _can_follow(candidates[end], links):
+            links.append(candidates[end])
+            found = places[tuple(link.source.name for link in links)]
+            if not found or found[-1].stop <= start:
+                found.append(range(start, end + 1))
+
+    def gain(found: list[range]) -> int:
+        return (len(found[0]) - 1) * len(found) - _LAUNCHES_FOR_A_BUILD * len(found[0]) if found else 0
+
+    return max([[], *places.values()], key=gain)
+
+
+def links_of_chains(steps: Sequence[Step], capabilities: Capabilities) -> list[list[Kernel]]:
+    units = capabilities.compute_units
+    small = {
+        number: step
+        for number, step in enumerate(steps)
+        if isinstance(step, Kernel) and _is_small(step, units)
+    }
+    chains: list[list[Kernel]] = []
+    # Products are links only on matrix units. Elsewhere they take longer than their launch.
+    if any(kernel.family in ("matmul", "conv") for kernel in small.values()):
+        while places := _best_chain(small):
+            chains += [[small.pop(number) for number in place] for place in places]
+    return chains
 
 
 def add_chains(program: Program, device: Device, capabilities: Capabilities) -> None:
     if not capabilities.inline_ptx:
         return
     counter = Memory(np.dtype(np.uint32), 1)
-    for steps in launched_together(program.steps, capabilities):
-        links = [step for step in steps if isinstance(step, Kernel)]
+    for links in links_of_chains(program.steps, capabilities):
         # This holds now. As a guard, it gives far larger shapes a plan of their own.
-        if links[1:] and all(link.groups <= 8 * capabilities.compute_units for link in links):
+        if all(link.groups <= 8 * capabilities.compute_units for link in links):
             program.chains |= dict.fromkeys(links, chain(links, counter, capabilities))
     if program.chains:
         program.bound[counter] = Stored.of(np.zeros(1, np.uint32), device)

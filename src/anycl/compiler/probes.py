@@ -59,7 +59,9 @@ def _probe(arithmetic: str, unit: str, capabilities: Capabilities) -> Kernel:
     a, b = Field.fresh((_ROWS, _DEPTH), dtype), Field.fresh((_DEPTH, _COLUMNS), dtype, (1, 0))
     output = Field.fresh((1, _ROWS, _COLUMNS), computed_as(dtype))
     problem, units = Problem(a, b, output.dtype), (unit,) if unit == "mma" else ("wgmma", unit)
-    tile = next(iter(space(arithmetic, units, capabilities)))
+    # The smallest, which is the quickest to build, of those that use the unit.
+    tiles = [tile for tile in space(arithmetic, units, capabilities) if unit == "mma" or tile.loaders]
+    tile = min(tiles, key=lambda tile: tile.rows * tile.columns)
     kind, epilogue = gpu.kind_of(problem, arithmetic, units), Epilogue.plain(output, output.dtype)
     return gpu.multiply_with(problem, kind, tile, 1, epilogue, capabilities)[0]
 

@@ -41,7 +41,7 @@ class Signature:
         buffers = "".join(f"{kind} {name}, " for kind, name in self.buffers)
         return (
             f"kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))\n"
-            f"void {function}({buffers}const Numbers all_numbers) {{"
+            f"void {function}({buffers}const Numbers all_numbers) {{  //START"
         ) + "".join(f"\n    const {kind} {name} = all_numbers.{name};" for kind, name in self.numbers)
 
 

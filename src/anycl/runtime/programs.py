@@ -35,6 +35,8 @@ from anycl.runtime.source import (
 
 _log = logging.getLogger(__name__)
 _LATE = "//LATE "  # starts an instruction that the driver's own target rejects
+# Such a kernel is assembled twice. Ending it at its start the first time leaves almost nothing to assemble.
+_START, _EARLY_END = "//START", "exit; //EARLY"
 _DIRECTIVE = re.compile(rb"//HEAD ([^\n]*\n)")  # belongs before the body of the program's one kernel
 _NVIDIA_REGISTERS = 65536
 _BUILD_THREADS = 6
@@ -52,12 +54,16 @@ def compile_program(context: Any, device: Any, text: str, options: str = BUILD_O
     return program
 
 
-def _for_hopper(program: Any, context: Any, device: Any, options: str) -> Any:
+def _compile_for_hopper(context: Any, device: Any, source: str, options: str) -> Any:
     """NVIDIA's driver builds for sm_90, which lacks wgmma, but it loads PTX text that names sm_90a."""
+    program = compile_program(
+        context, device, source.replace(_START, f'asm volatile("{_EARLY_END}");'), options
+    )
     text = bytes(
         program.get_info(cl.program_info.BINARIES)[program.get_info(cl.program_info.DEVICES).index(device)]
     )
-    text = text.replace(_LATE.encode(), b"").replace(b".target sm_90", b".target sm_90a")
+    for old, new in ((_LATE, ""), (_EARLY_END, ""), (".target sm_90", ".target sm_90a")):
+        text = text.replace(old.encode(), new.encode())
     directives = b"".join(dict.fromkeys(_DIRECTIVE.findall(text)))
     text = re.sub(rb"\.reqntid[^\n]*\n", lambda size: size[0] + directives, text)
     program = _Program(context, [device], [text])
@@ -178,9 +184,10 @@ class Programs:
         _log.debug("Building %s", ", ".join(source.name for source in batch))
         try:
             options = self._options(batch[0])
-            program = compile_program(self._context, self._device, text, options)
             if self._capabilities.inline_ptx and not batch[0].user_function and _LATE in text:
-                program = _for_hopper(program, self._context, self._device, options)
+                program = _compile_for_hopper(self._context, self._device, text, options)
+            else:
+                program = compile_program(self._context, self._device, text, options)
             for source in batch:
                 parameters = _parameters(program, source.user_function) if source.user_function else []
                 self._register(program, source, parameters)

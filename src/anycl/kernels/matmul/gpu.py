@@ -23,7 +23,7 @@ from anycl.runtime import Capabilities
 
 PORTABLE_CHUNK = 4  # elements that the portable tile loads at once
 CHUNK_BYTES = 16  # that a matrix unit's loader copies at once
-_BAND = 8  # rows of tiles that are taken together; see skeleton.cl
+_BAND_ROWS = 1024  # that large tiles take together; see skeleton.cl
 _MAP_WORDS = 32
 _FARTHEST_MAPPED = 2**31 - 2**24  # elements, as the copy engine's coordinates are ints
 
@@ -136,7 +136,7 @@ def _launch(
     bulk = tile.loaders > 0 and "bulk" in kind.units and _suits_copy_engine(problem)
     if bulk:
         builder.pointer("maps", Memory(np.dtype(np.uint32), tasks * 2 * _MAP_WORDS), writes=True)
-    builder.define(BULK=bulk, BAND=_BAND if tile.loaders and tile.rows > 64 else 1)
+    builder.define(BULK=bulk, BAND=_BAND_ROWS // tile.rows if tile.rows * tile.columns >= 64 * 128 else 1)
     builder.fused.append(builder.family)
     writer(builder, "store", epilogue, ["batch", "row", "column"], width)
     for name in ("patches", "skeleton", *["fragments_nvidia"] * (not portable), *["maps_nvidia"] * bulk):

@@ -10,7 +10,7 @@
     EACH(turn, 4) { \
         const Place line = x##_line_at(ARGUMENTS, (first) + turn * X##_ALONG_DEPTH); \
         const float4 chunk = X##_DECODE(x##_fetch(ARGUMENTS, x##_matrix, line, (at) + turn * !X##_ALONG_DEPTH)); \
-        const float four[4] = {chunk.x, chunk.y, chunk.z, chunk.w}; \
+        const float four[4] = {chunk.s0, chunk.s1, chunk.s2, chunk.s3}; \
         EACH(lane, 4) square[X##_ALONG_DEPTH ? turn : lane][X##_ALONG_DEPTH ? lane : turn] = four[lane]; \
     }
 // The first row of the square of the item whose number differs from this one's by the bits of `distance`.
