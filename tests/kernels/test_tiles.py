@@ -5,9 +5,15 @@ import numpy as np
 import pytest
 
 import anycl.array as xp
+from anycl.array import nn
+from anycl.array.core import Array
+from anycl.compiler.lowering import Lowering
 from anycl.compiler.probes import matrix_units
+from anycl.compiler.rules import operands
 from anycl.compiler.trial import Trial
+from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
+from anycl.graph.sizes import Scope
 from anycl.kernels.fields import Epilogue, Field
 from anycl.kernels.matmul import gpu, nvidia
 from anycl.kernels.matmul.problem import Problem
@@ -85,3 +91,16 @@ def test_a_matrix_unit_multiplies_any_view(real_device, view):
         random(4, 200, 264, dtype=np.float16),
         tolerance=2e-3,
     )
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_matrix_unit_takes_images_whose_channels_are_symbolic(real_device, monkeypatch, channels, groups):
+    monkeypatch.setattr(operands, "matrix_units", lambda *_: ("mma",))
+    scope, dtype = Scope(), np.dtype(np.float16)
+    shapes = (2, scope.symbol(groups * channels), 5, 5), (8, scope.symbol(channels), 3, 3)
+    inputs = [primitives.placeholder(shape, dtype) for shape in shapes]
+    images, weights = (Array(node, real_device) for node in inputs)
+    result = nn.conv(images, weights, strides=(1, 1), dilations=(1, 1), pads=[(1, 1)] * 2, groups=groups)
+    program = Lowering(real_device, HOPPER, fold=True, precision="native").lower(inputs, [result.node])
+    assert any(step.variant.startswith("mma") for step in program.steps)

@@ -127,10 +127,12 @@ def _conv(lowering: Lowering, node: Node) -> Field:
     if winograd.wins(lowering, node):
         return winograd.by_winograd(lowering, node)
     patches = Patches(node["window"], node["before"], node.shape[1:3])
+    if on_gpu:
+        channels = int(channels)  # only a number shows that the strides are whole chunks
     grouped = (*images.shape[:3], groups, channels)
     if on_gpu and (joined := _joined_pixels(lowering, node)):
         a, weights, patches = joined
-    elif on_gpu and (extra := -int(channels) % chunk_of(lowering, node)):
+    elif on_gpu and (extra := -channels % chunk_of(lowering, node)):
         source = lowering.field(images).split(grouped)
         a = _padded(lowering, source, (*grouped[:4], channels + extra), (0,) * 5)
         weights = primitives.pad(weights, (0, 0, 0, 0), (0, 0, extra, 0))
@@ -145,7 +147,7 @@ def _conv(lowering: Lowering, node: Node) -> Field:
     else:
         a = channels_last(lowering, images)
         if on_gpu and not gpu.is_aligned(a, -1, chunk_of(lowering, node)):
-            a = lowering.stored(a, range(4))
+            a = Field.dense(lowering.stored(a, range(4)).memory, grouped)
         a = a.split(grouped)
     matrix = primitives.reshape(weights, (product(weights.shape[:3]), groups, filters // groups))
     a, b = a.transposed((3, 0, 1, 2, 4)), primitives.transpose(matrix, (1, 0, 2))
