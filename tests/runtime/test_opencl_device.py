@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import threading
+import time
 from concurrent.futures import thread
 
 import ml_dtypes
@@ -124,6 +125,26 @@ def test_staged_transfers_do_without_their_threads(real_device, monkeypatch, cau
         monkeypatch.setattr(thread, "_shutdown", True)
     else:
         monkeypatch.setattr(threading.Thread, "start", refuse)
+    device.upload(buffer, original)
+    device.download(buffer, found)
+    np.testing.assert_array_equal(found, original)
+
+
+@pytest.mark.large
+def test_an_interrupted_upload_leaves_no_copy_to_spoil_the_next(real_device, monkeypatch):
+    submit, handed_over = thread.ThreadPoolExecutor.submit, []
+
+    def interrupted(self, copy, *pair):
+        handed_over.append(submit(self, lambda: (time.sleep(0.2), copy(*pair))))
+        raise KeyboardInterrupt
+
+    device = simulate(real_device, unified_memory=False)
+    original = np.arange(3 << 20, dtype=np.int32)
+    buffer, found = device.allocate(original.nbytes), np.empty_like(original)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(thread.ThreadPoolExecutor, "submit", interrupted)
+        device.upload(buffer, -original)
+    assert all(copy.done() for copy in handed_over)
     device.upload(buffer, original)
     device.download(buffer, found)
     np.testing.assert_array_equal(found, original)

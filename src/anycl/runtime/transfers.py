@@ -29,6 +29,10 @@ def _bytes_of(array: np.ndarray, buffer: Buffer, byte_offset: int) -> np.ndarray
     return np.asarray(array).reshape(-1).view(np.uint8)
 
 
+def _new_copiers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_COPIERS - 1, "anycl-copy")
+
+
 @dataclass
 class _Stage:
     """Page-locked host memory, which a discrete GPU reaches ten times as fast as ordinary memory."""
@@ -47,7 +51,7 @@ class Transfers:
         # Dropping a transfer's event blocks until it ends, so events are held until then.
         self._held: deque[tuple[Any, int]] = deque()
         self._held_bytes = 0
-        self._copiers = ThreadPoolExecutor(_COPIERS - 1, "anycl-copy")
+        self._copiers = _new_copiers()
 
     def upload(self, buffer: Buffer, array: np.ndarray, byte_offset: int) -> None:
         if not array.size:
@@ -156,6 +160,10 @@ class Transfers:
         except RuntimeError:  # Python is exiting, or the process may start no more threads
             self._copiers.shutdown(cancel_futures=True)  # so that no part is copied later
             copies = []
+        except BaseException:  # after Ctrl-C, only a shutdown can wait for the parts that were handed over
+            copiers, self._copiers = self._copiers, _new_copiers()
+            copiers.shutdown(cancel_futures=True)
+            raise
         try:
             for number, pair in enumerate(pairs):
                 if number and copies:
