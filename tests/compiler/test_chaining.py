@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
+import anycl
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import constant
 from anycl.array.tracing import running_with
-from anycl.compiler.chaining import links_of_chains
+from anycl.compiler.chaining import add_chains, links_of_chains
 from anycl.compiler.probes import matrix_units
+from anycl.compiler.steps import Program
 from anycl.graph.dtypes import FLOAT16
 from anycl.kernels import map as maps
 from anycl.kernels.fields import Epilogue, Field
@@ -59,6 +61,20 @@ def test_no_link_writes_what_an_earlier_one_read():
     assert {tuple(link.family for link in links) for links in chains} == {("map", "matmul")}
 
 
+def chained(steps, capabilities=AMPERE):
+    program = Program("float16", steps=steps)
+    add_chains(program, anycl.get_device("numpy"), capabilities)
+    return list(dict.fromkeys(program.chains.values()))
+
+
+def test_equal_layers_keep_one_copy_of_their_text():
+    steps = layers(64)
+    chains = chained(steps)
+    assert len(chains) > 2
+    for texts in ([step.link.text for step in steps], [chain.source.text for chain in chains]):
+        assert len(set(map(id, texts))) == len(set(texts))
+
+
 def encoder(x):
     for layer in range(6):
         first, second, third = (constant(random(64, 64, seed=3 * layer + seed) / 8) for seed in range(3))
@@ -78,8 +94,8 @@ def test_chains_give_the_results_of_their_links(real_device, precision):
         x = random(2, tokens, 64, seed=seed)
         compiled.check(x, tolerance=1e-2)
         before = real_device.stats().launches
-        (chained,) = compiled.run(x)
+        (together,) = compiled.run(x)
         assert real_device.stats().launches - before < len(compiled.steps) * 0.6
         with running_with(lambda plan, call: plan.profile(call)[0]):
             (one_by_one,) = compiled.traced([xp.asarray(x, device=real_device)])
-        np.testing.assert_array_equal(chained, np.asarray(one_by_one))
+        np.testing.assert_array_equal(together, np.asarray(one_by_one))

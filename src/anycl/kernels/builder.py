@@ -11,7 +11,7 @@ from anycl.graph.dtypes import INT32, INT64
 from anycl.graph.sizes import Shape, Size, always_multiple, derive, divide_up
 from anycl.kernels.c_types import register_dtype, storage_type, value_type
 from anycl.kernels.fields import Memory
-from anycl.kernels.source import Body, Signature, assemble, template
+from anycl.kernels.source import Body, Signature, assemble, shared, template
 from anycl.runtime import Capabilities, KernelSource
 
 # Tiles and rounded-up grids reach a little past the end of an array.
@@ -201,7 +201,7 @@ class Builder:
         body = Body(self._signature(numbers, group_size), text)
         source = assemble(self.family, body, self.capabilities.cooperative, standalone, resident)
         arguments = list(self._pointers.values()), list(numbers.values()), self._can_fault
-        link = body if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
+        link = shared(body) if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
         return Kernel(
             self.family, source, *arguments, groups, work, iterations, extents, self.fused, variant, link
         )

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from anycl.graph.sizes import Size
 from anycl.kernels.builder import Builder, Kernel
 from anycl.kernels.fields import Memory
 from anycl.kernels.source import link_source
-from anycl.runtime import Capabilities
+from anycl.runtime import Capabilities, KernelSource
 
 # In a link, the group's number within that link is an argument.
 _OWN_GROUP_INDEX = """INLINE int chain_group(void) { return GROUP_INDEX; }
@@ -32,6 +33,11 @@ def _arguments(builder: Builder, name: str, kernel: Kernel) -> list[str]:
         *[f"{buffer}_offset + zero" for buffer in buffers],
         *numbers,
     ]
+
+
+@lru_cache(maxsize=256)  # equal layers share the text, which is long
+def _with_links(source: KernelSource, *links: str) -> KernelSource:
+    return replace(source, text="".join([_OWN_GROUP_INDEX, *links, source.text]))
 
 
 def chain(kernels: Sequence[Kernel], counter: Memory, capabilities: Capabilities) -> Kernel:
@@ -62,5 +68,4 @@ def chain(kernels: Sequence[Kernel], counter: Memory, capabilities: Capabilities
         work=sum(kernel.work for kernel in kernels),
         standalone=True,
     )
-    text = "".join([_OWN_GROUP_INDEX, *texts.values(), joined.source.text])
-    return replace(joined, source=replace(joined.source, text=text))
+    return replace(joined, source=_with_links(joined.source, *texts.values()))

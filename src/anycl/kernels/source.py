@@ -53,6 +53,12 @@ class Body:
     text: str
 
 
+@lru_cache(maxsize=1024)
+def shared(body: Body) -> Body:
+    """The first of all equal bodies, so that a plan does not keep a copy of the text for each layer."""
+    return body
+
+
 @cache
 def template(name: str) -> str:
     return resources.files("anycl.kernels").joinpath(f"{name}.cl").read_text(encoding="utf-8")
