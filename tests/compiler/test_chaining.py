@@ -1,5 +1,7 @@
 """Chains run only on NVIDIA's driver. The choice of links is tested anywhere, with no build."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -73,6 +75,11 @@ def test_equal_layers_keep_one_copy_of_their_text():
     assert len(chains) > 2
     for texts in ([step.link.text for step in steps], [chain.source.text for chain in chains]):
         assert len(set(map(id, texts))) == len(set(texts))
+
+
+def test_a_chain_is_never_launched_in_parts():
+    assert chained(layers(9), replace(AMPERE, launch_work_limit=10**9))
+    assert not chained(layers(9), replace(AMPERE, launch_work_limit=10**4))
 
 
 def encoder(x):

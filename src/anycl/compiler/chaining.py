@@ -83,7 +83,11 @@ def add_chains(program: Program, device: Device, capabilities: Capabilities) -> 
     if not capabilities.inline_ptx:
         return
     counter = Memory(np.dtype(np.uint32), 1)
+    limit = capabilities.launch_work_limit
     for links in links_of_chains(program.steps, capabilities):
+        # Ctrl-C between the parts of a split launch would leave the counter above 0 for all later runs.
+        if limit is not None and sum(link.work for link in links) > limit:
+            continue
         # This holds now. As a guard, it gives far larger shapes a plan of their own.
         if all(link.groups <= 8 * capabilities.compute_units for link in links):
             program.chains |= dict.fromkeys(links, chain(links, counter, capabilities))
