@@ -1,11 +1,11 @@
 """Chains run only on NVIDIA's driver. The choice of links is tested anywhere, with no build."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-import anycl
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import constant
@@ -13,6 +13,7 @@ from anycl.array.tracing import running_with
 from anycl.compiler.chaining import add_chains, links_of_chains
 from anycl.compiler.probes import matrix_units
 from anycl.compiler.steps import Program
+from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT16
 from anycl.kernels import map as maps
 from anycl.kernels.fields import Epilogue, Field
@@ -65,7 +66,7 @@ def test_no_link_writes_what_an_earlier_one_read():
 
 def chained(steps, capabilities=AMPERE):
     program = Program("float16", steps=steps)
-    add_chains(program, anycl.get_device("numpy"), capabilities)
+    add_chains(program, SimpleNamespace(build=list), capabilities)
     return list(dict.fromkeys(program.chains.values()))
 
 
@@ -80,6 +81,15 @@ def test_equal_layers_keep_one_copy_of_their_text():
 def test_a_chain_is_never_launched_in_parts():
     assert chained(layers(9), replace(AMPERE, launch_work_limit=10**9))
     assert not chained(layers(9), replace(AMPERE, launch_work_limit=10**4))
+
+
+def test_a_driver_that_rejects_a_chain_runs_its_links(caplog):
+    def refuse(sources):
+        raise DeviceError(f"no such instruction in {next(iter(sources)).name}")
+
+    program = Program("float16", steps=layers(6))
+    add_chains(program, SimpleNamespace(name="A GPU", build=refuse), AMPERE)
+    assert not program.chains and "no such instruction in chain_" in caplog.text
 
 
 def encoder(x):

@@ -4,6 +4,7 @@ A host takes longer to launch a small kernel than a matrix unit takes to run it.
 though, so only kernels that recur are joined.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -11,12 +12,14 @@ import numpy as np
 
 from anycl.compiler.steps import Program, Step
 from anycl.compiler.stored import Stored
+from anycl.errors import DeviceError
 from anycl.graph.sizes import current
 from anycl.kernels.builder import Kernel
 from anycl.kernels.chain import chain
 from anycl.kernels.fields import Memory
-from anycl.runtime import Capabilities, Device
+from anycl.runtime import Capabilities, OpenCLDevice
 
+_log = logging.getLogger(__name__)
 _LAUNCHES_FOR_A_BUILD = 2  # that a chain has to save in each run, for each of its links
 _MOST_LINKS = 8
 _LARGEST_GROUP = 256  # larger ones leave a link too few registers
@@ -79,7 +82,7 @@ def links_of_chains(steps: Sequence[Step], capabilities: Capabilities) -> list[l
     return chains
 
 
-def add_chains(program: Program, device: Device, capabilities: Capabilities) -> None:
+def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
     if not capabilities.inline_ptx:
         return
     counter = Memory(np.dtype(np.uint32), 1)
@@ -91,5 +94,10 @@ def add_chains(program: Program, device: Device, capabilities: Capabilities) -> 
         # This holds now. As a guard, it gives far larger shapes a plan of their own.
         if all(link.groups <= 8 * capabilities.compute_units for link in links):
             program.chains |= dict.fromkeys(links, chain(links, counter, capabilities))
+    try:
+        device.build(joined.source for joined in program.chains.values())
+    except DeviceError as error:
+        _log.warning("%s cannot chain launches, so small networks are slower: %s", device.name, error)
+        program.chains.clear()
     if program.chains:
         program.bound[counter] = Stored.of(np.zeros(1, np.uint32), device)
