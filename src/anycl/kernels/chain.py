@@ -53,7 +53,7 @@ def chain(kernels: Sequence[Kernel], counter: Memory, capabilities: Capabilities
             builder.size(f"link{number}_end", groups),
             _arguments(builder, f"link{number}", kernel),
         )
-        call = f"{function}({', '.join(arguments)}, group - {first}, pool)"
+        call = f"{function}({', '.join(arguments)}, group - {first}, pool, is_early)"
         links.append(f"LINK({kernel.source.group_size}, {first}, {end}, {call})")
         first = end
     builder.size("groups", groups)

@@ -27,8 +27,8 @@ INLINE void finish_group(global uint *finished, int groups, int size) {
 #define LINK(size, first, end, call) \
     if (group < end) { \
         if (warp >= size / 32) return; \
-        const uint zero = await_groups(finished + finished_offset, first, size); \
-        call; \
+        { const uint is_early = true, zero = 0; call; } \
+        { const uint is_early = false, zero = await_groups(finished + finished_offset, first, size); call; } \
         finish_group(finished + finished_offset, groups, size); \
         return; \
     }

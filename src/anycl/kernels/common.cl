@@ -20,9 +20,14 @@
 // A link of a chain is given its local memory. A template that needs more than a team's scratch redefines how many
 // chunks of 16 bytes that is.
 #define LOCAL_CHUNKS (2 * GROUP_SIZE)
+// One that defines HAS_PREPARATION is called twice: first while earlier links still run, to read nothing of theirs.
 #ifdef IS_LINK
+#define PREPARING is_early
+#define WORKING (!is_early)
 #define LOCAL_ARRAY(type, name, count) local type *const name = (local type *)pool
 #else
+#define PREPARING 1
+#define WORKING 1
 #define LOCAL_ARRAY(type, name, count) local type name[count]
 #endif
 

@@ -144,9 +144,12 @@ def link_source(body: Body) -> tuple[str, str]:
 
     The constant `name`_chunks says how much of that it needs.
     """
-    header = body.signature.header(("const int", "this_group"), ("local uint4 *const", "pool"))
+    header = body.signature.header(
+        ("const int", "this_group"), ("local uint4 *const", "pool"), ("const bool", "is_early")
+    )
     text = f"#define IS_LINK\n{header}{body.text}"
     library = _library_for(text, cooperative=True)
     name = _named("link", library, text)
-    text = text.replace(_BODY, f"static inline __attribute__((always_inline)) void {name}(PARAMETERS) {{")
+    start = f"static inline __attribute__((always_inline)) void {name}(PARAMETERS) {{"
+    text = text.replace(_BODY, f"{start}\n#ifndef HAS_PREPARATION\n    if (is_early) return;\n#endif")
     return name, library + _confined(name, f"{text}\nenum {{ {name}_chunks = LOCAL_CHUNKS }};")

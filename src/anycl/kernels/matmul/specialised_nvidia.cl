@@ -17,9 +17,10 @@
 #define HANDS_OVER_REGISTERS (BULK && GROUP_SIZE == 384)
 
 #if BULK
-INLINE void load_tiles(PARAMETERS, uint ring, uint signals, local uint *drafts) {
-    if (LOADER >= 32) return;
-    global uint *const a_map = maps + maps_offset + GROUP_INDEX * 2 * MAP_WORDS, *const b_map = a_map + MAP_WORDS;
+#define OWN_MAPS (maps + maps_offset + GROUP_INDEX * 2 * MAP_WORDS)
+
+// By the first warp of loaders.
+INLINE void make_maps(PARAMETERS, local uint *drafts) {
     drafts[LOADER] = drafts[MAP_WORDS + LOADER] = 0;
     SYNCHRONIZE_WARP;
     if (LOADER == 0) {
@@ -27,8 +28,12 @@ INLINE void load_tiles(PARAMETERS, uint ring, uint signals, local uint *drafts) 
         b_describe(ARGUMENTS, SHARED_ADDRESS(drafts + MAP_WORDS));
     }
     SYNCHRONIZE_WARP;
-    publish_maps(a_map, SHARED_ADDRESS(drafts));
+    publish_maps(OWN_MAPS, SHARED_ADDRESS(drafts));
+}
+
+INLINE void load_tiles(PARAMETERS, uint ring, uint signals) {
     if (LOADER) return;
+    global const uint *const a_map = OWN_MAPS, *const b_map = a_map + MAP_WORDS;
     uint stage = 0, phase = 0;
     for (INDEX task = GROUP_INDEX; task < task_count; task += group_count) {
         const Block block = block_of(ARGUMENTS, task);
@@ -45,7 +50,7 @@ INLINE void load_tiles(PARAMETERS, uint ring, uint signals, local uint *drafts) 
     }
 }
 #else
-INLINE void load_tiles(PARAMETERS, uint ring, uint signals, local uint *drafts) {
+INLINE void load_tiles(PARAMETERS, uint ring, uint signals) {
     uint stage = 0, phase = 0;
     for (INDEX task = GROUP_INDEX; task < task_count; task += group_count) {
         const Block block = block_of(ARGUMENTS, task);
@@ -97,23 +102,28 @@ INLINE void multiply_tiles(PARAMETERS, uint ring, uint signals, local uint4 *roo
 // The ring, a piece for each warp's epilogue, drafts of two maps, and two signals for each stage.
 #undef LOCAL_CHUNKS
 #define LOCAL_CHUNKS ((STAGES * STAGE_BYTES + WARPS * PIECE_BYTES) / 16 + 16 + STAGES)
+#define HAS_PREPARATION
 
 KERNEL(PARAMETERS) {
     TILE_MEMORY(memory);
     local uint4 *const room = memory + STAGES * STAGE_BYTES / 16, *const drafts = room + WARPS * PIECE_BYTES / 16;
     const uint ring = SHARED_ADDRESS(memory), signals = SHARED_ADDRESS(drafts + 16);
-    if (ITEM < STAGES) {
+    const int warp = warp_number();
+#if BULK
+    if (PREPARING && warp == WARPS) make_maps(ARGUMENTS, (local uint *)drafts);
+#endif
+    if (PREPARING && ITEM < STAGES) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(FULL(ITEM)), "n"(BULK ? 1 : LOADERS) : "memory");
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(EMPTY(ITEM)), "n"(TEAM_WARPS) : "memory");
         if (BULK) PUBLISH_COPIES;
     }
+    if (!WORKING) return;
     barrier(CLK_LOCAL_MEM_FENCE);
-    const int warp = warp_number();
     if (warp >= WARPS) {
 #if HANDS_OVER_REGISTERS
         asm volatile("//HEAD .minnctapersm 1\n//LATE setmaxnreg.dec.sync.aligned.u32 40;");
 #endif
-        load_tiles(ARGUMENTS, ring, signals, (local uint *)drafts);
+        load_tiles(ARGUMENTS, ring, signals);
     } else {
 #if HANDS_OVER_REGISTERS
         asm volatile("//LATE setmaxnreg.inc.sync.aligned.u32 232;");
