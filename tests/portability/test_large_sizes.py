@@ -34,7 +34,7 @@ def test_indexing_past_two_to_the_31(opencl_device):
 
 @pytest.mark.parametrize("cooperative", [False, True])
 def test_every_family_with_64_bit_indices(real_device, monkeypatch, cooperative):
-    monkeypatch.setattr(builder, "_LARGEST_32_BIT_SIZE", 0)
+    monkeypatch.setattr(builder, "LARGEST_32_BIT_SIZE", 0)
     changes = {"cooperative": cooperative, "max_group_size": 256, "vendor": "with no plans yet"}
     device = real_device.simulating(dataclasses.replace(real_device.capabilities, **changes))
     assert [outcome for outcome in self_test(device) if not outcome.passed] == []

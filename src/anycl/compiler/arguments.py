@@ -9,7 +9,7 @@ import numpy as np
 from anycl.graph.sizes import Symbolic
 from anycl.kernels.builder import Kernel, Number
 from anycl.kernels.c_types import argument_bytes, register_dtype
-from anycl.runtime import OpenCLDevice
+from anycl.runtime import Buffer, OpenCLDevice
 
 _OFFSET = struct.Struct("=q")
 _SIZE_PACKERS = {np.dtype(code): struct.Struct("=" + code).pack for code in "iIq"}
@@ -26,11 +26,11 @@ def _packer(number: Number) -> Callable[[Any], bytes]:
 class Arguments:
     """Pointers and numbers are counted as the kernel lists them. What is set takes effect with `send`."""
 
-    def __init__(self, kernel: Kernel, device: OpenCLDevice) -> None:
+    def __init__(self, kernel: Kernel, device: OpenCLDevice, fault_flag: Callable[[], Buffer]) -> None:
         self.launch = device.launch(kernel.source)
         self._position = len(kernel.pointers) + kernel.can_fault
         if kernel.can_fault:
-            self.launch.set_buffer(len(kernel.pointers), device.fault_buffer())
+            self.launch.set_buffer(len(kernel.pointers), fault_flag())
         self._places: list[tuple[slice, Callable[[Any], bytes]]] = []
         end = _OFFSET.size * len(kernel.pointers)
         for number in kernel.numbers:

@@ -95,7 +95,7 @@ class DevicePlan(Plan):
         self.device.build([kernel.source for kernel in kernels])
         for kernel in kernels:
             self._placement, self._bound_values, self.sizes_changed = None, None, True
-            arguments = Arguments(kernel, self.device)
+            arguments = Arguments(kernel, self.device, self.device.fault_buffer)
             self._bind_fixed(kernel, arguments)
             self.launches[kernel] = arguments.launch
         stretches: list[list[Launch] | HostStep] = []

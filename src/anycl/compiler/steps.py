@@ -39,8 +39,7 @@ class Program:
     outputs: Sequence[Memory] = ()
     bound: dict[Memory, Stored] = field(default_factory=dict)  # constants and captured arrays
     steps: list[Step] = field(default_factory=list)
-    chains: dict[Kernel, Kernel] = field(
-        default_factory=dict
-    )  # for a step that is a link, the launch that runs it
+    # For a step that is a link, the launch that runs it.
+    chains: dict[Kernel, Kernel] = field(default_factory=dict)
     # Where a node's value can be found once that many steps have run.
     checkpoints: list[tuple[int, Node, Field]] = field(default_factory=list)

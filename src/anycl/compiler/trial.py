@@ -39,13 +39,11 @@ class Trial:
         """Launches at the current sizes. The buffers that they write stay until `forget`."""
         launches = []
         for kernel in kernels:
-            arguments = Arguments(kernel, self.device)
+            arguments = Arguments(kernel, self.device, lambda: self._buffer(self._unread_flag, fill=True))
             launch = arguments.launch
             for index, pointer in enumerate(kernel.pointers):
                 launch.set_buffer(index, self._buffer(pointer.memory, fill=not pointer.writes))
                 arguments.set_offset(index, current(pointer.offset))
-            if kernel.can_fault:
-                launch.set_buffer(len(kernel.pointers), self._buffer(self._unread_flag, fill=True))
             for index, number in enumerate(kernel.numbers):
                 is_given = isinstance(number.value, Parameter)
                 arguments.set_number(index, 1 if is_given else substitute(number.value, current))

@@ -15,7 +15,7 @@ from anycl.kernels.source import Body, Signature, assemble, shared, template
 from anycl.runtime import Capabilities, KernelSource
 
 # Tiles and rounded-up grids reach a little past the end of an array.
-_LARGEST_32_BIT_SIZE = 2**31 - 2**24
+LARGEST_32_BIT_SIZE = 2**31 - 2**24
 _GROUPS_PER_CORE = 32
 _UINT32 = np.dtype(np.uint32)
 
@@ -188,7 +188,7 @@ class Builder:
             each = derive(_tasks_each, tasks, self.capabilities.compute_units * _GROUPS_PER_CORE)
             self.sizes(tasks=tasks, tasks_each=each)
             groups, iterations = divide_up(tasks, each), iterations * each
-        small = all(extent <= _LARGEST_32_BIT_SIZE for extent in self._extents)
+        small = all(extent <= LARGEST_32_BIT_SIZE for extent in self._extents)
         index = INT32 if small else INT64
         self.define(GROUP_SIZE=group_size, INDEX=value_type(index), INDEX_BITS=8 * index.itemsize)
         numbers = {name: Number(value, index) for name, value in self._sizes.items()} | self._numbers

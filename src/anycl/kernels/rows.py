@@ -20,10 +20,6 @@ _CPU_KEPT_ELEMENTS = 4096
 _MOST_SLOTS = 8
 
 
-def _width(source: Field, capabilities: Capabilities) -> int:
-    return fitting_width(source.shape[-1], vector_width(source.dtype, capabilities))
-
-
 def _most_columns(columns: Size) -> int:
     if isinstance(columns, Symbolic):
         return next(limit for limit in (512, 4096, LONGEST_ROW) if columns <= limit)
@@ -52,24 +48,27 @@ def _slots(columns: Size, width: int, team: int, capabilities: Capabilities) -> 
 
 
 def _kernels(
-    begin: Callable[[], Builder],
+    family: str,
+    declare: Callable[[Builder, int], None],
     source: Field,
     epilogue: Epilogue,
     capabilities: Capabilities,
     results: Results,
 ) -> list[Kernel]:
+    """`declare` adds what the family has of its own, given the width of a vector."""
     last = len(source.shape) - 1
     rows, columns = product(source.shape[:last]), source.shape[last]
-    width = _width(source, capabilities)
+    width = fitting_width(columns, vector_width(source.dtype, capabilities))
 
     def make(grouping: Grouping) -> list[Kernel]:
-        builder, team = begin(), grouping.share
+        builder, team = Builder(family, capabilities), grouping.share
+        declare(builder, width)
         slots = _slots(columns, width, team, capabilities)
         builder.vectors(source.dtype, width, columns)
         builder.define(SLOTS=slots, FILLS_SLOTS=same(columns, slots * team * width))
         builder.sizes(rows=rows, columns=columns)
         reader(builder, "source", source, {"row": range(last), "column": [last]}, width)
-        builder.fused.append(builder.family)
+        builder.fused.append(family)
         writer(builder, "store", epilogue, ["row", "column"], width)
         kernel = builder.finish(
             [*teams(builder, source.dtype, width, team), "rows"],
@@ -82,17 +81,15 @@ def _kernels(
         )
         return [kernel]
 
-    kind = f"{begin().family} {epilogue.output.dtype.name}"
+    kind = f"{family} {epilogue.output.dtype.name}"
     return tuned(kind, (rows, columns), _groupings(columns, width, capabilities), make, results)
 
 
 def softmax(source: Field, epilogue: Epilogue, capabilities: Capabilities, results: Results) -> list[Kernel]:
-    def begin() -> Builder:
-        builder = Builder("softmax", capabilities)
-        builder.define(SOFTMAX=True, EXP=f"exp_{value_type(source.dtype, _width(source, capabilities))}")
-        return builder
+    def declare(builder: Builder, width: int) -> None:
+        builder.define(SOFTMAX=True, EXP=f"exp_{value_type(source.dtype, width)}")
 
-    return _kernels(begin, source, epilogue, capabilities, results)
+    return _kernels("softmax", declare, source, epilogue, capabilities, results)
 
 
 def normalize(
@@ -103,10 +100,8 @@ def normalize(
     capabilities: Capabilities,
     results: Results,
 ) -> list[Kernel]:
-    def begin() -> Builder:
-        builder = Builder("normalize", capabilities)
+    def declare(builder: Builder, width: int) -> None:
         builder.define(SOFTMAX=False, CENTER=center)
         builder.number("epsilon", epsilon, computed_as(source.dtype))
-        return builder
 
-    return _kernels(begin, source, epilogue, capabilities, results)
+    return _kernels("normalize", declare, source, epilogue, capabilities, results)

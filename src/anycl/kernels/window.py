@@ -1,7 +1,5 @@
 """Pooling and depthwise convolution. The epilogue's indices are the pixel and the channel."""
 
-from functools import partial
-
 from anycl.graph.dtypes import identity
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import Shape, always_multiple, divide_up, product
@@ -33,59 +31,58 @@ def slide(
 
     An item's share is a number of neighbouring pixels.
     """
-    make = partial(_launch, source, weights, reduction, window, before, extents, epilogue, capabilities)
-    return tuned(
-        f"{'depthwise' if weights else 'pool'} {epilogue.output.dtype.name}",
-        (source.shape[0] * product(extents), source.shape[3], product(window.size), window.strides[1]),
-        groupings(128, 1 if capabilities.cooperative and not weights else 4, (1, 2, 4, 8), capabilities),
-        lambda grouping: [make(grouping)],
-        results,
-    )
-
-
-def _launch(
-    source: Field,
-    weights: Field | None,
-    reduction: str,
-    window: Window,
-    before: Shape,
-    extents: Shape,
-    epilogue: Epilogue,
-    capabilities: Capabilities,
-    grouping: Grouping,
-) -> Kernel:
     images, height, width, channels = source.shape
-    builder, dtype = Builder("depthwise" if weights else "pool", capabilities), source.dtype
+    family, dtype, taps = "depthwise" if weights else "pool", source.dtype, product(window.size)
     lanes = fitting_width(channels, vector_width(dtype, capabilities))
     if lanes > 8 and not always_multiple(channels, lanes) and always_multiple(channels, 8):
         lanes = 8
-    reach = (grouping.share - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
-    # Ragged loads are too much code to repeat for a whole line.
-    span = grouping.share if reach <= _LONGEST_LINE and always_multiple(channels, lanes) else 1
-    builder.vectors(dtype, lanes, channels)
-    for name, values in (("WINDOW", window.size), ("STRIDE", window.strides), ("DILATION", window.dilations)):
-        builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
-    start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
-    builder.define(SPAN=span, WEIGHTED=weights is not None, COMBINE=reduction.upper(), IDENTITY=start)
-    builder.sizes(images=images, height=height, width=width, channels=channels, out_width=extents[1])
-    builder.sizes(top=before[0], left=before[1])
-    line_spans, vectors = divide_up(extents[1], span), divide_up(channels, lanes)
-    for name, value in (("out_height", extents[0]), ("line_spans", line_spans), ("channel_vectors", vectors)):
-        builder.divisor(name, value)
-    reader(builder, "source", source, {"image": [0], "y": [1], "x": [2], "channel": [3]}, lanes)
-    if weights:
-        reader(builder, "weights", weights, {"tap": [0, 1], "channel": [2]}, lanes)
-    builder.fused.append(builder.family if weights else f"{reduction} pool")
-    writer(builder, "store", epilogue, ["row", "channel"], lanes)
-    tasks, taps, group_size = images * extents[0] * line_spans, product(window.size), grouping.size
-    if capabilities.cooperative:
-        tasks = divide_up(tasks * vectors, group_size)
-    return builder.finish(
-        [*teams(builder, dtype, lanes, 1), "window"],
-        extents=(images, *extents, channels),
-        tasks=tasks,
-        group_size=group_size,
-        work=epilogue.field.size * taps * 4,
-        iterations=taps * span * (1 if capabilities.cooperative else vectors),
-        linkable=True,
+
+    def make(grouping: Grouping) -> list[Kernel]:
+        builder = Builder(family, capabilities)
+        reach = (grouping.share - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
+        # Ragged loads are too much code to repeat for a whole line.
+        span = grouping.share if reach <= _LONGEST_LINE and always_multiple(channels, lanes) else 1
+        builder.vectors(dtype, lanes, channels)
+        for name, values in (
+            ("WINDOW", window.size),
+            ("STRIDE", window.strides),
+            ("DILATION", window.dilations),
+        ):
+            builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
+        start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
+        builder.define(SPAN=span, WEIGHTED=weights is not None, COMBINE=reduction.upper(), IDENTITY=start)
+        builder.sizes(images=images, height=height, width=width, channels=channels, out_width=extents[1])
+        builder.sizes(top=before[0], left=before[1])
+        line_spans, vectors = divide_up(extents[1], span), divide_up(channels, lanes)
+        for name, value in (
+            ("out_height", extents[0]),
+            ("line_spans", line_spans),
+            ("channel_vectors", vectors),
+        ):
+            builder.divisor(name, value)
+        reader(builder, "source", source, {"image": [0], "y": [1], "x": [2], "channel": [3]}, lanes)
+        if weights:
+            reader(builder, "weights", weights, {"tap": [0, 1], "channel": [2]}, lanes)
+        builder.fused.append(family if weights else f"{reduction} pool")
+        writer(builder, "store", epilogue, ["row", "channel"], lanes)
+        tasks = images * extents[0] * line_spans
+        if capabilities.cooperative:
+            tasks = divide_up(tasks * vectors, grouping.size)
+        kernel = builder.finish(
+            [*teams(builder, dtype, lanes, 1), "window"],
+            extents=(images, *extents, channels),
+            tasks=tasks,
+            group_size=grouping.size,
+            work=epilogue.field.size * taps * 4,
+            iterations=taps * span * (1 if capabilities.cooperative else vectors),
+            linkable=True,
+        )
+        return [kernel]
+
+    return tuned(
+        f"{family} {epilogue.output.dtype.name}",
+        (images * product(extents), channels, taps, window.strides[1]),
+        groupings(128, 1 if capabilities.cooperative and not weights else 4, (1, 2, 4, 8), capabilities),
+        make,
+        results,
     )

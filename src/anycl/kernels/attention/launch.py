@@ -55,9 +55,8 @@ def _declare_readers(builder: Builder, attention: Attention, value_width: int) -
 
 def _declare_limits(builder: Builder, attention: Attention, blocks: Blocks) -> None:
     limits = attention.limits()[:_MOST_LIMITS] if blocks.form != "single" else []
-    groups = dict(zip(["batch", "query", "key"], attention.scores.groups, strict=True))
     for number, (limit, _) in enumerate(limits):
-        reader(builder, f"limit{number}", limit, groups, 1)
+        reader(builder, f"limit{number}", limit, attention.score_axes, 1)
     hidden = " || ".join(f"FAILS_AT_CORNERS(limit{number})" for number in range(len(limits)))
     builder.define(IS_HIDDEN=f"({hidden or 0})", ROUNDS=1 if all(infinite for _, infinite in limits) else 2)
 
@@ -87,14 +86,7 @@ def _launch(attention: Attention, blocks: Blocks, epilogue: Epilogue, capabiliti
         builder.define(ROWS=6, VALUE_WIDTH=value_width, EXP=f"exp_float{width}")
     _declare_limits(builder, attention, blocks)
     builder.fused.clear()
-    scores = attention.scores
-    reader(
-        builder,
-        "score",
-        scores.field,
-        dict(zip(["batch", "query", "key"], scores.groups, strict=True)),
-        width,
-    )
+    reader(builder, "score", attention.scores.field, attention.score_axes, width)
     builder.fused.append("attention")
     writer(builder, "store", epilogue, ["batch", "row", "column"], value_width)
     return builder.finish(

@@ -1,6 +1,6 @@
 """What an attention kernel computes, and which of its scores a mask is known to hide."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,11 @@ class Attention:
         """Batch, queries, keys and depth."""
         *batch, count, depth = self.queries.shape
         return product(batch), count, self.keys.shape[-2], depth
+
+    @property
+    def score_axes(self) -> dict[str, Sequence[int]]:
+        """The axes of the scores' field that each of the kernel's indices stands for."""
+        return dict(zip(["batch", "query", "key"], self.scores.groups, strict=True))
 
     def limits(self) -> list[tuple[Field, bool]]:
         """Conditions without which a score is hidden, and for each whether it is then minus infinity.

@@ -8,7 +8,7 @@ import numpy as np
 
 from anycl.graph.sizes import Size, always_multiple, current, derive, divide_up, product, same
 from anycl.kernels.accessors import writer
-from anycl.kernels.builder import Alternative, Builder, Kernel, Tunable
+from anycl.kernels.builder import LARGEST_32_BIT_SIZE, Alternative, Builder, Kernel, Tunable
 from anycl.kernels.c_types import converted, decoded, storage_type
 from anycl.kernels.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul import nvidia
@@ -25,7 +25,6 @@ PORTABLE_CHUNK = 4  # elements that the portable tile loads at once
 CHUNK_BYTES = 16  # that a matrix unit's loader copies at once
 _BAND_ROWS = 1024  # that large tiles take together; see skeleton.cl
 _MAP_WORDS = 32
-_FARTHEST_MAPPED = 2**31 - 2**24  # elements, as the copy engine's coordinates are ints
 
 
 def is_along_depth(tensor: Field, depth_axis: int) -> bool:
@@ -83,14 +82,17 @@ def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, o
 
 def _suits_copy_engine(problem: Problem) -> bool:
     """It takes matrices, not patches, and no stride that goes backwards or repeats a line."""
-    return problem.patches is None and all(
-        tensor.memory.size <= _FARTHEST_MAPPED
-        and all(stride >= 0 for stride in tensor.strides[:-2])
+    return (
+        problem.patches is None
         and all(
-            extent > 1 and stride > 0
-            for extent, stride in zip(tensor.shape[-2:], tensor.strides[-2:], strict=True)
+            tensor.memory.size <= LARGEST_32_BIT_SIZE  # its coordinates are ints
+            and all(stride >= 0 for stride in tensor.strides[:-2])
+            and all(
+                extent > 1 and stride > 0
+                for extent, stride in zip(tensor.shape[-2:], tensor.strides[-2:], strict=True)
+            )
+            for tensor in (problem.a, problem.b)
         )
-        for tensor in (problem.a, problem.b)
     )
 
 
