@@ -70,11 +70,11 @@ def device_named(name):
     real = real_opencl_device()
     if name == "opencl":
         return real
-    if real.capabilities.cooperative:
+    if real.capabilities.uses_work_groups:
         pytest.skip("the device under test runs the GPU forms itself")
     gpu_form = dataclasses.replace(
         real.capabilities,
-        cooperative=True,
+        uses_work_groups=True,
         max_group_size=256,
         local_memory=48 << 10,
         vector_bytes=16,

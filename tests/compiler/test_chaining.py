@@ -16,15 +16,21 @@ from anycl.compiler.steps import Program
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT16
 from anycl.kernels import map as maps
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.problem import Problem
-from anycl.kernels.tuning import Results
+from anycl.kernels.tuning.results import Results
 from anycl.runtime import Capabilities
 from tests.comparing import Compiled, random
 
 AMPERE = Capabilities(
-    False, True, cooperative=True, compute_units=80, max_group_size=1024, local_memory=48 << 10, inline_ptx=80
+    False,
+    True,
+    uses_work_groups=True,
+    compute_units=80,
+    max_group_size=1024,
+    local_memory=48 << 10,
+    inline_ptx=80,
 )
 
 

@@ -40,7 +40,7 @@ def test_a_single_query(opencl_device, keys, depth):
     mask = np.where(np.arange(keys) < keys // 2, -np.inf, random(keys))
     inputs = random(4, 1, depth), random(4, keys, depth), random(4, keys, depth, seed=1), mask
     steps = check(attention, opencl_device, *inputs).steps
-    assert (steps == ["attention"]) == opencl_device.capabilities.cooperative
+    assert (steps == ["attention"]) == opencl_device.capabilities.uses_work_groups
 
 
 def windowed(filler):
@@ -126,7 +126,7 @@ def test_grouped_heads_spelt_as_a_repeat_are_not_copied(opencl_device, queries):
     ],
 )
 def test_every_choice_of_blocks(real_device, monkeypatch, dtype, precision, queries, depth, value_depth):
-    on_gpu = real_device.capabilities.cooperative
+    on_gpu = real_device.capabilities.uses_work_groups
     if not on_gpu and (dtype != np.float32 or precision != "native"):
         pytest.skip("only a matrix unit has other kernels for this")
     device, options = real_device if on_gpu else device_named("opencl-gpu-form"), []
@@ -144,7 +144,7 @@ def test_every_choice_of_blocks(real_device, monkeypatch, dtype, precision, quer
             pytest.skip("the device has too little local memory for such heads")
         return [options[number]]
 
-    monkeypatch.setattr("anycl.compiler.rules.attention.space", only_the_next)
+    monkeypatch.setattr("anycl.compiler.lowering.attention.space", only_the_next)
     tolerance = {"bfloat16": 2e-2, "float16": 4e-3}.get(
         np.dtype(dtype).name, 3e-3 if precision == "tf32" else 1e-5
     )

@@ -38,7 +38,7 @@ def operands():
 
 @pytest.mark.large
 def test_functions_are_within_a_few_ulp_and_keep_the_sign_of_zero(real_device):
-    if real_device.capabilities.cooperative:
+    if real_device.capabilities.uses_work_groups:
         pytest.skip("a GPU uses its driver's functions")
 
     def results(module, x, y):
@@ -56,7 +56,7 @@ def test_functions_are_within_a_few_ulp_and_keep_the_sign_of_zero(real_device):
 
 
 def test_whole_results_are_exact(real_device):
-    if real_device.capabilities.cooperative:
+    if real_device.capabilities.uses_work_groups:
         pytest.skip("a GPU uses its driver's functions")
     powers = np.arange(11, dtype=np.float32)
     (found,) = Compiled(lambda x: xp.log10(10.0**x) + xp.log2(2.0**x), real_device).run(powers)

@@ -25,7 +25,7 @@ def test_integers_over_their_whole_range(opencl_device, dtype):
 def test_one_plan_serves_many_lengths(opencl_device):
     compiled = Compiled(xp.argsort, opencl_device, labels=[["length"]])
     capabilities = opencl_device.capabilities
-    one_tile = 8 * capabilities.max_group_size if capabilities.cooperative else 1500
+    one_tile = 8 * capabilities.max_group_size if capabilities.uses_work_groups else 1500
     for length in (100, 2, min(1500, one_tile)):
         compiled.check(random(length))
     assert compiled.traced.trace_count == 1

@@ -7,7 +7,7 @@ import pytest
 
 import anycl.array as xp
 from anycl.array import nn
-from anycl.kernels.matmul import choice
+from anycl.kernels.matmul import tile_selection as choice
 from anycl.runtime import OpenCLDevice, trial
 from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS
 from tests.comparing import check, random, weights
@@ -27,7 +27,7 @@ def test_the_probe_accepts_the_extension(real_device, extension):
 
 @pytest.mark.parametrize("columns", [7, 130, 3001])
 def test_teams_fold_by_shuffles(real_device, extension, columns, monkeypatch):
-    limits = {"cooperative": True, "max_group_size": 256, "shuffle_extension": extension}
+    limits = {"uses_work_groups": True, "max_group_size": 256, "shuffle_extension": extension}
     device, texts, launch = (
         real_device.simulating(replace(real_device.capabilities, **limits)),
         [],
@@ -46,7 +46,7 @@ def test_teams_fold_by_shuffles(real_device, extension, columns, monkeypatch):
 
 @pytest.mark.parametrize("columns", [64, 128])
 def test_the_tiles_that_shuffle(real_device, extension, columns, monkeypatch):
-    limits = {"cooperative": True, "max_group_size": 256, "shuffle_extension": extension}
+    limits = {"uses_work_groups": True, "max_group_size": 256, "shuffle_extension": extension}
     device = real_device.simulating(replace(real_device.capabilities, **limits))
 
     def shuffling(chooser, extents):

@@ -7,14 +7,14 @@ import pytest
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import Array
-from anycl.compiler.lowering import Lowering
+from anycl.compiler.lowering import operands
+from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.probes import matrix_units
-from anycl.compiler.rules import operands
 from anycl.compiler.trial import Trial
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
 from anycl.graph.sizes import Scope
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul import gpu, nvidia
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.matmul.tiles import space
@@ -25,7 +25,7 @@ from tests.conftest import device_named
 pytestmark = [pytest.mark.gpu_form, pytest.mark.large]
 
 HOPPER = Capabilities(
-    False, True, cooperative=True, max_group_size=1024, local_memory=48 << 10, inline_ptx=90
+    False, True, uses_work_groups=True, max_group_size=1024, local_memory=48 << 10, inline_ptx=90
 )
 DTYPES = {
     "float32": np.float32,
@@ -45,7 +45,7 @@ CASES = [
 
 @pytest.mark.parametrize(("arithmetic", "tile", "layout"), CASES)
 def test_each_tile_multiplies_a_ragged_product(real_device, arithmetic, tile, layout):
-    device = real_device if real_device.capabilities.cooperative else device_named("opencl-gpu-form")
+    device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
     capabilities, dtype = device.capabilities, np.dtype(DTYPES[arithmetic])
     if tile.unit != "portable" and tile.unit not in nvidia.possible_units(arithmetic, capabilities):
         pytest.skip(f"the device has no {tile.unit}")

@@ -10,7 +10,7 @@ import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import evaluate
 from anycl.cli.self_test import self_test
-from anycl.kernels import builder
+from anycl.kernels.codegen import builder
 
 pytestmark = pytest.mark.large
 
@@ -32,10 +32,10 @@ def test_indexing_past_two_to_the_31(opencl_device):
     assert int(xp.max(flat)) == 250
 
 
-@pytest.mark.parametrize("cooperative", [False, True])
-def test_every_family_with_64_bit_indices(real_device, monkeypatch, cooperative):
+@pytest.mark.parametrize("uses_work_groups", [False, True])
+def test_every_family_with_64_bit_indices(real_device, monkeypatch, uses_work_groups):
     monkeypatch.setattr(builder, "LARGEST_32_BIT_SIZE", 0)
-    changes = {"cooperative": cooperative, "max_group_size": 256, "vendor": "with no plans yet"}
+    changes = {"uses_work_groups": uses_work_groups, "max_group_size": 256, "vendor": "with no plans yet"}
     device = real_device.simulating(dataclasses.replace(real_device.capabilities, **changes))
     assert [outcome for outcome in self_test(device) if not outcome.passed] == []
 

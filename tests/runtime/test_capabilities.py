@@ -46,7 +46,7 @@ def test_capabilities_of_real_devices(name):
         got.vendor,
         got.architecture,
     ) == EXPECTED[name]
-    assert got.cooperative == (got.launch_work_limit is not None) == (KNOWN[name].type == "GPU")
+    assert got.uses_work_groups == (got.launch_work_limit is not None) == (KNOWN[name].type == "GPU")
     assert ("cl_khr_fp16" in prelude(got)) == EXPECTED[name][0]
     assert ("cl_khr_fp64" in prelude(got)) == EXPECTED[name][1]
     assert ("mad(" in prelude(got)) == (EXPECTED[name][3] == "mad")
@@ -60,7 +60,12 @@ def test_two_devices_are_refused_with_a_reason(name, reason):
 
 def test_an_amd_cpu_does_not_take_the_amd_gpu_rules():
     got = capabilities_of(RYZEN)
-    assert (got.vendor, got.multiply_add, got.cooperative, got.vector_bytes) == ("amd", "a*b+c", False, 32)
+    assert (got.vendor, got.multiply_add, got.uses_work_groups, got.vector_bytes) == (
+        "amd",
+        "a*b+c",
+        False,
+        32,
+    )
 
 
 @pytest.mark.parametrize(("simd", "expected"), [("avx512", (64, 32)), ("sse", (16, 16)), ("neon", (16, 32))])
@@ -82,7 +87,7 @@ def test_a_claim_that_failed_its_probe_is_dropped():
     assert (sound.inline_ptx, sound.architecture, sound.loop_limit) == (89, "sm_89", None)
     failed = ("fp16", "fp64", "barriers", "inline_ptx", "global_offset", "long_loops")
     got = capabilities_of(replace(facts, failed_probes=failed))
-    assert not (got.fp16 or got.fp64 or got.cooperative or got.inline_ptx or got.launch_work_limit)
+    assert not (got.fp16 or got.fp64 or got.uses_work_groups or got.inline_ptx or got.launch_work_limit)
     assert got.loop_limit < 65535
     assert capabilities_of(replace(facts, platform_name="clvk")).inline_ptx == 0
 

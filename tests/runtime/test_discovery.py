@@ -79,9 +79,8 @@ def test_a_feature_that_is_claimed_but_missing_is_dropped(machine, system_pocl, 
     if real_device.capabilities.fp16:
         pytest.skip("this PoCL really has fp16")
     machine.register(faulty_driver("FALSE_FP16"))
-    script = (
-        "import anycl; has = anycl.get_device('gpu').capabilities; print(has.fp16, has.fp64, has.cooperative)"
-    )
+    script = "import anycl; has = anycl.get_device('gpu').capabilities"
+    script += "; print(has.fp16, has.fp64, has.uses_work_groups)"
     assert machine.run(script)[0] == ["False True True"]
 
 

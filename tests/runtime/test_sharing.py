@@ -30,7 +30,7 @@ def ramp(start=0):
 
 
 def test_a_cpu_copies_neither_inputs_nor_outputs(double, monkeypatch):
-    if double.device.kind != "cpu" or double.device.capabilities.cooperative:
+    if double.device.kind != "cpu" or double.device.capabilities.uses_work_groups:
         pytest.skip("memory is not shared")
     x = ramp()
     double.run(x)

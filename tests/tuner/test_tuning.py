@@ -11,11 +11,11 @@ from anycl.array import nn
 from anycl.cli import main
 from anycl.compiler.trial import Trial
 from anycl.graph.sizes import current
-from anycl.kernels import tuning
-from anycl.kernels.builder import Alternative, Number
-from anycl.kernels.matmul.choice import Chooser, Kind, choose
+from anycl.kernels.codegen.builder import Alternative, Number
 from anycl.kernels.matmul.nvidia import possible_units
-from anycl.runtime import Capabilities, disk_cache, tuning_store
+from anycl.kernels.matmul.tile_selection import Chooser, Kind, choose
+from anycl.kernels.tuning import results as tuning
+from anycl.runtime import Capabilities, disk_cache, tuning_files
 from anycl.tuner import search, supervisor
 from anycl.tuner.search import tune_one
 from anycl.tuner.supervisor import Progress, tune
@@ -30,7 +30,9 @@ VERSION_1 = """{"version": 1, "results": [
 ]}
 """
 KIND = Kind("float32", (), "dl")
-GPU = Capabilities(False, False, cooperative=True, compute_units=20, max_group_size=256, local_memory=32768)
+GPU = Capabilities(
+    False, False, uses_work_groups=True, compute_units=20, max_group_size=256, local_memory=32768
+)
 
 
 @pytest.fixture(autouse=True)
@@ -47,12 +49,12 @@ def own_results(tmp_path, monkeypatch):
 @pytest.fixture
 def gpu(real_device):
     """A device with so little local memory that it has few tiles to try."""
-    device = real_device if real_device.capabilities.cooperative else device_named("opencl-gpu-form")
+    device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
     return device.simulating(dataclasses.replace(device.capabilities, local_memory=14000))
 
 
 def entry(**changes):
-    return dataclasses.replace(tuning_store.parse(VERSION_1.encode(), "")[0], **changes)
+    return dataclasses.replace(tuning_files.parse(VERSION_1.encode(), "")[0], **changes)
 
 
 def test_results_are_imported_and_exported_whole(tmp_path):
@@ -71,21 +73,21 @@ def test_results_are_imported_and_exported_whole(tmp_path):
     ],
 )
 def test_a_bad_file_is_refused_and_nothing_is_lost(tmp_path, capsys, text, message):
-    tuning_store.save([entry()])
+    tuning_files.save([entry()])
     (tmp_path / "in.json").write_text(text)
     assert main(["tune", "--import", str(tmp_path / "in.json")]) == 1
     assert message in capsys.readouterr().err
-    assert tuning_store.user_entries() == [entry()]
+    assert tuning_files.user_entries() == [entry()]
 
 
 def test_later_results_win_and_survive_compacting_and_clearing_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path / "alone"))
     for saved in (entry(), entry(extents=(1, 8, 8, 8)), entry(parts=4)):
-        tuning_store.save([saved])
-    tuning_store.compact()
+        tuning_files.save([saved])
+    tuning_files.compact()
     disk_cache.clear()
-    assert tuning_store.user_entries() == [entry(parts=4), entry(extents=(1, 8, 8, 8))]
-    assert len(list(tuning_store.user_folder().iterdir())) == 1
+    assert tuning_files.user_entries() == [entry(parts=4), entry(extents=(1, 8, 8, 8))]
+    assert len(list(tuning_files.user_folder().iterdir())) == 1
 
 
 def test_the_most_trusted_result_for_a_like_shape_is_taken():
@@ -119,14 +121,14 @@ def test_a_search_in_a_child_process_applies_at_once(gpu):
     tune(gpu, [ProductWorkload(1, 64, 64, 64)], 300, progress, lambda: None)
     (tuned,) = progress.tuned
     assert progress.finished and len(tuned.timings) > 1 and tuned.seconds_after <= tuned.seconds_before
-    assert [saved.choice for saved in tuning_store.user_entries()] == [
+    assert [saved.choice for saved in tuning_files.user_entries()] == [
         progress.multiply_add,
         tuned.entry.choice,
     ]
     other = next(
         name.partition(" in ")[0] for name in tuned.timings if not name.startswith(tuned.entry.choice + " in")
     )
-    tuning_store.save([dataclasses.replace(tuned.entry, choice=other)])
+    tuning_files.save([dataclasses.replace(tuned.entry, choice=other)])
     assert (
         f"[{other}]"
         in check(xp.matmul, gpu, random(64, 64), random(64, 64, seed=1)).report.steps[0].description
@@ -205,7 +207,7 @@ def test_a_tile_that_ends_or_hangs_the_child_is_left_out_and_the_search_goes_on(
     progress = Progress()
     tune(gpu, [FailingOnSmallTiles(1, 64, 64, 64, hangs=hangs)], 300, progress, lambda: None)
     assert progress.finished and {choice for _, choice in progress.barred} == {"portable 32x64x16/4x4"}
-    assert progress.tuned[0].timings and progress.tuned[0].entry in tuning_store.user_entries()
+    assert progress.tuned[0].timings and progress.tuned[0].entry in tuning_files.user_entries()
 
 
 WINDOW = {"strides": (1, 1), "dilations": (1, 1), "pads": [(1, 1), (1, 1)]}
@@ -237,5 +239,5 @@ def test_a_result_for_each_family_applies_and_is_right(gpu, family):
     # A CPU is slow to build, so there only the ends of the space are run.
     for other in others if gpu.kind == "gpu" else (others[0], others[-1]):
         subject = {"kind": tunable.kind, "extents": tuple(map(current, tunable.extents))}
-        tuning_store.save([entry(device=gpu.name, choice=other.choice, parts=1, **subject)])
+        tuning_files.save([entry(device=gpu.name, choice=other.choice, parts=1, **subject)])
         assert chosen().chosen.choice == other.choice

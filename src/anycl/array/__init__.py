@@ -44,7 +44,7 @@ from anycl.array.data_types import (
     uint32,
     uint64,
 )
-from anycl.array.einstein import einsum
+from anycl.array.einsum import einsum
 from anycl.array.elementwise import (
     abs,
     acos,

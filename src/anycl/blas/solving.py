@@ -13,13 +13,13 @@ from anycl.blas.arithmetic import is_complex, parts, product
 from anycl.blas.storage import Band, grid, on_diagonal
 from anycl.graph import primitives
 from anycl.graph.sizes import divide_up
-from anycl.kernels.substitute import MOST_ROWS
+from anycl.kernels.triangular_solve import MOST_ROWS
 
 
 def _block_size(b: Array) -> int:
     capabilities = b.device.capabilities
     # A GPU wants few launches, and a CPU wants nearly all of a wide problem's work in products.
-    if capabilities.cooperative:
+    if capabilities.uses_work_groups:
         return max(min(MOST_ROWS, capabilities.max_group_size), 16)
     return MOST_ROWS if b.shape[1] < 8 else 64
 
@@ -34,7 +34,9 @@ def _solve_real(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
         """Blocks of rows, in the order in which they are found."""
         order = a.shape[0]
         if order <= block:
-            return [a.like(primitives.substitute(a.node, b.node, lower=lower, unit_diagonal=unit_diagonal))]
+            return [
+                a.like(primitives.triangular_solve(a.node, b.node, lower=lower, unit_diagonal=unit_diagonal))
+            ]
         middle = divide_up(order, block) // 2 * block
         first, second = slice(middle), slice(middle, None)
         first, second = (first, second) if lower else (second, first)
@@ -91,5 +93,5 @@ def solve_band(matrix: Band, x: Array, lower: bool) -> Array:
         # In each pair of rows, the diagonals of the second start a column later.
         rows = (xp.roll(even, 1, axis=0), odd) if lower else (even, xp.roll(odd, -1, axis=0))
         a, b = xp.reshape(xp.stack(rows, axis=2), (-1, 2 * x.size)), _real_rows(b * _turn(diagonal)[:, None])
-    solution = a.like(primitives.substitute(a.node, b.node, lower=lower, band=True))
+    solution = a.like(primitives.triangular_solve(a.node, b.node, lower=lower, band=True))
     return (_complex_rows(solution) if is_complex(x) else solution)[:, 0]

@@ -49,7 +49,7 @@ def _sums_at(x: Array, rows: Array) -> Array:
 
 
 def _solve(a: Array, b: Array) -> Array:
-    return a.like(primitives.substitute((a / 8).node, b.node, lower=True, unit_diagonal=True))
+    return a.like(primitives.triangular_solve((a / 8).node, b.node, lower=True, unit_diagonal=True))
 
 
 CHECKS = {

@@ -13,7 +13,7 @@ from anycl.cli.options import DeviceOption, JsonOption, PrecisionOption, ShapeOp
 from anycl.cli.saving import check_destination, whole_file
 from anycl.errors import DeviceError, InputError
 from anycl.model import load
-from anycl.runtime import OpenCLDevice, get_device, tuning_store
+from anycl.runtime import OpenCLDevice, get_device, tuning_files
 from anycl.tuner.supervisor import Progress, tune
 from anycl.tuner.workloads import ModelWorkload, Workload, general_products
 
@@ -61,7 +61,7 @@ def command(
 
         try:
             # A CPU's tiles follow from its registers, which leaves only the multiply-add form to choose.
-            tune(chosen, workloads if chosen.capabilities.cooperative else [], budget, progress, changed)
+            tune(chosen, workloads if chosen.capabilities.uses_work_groups else [], budget, progress, changed)
         except KeyboardInterrupt:
             interrupted = True
     report = _report(chosen, progress)
@@ -73,14 +73,14 @@ def command(
 def _exchange(export: Path | None, import_: Path | None) -> dict[str, int]:
     counts = {}
     if import_:
-        entries = tuning_store.parse(import_.read_bytes(), str(import_))
-        tuning_store.save(entries)
+        entries = tuning_files.parse(import_.read_bytes(), str(import_))
+        tuning_files.save(entries)
         counts["imported"] = len(entries)
     if export:
         check_destination(export, sources=[])
         with whole_file(export) as file:
-            file.write(tuning_store.text_of(tuning_store.user_entries()).encode())
-        counts["exported"] = len(tuning_store.user_entries())
+            file.write(tuning_files.text_of(tuning_files.user_entries()).encode())
+        counts["exported"] = len(tuning_files.user_entries())
     return counts
 
 

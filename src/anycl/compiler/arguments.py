@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from anycl.graph.sizes import Symbolic
-from anycl.kernels.builder import Kernel, Number
-from anycl.kernels.c_types import argument_bytes, register_dtype
+from anycl.kernels.codegen.builder import Kernel, Number
+from anycl.kernels.codegen.c_types import argument_bytes, register_dtype
 from anycl.runtime import Buffer, OpenCLDevice
 
 _OFFSET = struct.Struct("=q")

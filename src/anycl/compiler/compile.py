@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import anycl.compiler.rules  # noqa: F401
 from anycl.compiler.chaining import add_chains
 from anycl.compiler.device_plan import DevicePlan
-from anycl.compiler.lowering import Lowering
+from anycl.compiler.lowering import elements, ordering, products, reductions, solves, writes  # noqa: F401
+from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.numpy_plan import NumPyPlan
+from anycl.compiler.passes.precision import lowered
+from anycl.compiler.passes.simplify import simplify
 from anycl.compiler.plan import Plan
-from anycl.compiler.precision import lowered
 from anycl.compiler.probes import matrix_units
-from anycl.compiler.simplify import simplify
 from anycl.graph.node import Node
 from anycl.graph.sizes import Scope, Size
-from anycl.kernels.builder import Kernel
+from anycl.kernels.codegen.builder import Kernel
 from anycl.runtime import Device, KernelLimitError, OpenCLDevice
 
 
@@ -44,7 +44,7 @@ def compile_plan(
     capabilities = device.capabilities
     if precision == "float16" or (precision == "tf32" and matrix_units(device, "tf32", capabilities)):
         # A CPU multiplies in float32 whatever it reads, so only smaller weights gain it anything.
-        outputs = lowered(outputs, precision, activations=capabilities.cooperative)
+        outputs = lowered(outputs, precision, activations=capabilities.uses_work_groups)
     while True:
         lowering = Lowering(device, capabilities, fold=fold, precision=precision, specialize=specialize)
         program = lowering.lower(inputs, outputs, in_place=in_place)

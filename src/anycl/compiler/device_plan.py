@@ -18,8 +18,8 @@ from anycl.compiler.steps import HostStep, Program, Step, memories_of, written_b
 from anycl.compiler.stored import Stored
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute
-from anycl.kernels.builder import Kernel, Pointer
-from anycl.kernels.fields import Memory, Parameter
+from anycl.kernels.codegen.builder import Kernel, Pointer
+from anycl.kernels.codegen.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
 
 _log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ import numpy as np
 from anycl.compiler.trial import Trial
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT32, computed_as
-from anycl.kernels.builder import Kernel
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.builder import Kernel
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul import gpu, nvidia
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.matmul.tiles import space

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from anycl.compiler.stored import Stored
 from anycl.graph.node import Node
-from anycl.kernels.builder import Kernel
-from anycl.kernels.fields import Field, Memory
+from anycl.kernels.codegen.builder import Kernel
+from anycl.kernels.codegen.fields import Field, Memory
 
 
 @dataclass(eq=False)

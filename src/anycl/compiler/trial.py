@@ -7,8 +7,8 @@ import numpy as np
 from anycl.compiler.arguments import Arguments
 from anycl.graph.dtypes import INT32, is_float
 from anycl.graph.sizes import current, substitute
-from anycl.kernels.builder import Kernel
-from anycl.kernels.fields import Memory, Parameter
+from anycl.kernels.codegen.builder import Kernel
+from anycl.kernels.codegen.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
 
 _RANDOM_ELEMENTS = 1_000_003  # repeated in larger memories; a prime, so that no two rows are alike

@@ -1,7 +1,7 @@
 """The scalar functions: one row each, with its types, its NumPy form and its OpenCL C form.
 
 In the C forms {0} and {1} are the operands, {T} is their type and {bits} its width, and {U} is the unsigned
-type that integer arithmetic wraps in. A name that ends in _{T} may be a function of kernels/functions.cl.
+type that integer arithmetic wraps in. A name that ends in _{T} may be a function of functions.cl.
 Forms must be valid for vectors too, unless they call such a function on integers. All operands of a function
 have one dtype, except the condition of `where`.
 """

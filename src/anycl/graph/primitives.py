@@ -252,14 +252,16 @@ def matmul(a: Node, b: Node, dtype: np.dtype | None = None, *, needed: str | Non
     return Node("matmul", (a, b), shape, a.dtype if dtype is None else dtype, attributes)
 
 
-def substitute(a: Node, b: Node, *, lower: bool, unit_diagonal: bool = False, band: bool = False) -> Node:
+def triangular_solve(
+    a: Node, b: Node, *, lower: bool, unit_diagonal: bool = False, band: bool = False
+) -> Node:
     """Solve A @ x = b row by row, for a matrix `b`. The work is serial, so a dense A should be small.
 
     A is one triangle of `a`, and nothing else in `a` is read. With `band`, `a[:, i]` is instead the stretch
     of row i that ends at the diagonal if `lower`, and else starts there.
     """
     attributes = {"lower": lower, "unit_diagonal": unit_diagonal, "band": band}
-    return Node("substitute", (a, b), b.shape, b.dtype, attributes)
+    return Node("triangular_solve", (a, b), b.shape, b.dtype, attributes)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from anycl.graph.sizes import Size
-from anycl.kernels.builder import Builder, Kernel
-from anycl.kernels.fields import Memory
-from anycl.kernels.source import link_source
+from anycl.kernels.codegen.builder import Builder, Kernel
+from anycl.kernels.codegen.fields import Memory
+from anycl.kernels.codegen.source import link_source
 from anycl.runtime import Capabilities, KernelSource
 
 # In a link, the group's number within that link is an argument.

@@ -2,7 +2,7 @@
 
 KERNEL(PARAMETERS) {
     EACH_TASK(task) {
-#if COOPERATIVE
+#if USES_WORK_GROUPS
         UNROLL for (int turn = 0; turn < SPAN; turn++) {
             const INDEX vector = (task * SPAN + turn) * GROUP_SIZE + ITEM, row = DIVIDE(vector, row_vectors);
             const INDEX column = (vector - row * row_vectors) * WIDTH;

@@ -1,11 +1,11 @@
 """The kernel that stores a field: every chain of element-wise functions, views and gathers."""
 
 from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, product
-from anycl.kernels.accessors import can_vectorize, runs_of, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.choosing import Grouping, groupings, tuned
-from anycl.kernels.fields import Epilogue, Field, terms_of
-from anycl.kernels.tuning import Results
+from anycl.kernels.codegen.accessors import can_vectorize, runs_of, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.fields import Epilogue, Field, terms_of
+from anycl.kernels.tuning.results import Results
+from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 _CPU_BLOCK = 4096  # elements of one task
@@ -52,7 +52,7 @@ def _launch(field: Field, output: Field, grouping: Grouping, capabilities: Capab
     builder.counts_to(rows * columns)
     writer(builder, "store", Epilogue(field, output, [row_axes, column_axes]), ["row", "column"], width)
     work = field.size * len(terms) * 4
-    if capabilities.cooperative:
+    if capabilities.uses_work_groups:
         group_size, span = grouping.size, grouping.share * (1 if width > 1 else 2)
         builder.define(SPAN=span)
         builder.divisor("row_vectors", divide_up(columns, width))

@@ -29,7 +29,7 @@ KERNEL(PARAMETERS) {
         FOLD_TEAM(COMBINE, result)
         if (MEMBER == 0 && kept < kept_count) store(ARGUMENTS, result, part, kept, 1);
     }
-#elif COOPERATIVE
+#elif USES_WORK_GROUPS
     // Lanes and neighbouring items lie along the kept index, and a team's members take turns at the reduced one.
     TEAM_SCRATCH(VECTOR);
     EACH_TASK(task) {

@@ -7,14 +7,14 @@ import numpy as np
 
 from anycl.graph.dtypes import BOOL, INT32, computed_as, identity
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product
-from anycl.kernels.accessors import can_vectorize, reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.c_types import literal, value_type
-from anycl.kernels.choosing import Grouping, groupings, tuned
-from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.codegen.accessors import can_vectorize, reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import literal, value_type
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
 from anycl.kernels.map import fitting_width
 from anycl.kernels.teams import power_of_two, teams
-from anycl.kernels.tuning import Results
+from anycl.kernels.tuning.results import Results
+from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 _LONGEST_RUN = 1024  # values that one accumulator takes in, which bounds both rounding and a launch's time
@@ -62,7 +62,7 @@ def _layouts(
     width = fitting_width(count if along else kept_count, vector_width(source.dtype, capabilities))
     if not can_vectorize([source.term], source.shape, reduced if along else kept, width):
         width = 1
-    if not capabilities.cooperative:
+    if not capabilities.uses_work_groups:
         return [_Layout(along, width, 1, 1, 4 if along else 32)]
     group_size = min(256, capabilities.max_group_size)
     if along:
@@ -168,7 +168,7 @@ def _in_parts(
 ) -> list[Kernel]:
     kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
     blocks, units = divide_up(kept_count, layout.outputs), capabilities.compute_units
-    shortest_run = (8 if layout.along else 32) if capabilities.cooperative else 256
+    shortest_run = (8 if layout.along else 32) if capabilities.uses_work_groups else 256
     part_size = derive(_part_size, count, blocks, layout.accumulators, units * 4, shortest_run)
     if part_size >= count:
         whole = Epilogue(epilogue.field, epilogue.output, [[], *epilogue.groups])

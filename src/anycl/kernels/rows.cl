@@ -1,7 +1,7 @@
 // Softmax and normalisation: a team makes three passes over one row. A row of up to SLOTS vectors for each
 // member is read once and kept in private memory. With SLOTS at 0 each pass reads it again.
 
-#if SLOTS && COOPERATIVE
+#if SLOTS && USES_WORK_GROUPS
 // The one test serves all the slots where a row fills them, so that their loads are in flight together.
 #define EACH_VECTOR \
     if (end) \

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from anycl.graph.dtypes import computed_as
 from anycl.graph.sizes import Size, Symbolic, divide_up, product, same
-from anycl.kernels.accessors import reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.c_types import value_type
-from anycl.kernels.choosing import Grouping, groupings, tuned
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import value_type
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.map import fitting_width
 from anycl.kernels.teams import power_of_two, teams
-from anycl.kernels.tuning import Results
+from anycl.kernels.tuning.results import Results
+from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 # Past this one team for a row leaves the device idle, and its sums grow inexact: reductions serve better.
@@ -28,7 +28,7 @@ def _most_columns(columns: Size) -> int:
 
 def _groupings(columns: Size, width: int, capabilities: Capabilities) -> list[Grouping]:
     """A share is the size of a row's team."""
-    if not capabilities.cooperative:
+    if not capabilities.uses_work_groups:
         return [Grouping(1, 1)]
     vectors = -(-_most_columns(columns) // width)
     sizes = [min(power_of_two(-(-vectors // slots)), 512) for slots in (1, 2, 4, _MOST_SLOTS)]
@@ -41,7 +41,7 @@ def _groupings(columns: Size, width: int, capabilities: Capabilities) -> list[Gr
 
 
 def _slots(columns: Size, width: int, team: int, capabilities: Capabilities) -> int:
-    if not capabilities.cooperative:
+    if not capabilities.uses_work_groups:
         return _CPU_KEPT_ELEMENTS // width if columns <= _CPU_KEPT_ELEMENTS else 0
     slots = -(-_most_columns(columns) // (width * team))
     return slots if slots <= _MOST_SLOTS else 0

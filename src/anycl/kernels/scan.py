@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from anycl.graph.dtypes import BOOL, computed_as, identity, is_float
 from anycl.graph.sizes import Size, derive, divide_up, product
-from anycl.kernels.accessors import can_vectorize, reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.c_types import literal, value_type
-from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.codegen.accessors import can_vectorize, reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import literal, value_type
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
 from anycl.kernels.map import fitting_width
 from anycl.kernels.teams import teams
 from anycl.runtime import Capabilities
@@ -39,14 +39,14 @@ class _Layout:
 
 def _layout(source: Field, output: Field, row_axes: Sequence[int], capabilities: Capabilities) -> _Layout:
     rows, columns = product(source.shape[:-1]), source.shape[-1]
-    group_size = min(256, capabilities.max_group_size) if capabilities.cooperative else 1
-    if source.memory_order()[-1] in row_axes and rows >= (32 if capabilities.cooperative else 4):
+    group_size = min(256, capabilities.max_group_size) if capabilities.uses_work_groups else 1
+    if source.memory_order()[-1] in row_axes and rows >= (32 if capabilities.uses_work_groups else 4):
         width = fitting_width(rows, vector_width(source.dtype, capabilities))
         if source.dtype == BOOL or not can_vectorize(
             [source.term, output.term], source.shape, row_axes, width
         ):
             width = 1
-        return _Layout(width, 1, group_size, 1 if capabilities.cooperative else 32)
+        return _Layout(width, 1, group_size, 1 if capabilities.uses_work_groups else 32)
     if group_size == 1 or columns <= 16:
         return _Layout(1, 1, group_size, 1)
     return _Layout(1, min(16 if columns <= 512 else group_size, group_size), group_size, 8)
@@ -67,7 +67,7 @@ def scan(source: Field, reduction: str, output: Field, capabilities: Capabilitie
     rows, columns = product(source.shape[:-1]), source.shape[-1]
     layout = _layout(source, output, row_axes, capabilities)
     blocks, units = divide_up(rows, layout.rows), capabilities.compute_units
-    if capabilities.cooperative:
+    if capabilities.uses_work_groups:
         limits = 8 * units, 32 if layout.team == 1 else 2, _LONGEST_GPU_WALK
     else:
         limits = units, 2**16 // layout.rows, 2**62

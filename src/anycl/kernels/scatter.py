@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import BOOL, INT32, INT64
 from anycl.graph.sizes import Size, divide_up, same
-from anycl.kernels.accessors import can_vectorize, reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.c_types import storage_type
-from anycl.kernels.fields import Epilogue, Field, Memory, Term
+from anycl.kernels.codegen.accessors import can_vectorize, reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import storage_type
+from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
 from anycl.kernels.map import fitting_width
 from anycl.kernels.sort import argsort
 from anycl.kernels.teams import teams
@@ -49,7 +49,7 @@ class _Scatter:
 
     def each_vector(self, builder: Builder, vectors: Size, iterations: int = 1) -> Kernel:
         """Finish a kernel that has an item for each of an entry's `vectors`."""
-        group_size = min(256, self.capabilities.max_group_size) if self.capabilities.cooperative else 1
+        group_size = min(256, self.capabilities.max_group_size) if self.capabilities.uses_work_groups else 1
         builder.divisor("row_vectors", vectors)
         return builder.finish(
             ["teams", "scatter"],
@@ -135,11 +135,11 @@ def scatter(
     capabilities: Capabilities,
 ) -> list[Kernel]:
     """Change the dense matrix `target`. To be combined, it must not hold 16-bit floats."""
-    if combine and capabilities.cooperative:
+    if combine and capabilities.uses_work_groups:
         index = _counted_from_the_start(index, target.shape[0])
         return _Scatter(index, source, target, combine, capabilities).by_tree()
     work = _Scatter(index, source, target, combine, capabilities)
-    if not capabilities.cooperative and (combine or not distinct):
+    if not capabilities.uses_work_groups and (combine or not distinct):
         return [work.in_turn()]
     if distinct or same(index.size, 1):
         return [work.each_vector(*work.writing("DISTINCT"))]

@@ -46,7 +46,7 @@ INLINE KEY key_of(const SCALAR value) {
 #endif
 }
 
-#if COOPERATIVE
+#if USES_WORK_GROUPS
 // A bitonic network on a tile in local memory. `run` is a power of two, so a tile holds one run or several.
 KERNEL(PARAMETERS) {
     local KEY tile_keys[TILE];

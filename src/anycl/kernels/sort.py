@@ -4,10 +4,10 @@ import numpy as np
 
 from anycl.graph.dtypes import identity, is_float
 from anycl.graph.sizes import Size, derive, divide_up, product
-from anycl.kernels.accessors import reader
-from anycl.kernels.builder import Builder, Kernel
-from anycl.kernels.c_types import literal, storage_type, value_type
-from anycl.kernels.fields import Field, Memory
+from anycl.kernels.codegen.accessors import reader
+from anycl.kernels.codegen.builder import Builder, Kernel
+from anycl.kernels.codegen.c_types import literal, storage_type, value_type
+from anycl.kernels.codegen.fields import Field, Memory
 from anycl.kernels.teams import power_of_two
 from anycl.runtime import Capabilities
 
@@ -38,13 +38,13 @@ def argsort(source: Field, output: Memory, capabilities: Capabilities) -> list[K
     rows, columns = product(source.shape[:-1]), source.shape[-1]
     key = np.dtype(np.uint64 if dtype.itemsize == 8 else np.uint32)
     place = np.dtype(np.uint32 if columns < 2**32 else np.uint64)
-    cooperative = capabilities.cooperative
-    group_size = min(256, capabilities.max_group_size) if cooperative else 1
-    span = _GPU_SPAN if cooperative else _CPU_SPAN
+    uses_work_groups = capabilities.uses_work_groups
+    group_size = min(256, capabilities.max_group_size) if uses_work_groups else 1
+    span = _GPU_SPAN if uses_work_groups else _CPU_SPAN
     tile = group_size * span
-    while cooperative and tile > span and tile * (key.itemsize + 2) > capabilities.local_memory:
+    while uses_work_groups and tile > span and tile * (key.itemsize + 2) > capabilities.local_memory:
         tile //= 2
-    if cooperative:
+    if uses_work_groups:
         run = derive(_gpu_run, columns, tile)
     else:
         run = derive(_cpu_run, columns, rows, capabilities.compute_units)
@@ -76,9 +76,9 @@ def argsort(source: Field, output: Memory, capabilities: Capabilities) -> list[K
     builder.divisor("row_runs", runs)
     reader(builder, "source", source, {"row": range(last), "column": [last]}, 1)
     builder.fused.append("sort")
-    if not (cooperative and final):
+    if not (uses_work_groups and final):
         declare(builder, "", held)
-    if cooperative:
+    if uses_work_groups:
         builder.define(TILE=tile)
         builder.sizes(run_bits=derive(_bits_below, run))
         tasks, iterations = divide_up(rows * runs * run, tile), 70 * span

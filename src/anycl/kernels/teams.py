@@ -3,8 +3,8 @@
 import numpy as np
 
 from anycl.graph.dtypes import FLOAT32, computed_as, is_float
-from anycl.kernels.builder import Builder
-from anycl.kernels.c_types import mask_type
+from anycl.kernels.codegen.builder import Builder
+from anycl.kernels.codegen.c_types import mask_type
 from anycl.runtime import Capabilities
 
 

@@ -2,7 +2,7 @@
 // registers, and the squares of a task lie together, so that both reads and writes use whole cache lines.
 
 #define SQUARES (BLOCK / WIDTH)
-#if COOPERATIVE
+#if USES_WORK_GROUPS
 #define EACH_LINE UNROLL for (int line = 0; line < WIDTH; line++)
 #else
 #define EACH_LINE _Pragma("unroll 1") for (int line = 0; line < WIDTH; line++)

@@ -1,11 +1,11 @@
 """The kernel that stores a field whose memory runs along another axis than the output's does."""
 
 from anycl.graph.sizes import Symbolic, always_multiple, divide_up, product, same
-from anycl.kernels.accessors import can_vectorize, reader, runs_of, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.choosing import Grouping, groupings, tuned
-from anycl.kernels.fields import Epilogue, Field, Term
-from anycl.kernels.tuning import Results
+from anycl.kernels.codegen.accessors import can_vectorize, reader, runs_of, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
+from anycl.kernels.tuning.results import Results
+from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 _SHORTEST_SIDE = 16  # below this a map wastes less than a block does

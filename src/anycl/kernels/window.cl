@@ -11,7 +11,7 @@
 #endif
 
 INLINE VECTOR pixel(PARAMETERS, INDEX image, INDEX y, INDEX x, INDEX channel, int count) {
-#if COOPERATIVE
+#if USES_WORK_GROUPS
     // With no branch around them, a line's loads are in flight together.
     const VECTOR nearest = source(ARGUMENTS, image, y, clamp(x, (INDEX)0, width - 1), channel, count);
     return x >= 0 && x < width ? nearest : (VECTOR)(IDENTITY);
@@ -30,7 +30,7 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
         if (y < 0 || y >= height) continue;
 #if SPAN > 1
         VECTOR line[REACH];
-        if (!COOPERATIVE && first_x >= 0 && first_x + REACH <= width) {
+        if (!USES_WORK_GROUPS && first_x >= 0 && first_x + REACH <= width) {
             UNROLL for (int x = 0; x < REACH; x++)
                 line[x] = source(ARGUMENTS, image, y, first_x + x, channel, count);
         } else {
@@ -53,7 +53,7 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
         }
     }
     const INDEX first_row = (image * out_height + out_y) * out_width + out_x;
-#if COOPERATIVE
+#if USES_WORK_GROUPS
     UNROLL
 #endif
     for (int step = 0; step < SPAN; step++)
@@ -62,14 +62,14 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
 
 KERNEL(PARAMETERS) {
     EACH_TASK(task) {
-#if COOPERATIVE
+#if USES_WORK_GROUPS
         const INDEX item = task * GROUP_SIZE + ITEM, span = DIVIDE(item, channel_vectors);
 #else
         const INDEX span = task;
 #endif
         const INDEX line = DIVIDE(span, line_spans), image = DIVIDE(line, out_height);
         const INDEX out_y = line - image * out_height, out_x = (span - line * line_spans) * SPAN;
-#if COOPERATIVE
+#if USES_WORK_GROUPS
         if (image < images) compute_span(ARGUMENTS, image, out_y, out_x, (item - span * channel_vectors) * WIDTH);
 #else
         for (INDEX channel = 0; channel < channels; channel += WIDTH)

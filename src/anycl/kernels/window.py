@@ -3,14 +3,14 @@
 from anycl.graph.dtypes import identity
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import Shape, always_multiple, divide_up, product
-from anycl.kernels.accessors import reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.c_types import literal, value_type
-from anycl.kernels.choosing import Grouping, groupings, tuned
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import literal, value_type
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.map import fitting_width
 from anycl.kernels.teams import teams
-from anycl.kernels.tuning import Results
+from anycl.kernels.tuning.results import Results
+from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 _LONGEST_LINE = 16  # vectors of one input row that an item holds in registers
@@ -66,7 +66,7 @@ def slide(
         builder.fused.append(family if weights else f"{reduction} pool")
         writer(builder, "store", epilogue, ["row", "channel"], lanes)
         tasks = images * extents[0] * line_spans
-        if capabilities.cooperative:
+        if capabilities.uses_work_groups:
             tasks = divide_up(tasks * vectors, grouping.size)
         kernel = builder.finish(
             [*teams(builder, dtype, lanes, 1), "window"],
@@ -74,7 +74,7 @@ def slide(
             tasks=tasks,
             group_size=grouping.size,
             work=epilogue.field.size * taps * 4,
-            iterations=taps * span * (1 if capabilities.cooperative else vectors),
+            iterations=taps * span * (1 if capabilities.uses_work_groups else vectors),
             linkable=True,
         )
         return [kernel]
@@ -82,7 +82,7 @@ def slide(
     return tuned(
         f"{family} {epilogue.output.dtype.name}",
         (images * product(extents), channels, taps, window.strides[1]),
-        groupings(128, 1 if capabilities.cooperative and not weights else 4, (1, 2, 4, 8), capabilities),
+        groupings(128, 1 if capabilities.uses_work_groups and not weights else 4, (1, 2, 4, 8), capabilities),
         make,
         results,
     )

@@ -19,7 +19,7 @@
 #endif
 
 // A CPU has too few registers for a whole tile anyway, and builds loops faster.
-#if COOPERATIVE
+#if USES_WORK_GROUPS
 #define OUTER_LOOP UNROLL
 #else
 #define OUTER_LOOP _Pragma("unroll 1")

@@ -7,9 +7,9 @@ import numpy as np
 
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import Shape, Size, divide_up
-from anycl.kernels.accessors import reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.runtime import Capabilities
 
 CHANNEL_MULTIPLE = 16
@@ -30,7 +30,7 @@ def _transform(
     forward, tiles, channels = len(source.shape) == 4, tile_count(output), source.shape[-1]
     builder = Builder("winograd", capabilities)
     # On a GPU, 36 values of four lanes would leave registers for too few items.
-    width = 2 if capabilities.cooperative else vector_width(FLOAT32, capabilities)
+    width = 2 if capabilities.uses_work_groups else vector_width(FLOAT32, capabilities)
     builder.vectors(FLOAT32, width, channels)
     builder.define(FORWARD=forward)
     builder.sizes(tiles=tiles, height=images[1], width=images[2], top=before[0], left=before[1])
@@ -41,7 +41,7 @@ def _transform(
     reader(builder, "source", source, {index: [axis] for axis, index in enumerate(indices)}, width)
     builder.fused.append("transform inputs" if forward else "transform outputs")
     writer(builder, "store", epilogue, ["point", "tile", "channel"] if forward else ["row", "channel"], width)
-    group_size = min(128, capabilities.max_group_size) if capabilities.cooperative else 1
+    group_size = min(128, capabilities.max_group_size) if capabilities.uses_work_groups else 1
     return builder.finish(
         ["winograd"],
         extents=(tiles, channels),

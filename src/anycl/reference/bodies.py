@@ -187,7 +187,7 @@ def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array, *, needed: str 
 
 
 @_body
-def _substitute(
+def _triangular_solve(
     shape: Extents, dtype: np.dtype, a: Array, b: Array, *, lower: bool, unit_diagonal: bool, band: bool
 ) -> Array:
     # Read backwards, an upper triangle is a lower one.

@@ -24,7 +24,7 @@ class Capabilities:
 
     fp16: bool  # half arithmetic; every device can store halves
     fp64: bool
-    cooperative: bool = False  # kernels use work-groups, local memory and barriers
+    uses_work_groups: bool = False  # kernels use work-groups, local memory and barriers
     compute_units: int = 1
     max_group_size: int = 1  # a power of two
     local_memory: int = 0
@@ -60,7 +60,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
     return Capabilities(
         fp16=facts.has_extension("cl_khr_fp16") and "fp16" not in failed,
         fp64=facts.has_extension("cl_khr_fp64") and "fp64" not in failed,
-        cooperative=not is_cpu and "barriers" not in failed,
+        uses_work_groups=not is_cpu and "barriers" not in failed,
         compute_units=max(1, facts.max_compute_units),
         max_group_size=1 << (group_limit.bit_length() - 1),
         local_memory=facts.local_mem_size // local_memory_overcount(facts),

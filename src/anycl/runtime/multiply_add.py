@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from anycl.errors import InputError
-from anycl.runtime import tuning_store
+from anycl.runtime import tuning_files
 from anycl.runtime.capabilities import Capabilities, capabilities_of
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.source import KernelSource
@@ -42,7 +42,7 @@ def _kind(facts: DeviceFacts) -> str:
 
 def _measured(facts: DeviceFacts) -> str | None:
     try:
-        entries = tuning_store.user_entries()
+        entries = tuning_files.user_entries()
     except InputError as error:  # which must not keep a device from being listed
         _log.warning("%s", error)
         return None
@@ -69,7 +69,7 @@ def tune_multiply_add(device: "OpenCLDevice") -> tuple[str, dict[str, float]]:
     }
     best = min(forms, key=lambda form: timings[form] * (1 if form == forms[0] else _CLEAR_GAIN))
     maker = device.capabilities.vendor, device.capabilities.architecture
-    tuning_store.save([tuning_store.Entry(device.facts.name, *maker, _kind(device.facts), (), best, 1)])
+    tuning_files.save([tuning_files.Entry(device.facts.name, *maker, _kind(device.facts), (), best, 1)])
     return best, timings
 
 
@@ -78,11 +78,11 @@ def _time(device: "OpenCLDevice") -> float:
     import numpy as np
 
     capabilities = device.capabilities
-    width = 1 if capabilities.cooperative else capabilities.vector_bytes // 4
+    width = 1 if capabilities.uses_work_groups else capabilities.vector_bytes // 4
     groups = 64 * capabilities.compute_units
     text = _TEXT.replace("VECTOR", f"float{width}" if width > 1 else "float")
     source = KernelSource("time_multiply_add", text, 1)
-    group = min(128, device.describe(source).group_limit) if capabilities.cooperative else 1
+    group = min(128, device.describe(source).group_limit) if capabilities.uses_work_groups else 1
     launch = device.launch(replace(source, group_size=group))
     result = np.empty(groups * group * width, np.float32)
     buffer = device.allocate(result.nbytes)

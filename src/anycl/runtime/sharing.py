@@ -45,7 +45,7 @@ class Sharing:
         self.bytes_lent = 0
         self._stream = stream
         # Kernels for a GPU take every buffer to be aligned for their widest vector.
-        self._is_possible = stream.is_cpu and not capabilities.cooperative
+        self._is_possible = stream.is_cpu and not capabilities.uses_work_groups
         self._largest = capabilities.max_allocation
         self._limit = min(_MOST_BYTES_LENT, capabilities.global_memory // 8)
         self._finished: list[Any] = []  # borrowed memory that queued work may still read

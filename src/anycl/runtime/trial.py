@@ -78,14 +78,14 @@ def failed_features(handle: Any, facts: DeviceFacts) -> list[str]:
 
     capabilities = capabilities_of(facts)
     claims = {
-        "barriers": capabilities.cooperative,
+        "barriers": capabilities.uses_work_groups,
         "global_offset": True,
         "fp64": capabilities.fp64,
         "fp16": capabilities.fp16,
         "inline_ptx": capabilities.inline_ptx > 0,
         "widening": True,
         "long_loops": capabilities.loop_limit is None,
-        **{name: capabilities.cooperative and facts.has_extension(name) for name in SHUFFLE_FUNCTIONS},
+        **{name: capabilities.uses_work_groups and facts.has_extension(name) for name in SHUFFLE_FUNCTIONS},
     }
     features = [feature for feature in _OPTIONAL if claims[feature]]
     try:

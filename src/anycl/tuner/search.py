@@ -15,10 +15,10 @@ from anycl.compiler.trial import Trial
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import is_float
 from anycl.graph.sizes import current
-from anycl.kernels.builder import Alternative, Tunable
-from anycl.kernels.fields import Memory
+from anycl.kernels.codegen.builder import Alternative, Tunable
+from anycl.kernels.codegen.fields import Memory
 from anycl.runtime import KernelSource, OpenCLDevice
-from anycl.runtime.tuning_store import Entry
+from anycl.runtime.tuning_files import Entry
 from anycl.tuner.workloads import Workload, tunables
 
 _log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 from anycl.errors import DeviceError, Error
-from anycl.runtime import OpenCLDevice, tuning_store
+from anycl.runtime import OpenCLDevice, tuning_files
 from anycl.runtime.multiply_add import tune_multiply_add
 from anycl.tuner.search import Subject, Trying, Tuned, search
 from anycl.tuner.workloads import Workload
@@ -75,7 +75,7 @@ def tune(
                 if isinstance(message, Trying):
                     trying, progress.total = message, message.total
                 elif isinstance(message, Tuned):
-                    tuning_store.save([message.entry])
+                    tuning_files.save([message.entry])
                     progress.tuned.append(message)
                     trying = None
                 elif isinstance(message, str):
@@ -87,7 +87,7 @@ def tune(
         finally:
             child.kill()
             child.join()
-            tuning_store.compact()
+            tuning_files.compact()
         if not progress.finished and time.monotonic() < deadline:
             if trying is None:
                 raise (

@@ -10,7 +10,7 @@ import anycl.array as xp
 from anycl.array.tracing import Traced, running_with
 from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.plan import Call, Plan
-from anycl.kernels.builder import Kernel, Tunable
+from anycl.kernels.codegen.builder import Kernel, Tunable
 from anycl.model import load
 from anycl.runtime import Device
 

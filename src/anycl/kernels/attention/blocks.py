@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import Symbolic, current
 from anycl.kernels.attention.problem import Attention
-from anycl.kernels.builder import vector_width
+from anycl.kernels.codegen.builder import vector_width
 from anycl.runtime import Capabilities
 
 _DEEPEST_HEAD = 256
@@ -91,7 +91,7 @@ def space(attention: Attention, units: tuple[str, ...], capabilities: Capabiliti
         return []
     if depth % 4 or value_depth % 4 or max(depth, value_depth) > _DEEPEST_HEAD:
         return []
-    if not capabilities.cooperative:
+    if not capabilities.uses_work_groups:
         keys = vector_width(FLOAT32, capabilities) * capabilities.vector_registers // 8
         return [] if count == 1 else [Blocks("cpu", 66, keys)]
     if count == 1:

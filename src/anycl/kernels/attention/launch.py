@@ -2,17 +2,17 @@
 
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import current, divide_up
-from anycl.kernels.accessors import reader, writer
 from anycl.kernels.attention.blocks import Blocks
 from anycl.kernels.attention.problem import Attention
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.c_types import storage_type
-from anycl.kernels.choosing import tuned
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import storage_type
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul.nvidia import define_fragments, define_wgmma
 from anycl.kernels.matmul.problem import declare_operand
 from anycl.kernels.teams import teams
-from anycl.kernels.tuning import Results
+from anycl.kernels.tuning.results import Results
+from anycl.kernels.tuning.spaces import tuned
 from anycl.runtime import Capabilities
 
 _MOST_LIMITS = 3

@@ -39,7 +39,7 @@ INLINE INDEX next_block(PARAMETERS, int round, INDEX batch, INDEX first, INDEX b
 // Under a causal mask the last queries have the most to do, so they start first.
 #define FIRST_QUERY(task, batch) ((((batch) + 1) * query_blocks - 1 - (task)) * QUERIES)
 
-#if COOPERATIVE
+#if USES_WORK_GROUPS
 INLINE bool any_item(bool vote, local int *ballot) {
     if (ITEM == 0) *ballot = 0;
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -7,7 +7,7 @@ import numpy as np
 
 from anycl.graph.dtypes import BOOL, INT64, is_float
 from anycl.graph.sizes import Shape, Symbolic, product
-from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
 
 _HIDING = -1e37  # a score this low has no weight beside any that online.cl takes for visible
 _OPPOSITES = {"less": "less_equal", "less_equal": "less"}  # once the operands are swapped

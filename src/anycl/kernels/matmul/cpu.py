@@ -9,10 +9,10 @@ import numpy as np
 from anycl.graph.dtypes import computed_as
 from anycl.graph.primitives import Window, replaced
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product, same
-from anycl.kernels.accessors import reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.c_types import converted, decoded, storage_type
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import converted, decoded, storage_type
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
 from anycl.runtime import Capabilities
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from anycl.graph.sizes import Size, always_multiple, current, derive, divide_up, product, same
-from anycl.kernels.accessors import writer
-from anycl.kernels.builder import LARGEST_32_BIT_SIZE, Alternative, Builder, Kernel, Tunable
-from anycl.kernels.c_types import converted, decoded, storage_type
-from anycl.kernels.fields import Epilogue, Field, Memory
+from anycl.kernels.codegen.accessors import writer
+from anycl.kernels.codegen.builder import LARGEST_32_BIT_SIZE, Alternative, Builder, Kernel, Tunable
+from anycl.kernels.codegen.c_types import converted, decoded, storage_type
+from anycl.kernels.codegen.fields import Epilogue, Field, Memory
+from anycl.kernels.codegen.source import template
 from anycl.kernels.matmul import nvidia
-from anycl.kernels.matmul.choice import Chooser, Kind
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
+from anycl.kernels.matmul.tile_selection import Chooser, Kind
 from anycl.kernels.matmul.tiles import Tile
 from anycl.kernels.reduce import reduce
-from anycl.kernels.source import template
 from anycl.kernels.teams import shuffle_templates
-from anycl.kernels.tuning import Results
+from anycl.kernels.tuning.results import Results
 from anycl.runtime import Capabilities
 
 PORTABLE_CHUNK = 4  # elements that the portable tile loads at once

@@ -1,6 +1,6 @@
 """Sets up the multiply tiles of NVIDIA's matrix units."""
 
-from anycl.kernels.builder import Builder
+from anycl.kernels.codegen.builder import Builder
 from anycl.kernels.matmul.tiles import Tile
 from anycl.runtime import Capabilities
 

@@ -7,9 +7,9 @@ import numpy as np
 from anycl.graph.dtypes import FLOAT32, INT64, computed_as
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import Shape, Size, product
-from anycl.kernels.accessors import reader
-from anycl.kernels.builder import Builder
-from anycl.kernels.fields import Field, Term
+from anycl.kernels.codegen.accessors import reader
+from anycl.kernels.codegen.builder import Builder
+from anycl.kernels.codegen.fields import Field, Term
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ INLINE $USHORT to_bfloat_$T($T value) {
 }
 
 INLINE $T exp_$T($T x) {
-#if $IS_DOUBLE || $COOPERATIVE
+#if $IS_DOUBLE || $USES_WORK_GROUPS
     return exp(x);
 #else
     // CPU drivers' own exp is a library call, and often not vectorised.
@@ -84,7 +84,7 @@ INLINE $T one_plus_erf_$T($T x) {
     // The binary logarithm of erfc(t). It goes on falling past the range of its fit.
     const $T power = (((((((-1.3037034e-05f * t + 0.00017427959f) * t - 0.0006119996f) * t - 0.0021758298f) * t
         + 0.02942443f) * t - 0.14897904f) * t - 0.9183213f) * t - 1.6279144f) * t;
-#if $COOPERATIVE
+#if $USES_WORK_GROUPS
     const $T tail = exp2(power);
 #else
     const $T tail = exp_$T(power * M_LN2_F);
@@ -97,7 +97,7 @@ INLINE $T one_plus_tanh_$T($T x) {
 }
 
 INLINE $T ${NAME}_$T($T x) {  // tan asin acos atan sinh cosh asinh acosh atanh expm1 log1p log2 log10
-#if $W > 1 && !$COOPERATIVE
+#if $W > 1 && !$USES_WORK_GROUPS
     // PoCL takes minutes to build the vector forms of these.
     $E lanes[$W];
     vstore$N(x, 0, lanes);
@@ -109,7 +109,7 @@ INLINE $T ${NAME}_$T($T x) {  // tan asin acos atan sinh cosh asinh acosh atanh 
 }
 
 INLINE $T ${NAME}_$T($T x) {  // sin cos
-#if $W > 1 && !$COOPERATIVE
+#if $W > 1 && !$USES_WORK_GROUPS
     // One large or infinite lane makes PoCL's vector code get the small lanes beside it wrong.
     if ($IS_DOUBLE || !all(fabs(x) < 30000)) {
         $E lanes[$W];
@@ -122,7 +122,7 @@ INLINE $T ${NAME}_$T($T x) {  // sin cos
 }
 
 INLINE $T ${NAME}_$T($T x, $T y) {  // fmod pow atan2 hypot nextafter
-#if $W > 1 && !$COOPERATIVE
+#if $W > 1 && !$USES_WORK_GROUPS
     // PoCL's vector fmod and pow get some arguments wrong, and the others are slow to build.
     $E left[$W], right[$W];
     vstore$N(x, 0, left);

@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 
 from anycl.runtime import Device
-from anycl.runtime.tuning_store import Entry, entries_in, parse, user_files
+from anycl.runtime.tuning_files import Entry, entries_in, parse, user_files
 
 # A result serves shapes whose sizes differ from its own by at most this factor, all taken together.
 _FARTHEST = math.log(1.5)
@@ -37,7 +37,7 @@ class Results:
 
 @cache
 def _shipped() -> list[Entry]:
-    files = resources.files("anycl.kernels").joinpath("shipped").iterdir()
+    files = resources.files("anycl.kernels.tuning").joinpath("shipped").iterdir()
     return [
         entry
         for path in files

@@ -1,11 +1,11 @@
 """Lowering of reductions, pooling, softmax and normalisation."""
 
-from anycl.compiler.lowering import Lowering, lowers
+from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.graph.dtypes import identity
 from anycl.graph.node import Node
 from anycl.graph.sizes import product
 from anycl.kernels import rows, window
-from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
 from anycl.kernels.reduce import reduce
 
 
@@ -20,14 +20,14 @@ def _reduce(lowering: Lowering, node: Node) -> Field:
     source = lowering.field(node.inputs[0])
     order = source.memory_order()
     kept = [axis for axis in order if axis not in node["axes"]]
-    lowering.settle(source)
+    lowering.materialize(source)
 
     def emit(epilogue: Epilogue) -> None:
         lowering.add(
             *reduce(source, kept, node["reduction"], epilogue, lowering.capabilities, lowering.tuning)
         )
 
-    return Field.dense(lowering.put_off(node, (node.size,), emit).memory, node.shape, order)
+    return Field.dense(lowering.defer(node, (node.size,), emit).memory, node.shape, order)
 
 
 @lowers("softmax", "normalize")
@@ -35,10 +35,10 @@ def _rows(lowering: Lowering, node: Node) -> Field:
     source, capabilities = lowering.field(node.inputs[0]), lowering.capabilities
     producers = [lowering.producers[load.memory] for load in lowering.pending(source)]  # type: ignore[index]
     if node.op != "softmax" or any(producer.node.op != "matmul" for producer in producers):
-        lowering.settle(source)
+        lowering.materialize(source)
 
     def emit(epilogue: Epilogue) -> None:
-        lowering.settle(source)
+        lowering.materialize(source)
         if node.op == "softmax":
             lowering.add(*rows.softmax(source, epilogue, capabilities, lowering.tuning))
         else:
@@ -48,7 +48,7 @@ def _rows(lowering: Lowering, node: Node) -> Field:
                 )
             )
 
-    return lowering.put_off(node, (product(node.shape[:-1]), node.shape[-1]), emit, source)
+    return lowering.defer(node, (product(node.shape[:-1]), node.shape[-1]), emit, source)
 
 
 def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | None, reduction: str) -> Field:
@@ -60,7 +60,7 @@ def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | Non
             )
         )
 
-    return lowering.put_off(node, (product(node.shape[:3]), node.shape[3]), emit)
+    return lowering.defer(node, (product(node.shape[:3]), node.shape[3]), emit)
 
 
 def channels_last(lowering: Lowering, images: Node) -> Field:

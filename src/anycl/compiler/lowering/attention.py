@@ -4,16 +4,16 @@ Whatever lies between the first product and the softmax, such as scales, masks a
 that the attention kernel evaluates for each score.
 """
 
-from anycl.compiler.fusion import Producer, as_epilogue
-from anycl.compiler.lowering import Lowering
-from anycl.compiler.rules.operands import arithmetic_of
+from anycl.compiler.lowering.fusion import Producer, as_epilogue
+from anycl.compiler.lowering.operands import arithmetic_of
+from anycl.compiler.lowering.walk import Lowering
 from anycl.graph.dtypes import FLOAT32, computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Symbolic, product, same
 from anycl.kernels.attention.blocks import space
 from anycl.kernels.attention.launch import attend
 from anycl.kernels.attention.problem import Attention
-from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
 from anycl.kernels.matmul.gpu import CHUNK_BYTES, is_aligned
 
 
@@ -34,7 +34,7 @@ def _without_nan_guard(term: Term) -> tuple[Term, bool]:
 
 
 def _producer(lowering: Lowering, field: Field, op: str) -> Producer | None:
-    """The put-off kernel whose whole result `field` is, in its own order."""
+    """The deferred kernel whose whole result `field` is, in its own order."""
     producer = lowering.producers.get(field.memory) if field.is_dense() else None
     return (
         producer
@@ -77,7 +77,7 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         is_uniform = queries.dtype == keys.dtype == values.dtype
         units = arithmetic_of(lowering, first.node)[1] if is_uniform else ()
         if options := space(attention, units, lowering.capabilities):
-            lowering.settle(scores.field)
+            lowering.materialize(scores.field)
             break
     else:
         return None
@@ -90,4 +90,4 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
     def emit(epilogue: Epilogue) -> None:
         lowering.add(*attend(attention, options, epilogue, lowering.capabilities, lowering.tuning))
 
-    return lowering.put_off(node, (extents[0], *node.shape[-2:]), emit)
+    return lowering.defer(node, (extents[0], *node.shape[-2:]), emit)

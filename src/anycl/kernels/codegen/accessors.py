@@ -13,11 +13,11 @@ import numpy as np
 from anycl.graph.dtypes import BOOL, INT64, is_integer, kind_of
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.sizes import Shape, Size, always_multiple, product, same
-from anycl.kernels import c_types
-from anycl.kernels.builder import Builder
-from anycl.kernels.c_types import converted, decoded, encoded, storage_type, value_type, vector_of
-from anycl.kernels.fields import Epilogue, Field, Term, terms_of
-from anycl.kernels.source import calls_library
+from anycl.kernels.codegen import c_types
+from anycl.kernels.codegen.builder import Builder
+from anycl.kernels.codegen.c_types import converted, decoded, encoded, storage_type, value_type, vector_of
+from anycl.kernels.codegen.fields import Epilogue, Field, Term, terms_of
+from anycl.kernels.codegen.source import calls_library
 
 Groups = Mapping[str, Sequence[int]]
 
@@ -123,7 +123,7 @@ class _Body:
         others = [term.strides[run.axis] for _, run in self.coordinates if run.axis != self.lane_axis]
         steps = [term.offset, *others, *[term.value] * len(term.operands)]
         # GPUs load 16 bytes at once only through a pointer that promises alignment. CPUs do not mind.
-        aligned = self.builder.capabilities.cooperative and all(
+        aligned = self.builder.capabilities.uses_work_groups and all(
             always_multiple(size, self.width) for size in steps
         )
         return address, step, aligned

@@ -1,6 +1,6 @@
 """Rewrite rules for the way that exporters spell attention's masks and grouped heads."""
 
-from anycl.compiler.patterns import Context, call, either_way, number_in, under
+from anycl.compiler.passes.patterns import Context, call, either_way, number_in, under
 from anycl.graph import primitives as graph
 from anycl.graph.dtypes import BOOL
 from anycl.graph.node import Node

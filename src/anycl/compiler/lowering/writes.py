@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anycl.compiler.lowering import Lowering, lowers
+from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape
-from anycl.kernels.fields import Field, Memory, Term
+from anycl.kernels.codegen.fields import Field, Memory, Term
 from anycl.kernels.scatter import scatter
 
 _WRITES = ("strided_update", "scatter")
@@ -81,7 +81,11 @@ def _scatter(lowering: Lowering, node: Node) -> Field:
         target = Field.fresh(node.shape, dtype)
         lowering.store(_cast(base, dtype), target)
     # Several kernels read the index, and all beside the rows.
-    index = lowering.settle(index) if node["distinct"] or lowering.is_cheap(index) else lowering.stored(index)
-    rows = _cast(lowering.settle(rows), dtype)
+    index = (
+        lowering.materialize(index)
+        if node["distinct"] or lowering.is_cheap(index)
+        else lowering.stored(index)
+    )
+    rows = _cast(lowering.materialize(rows), dtype)
     lowering.add(*scatter(index, rows, target, node["combine"], node["distinct"], lowering.capabilities))
     return _cast(target, node.dtype)

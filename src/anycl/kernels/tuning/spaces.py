@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from anycl.graph.sizes import Shape, current
-from anycl.kernels.builder import Alternative, Kernel, Tunable
-from anycl.kernels.tuning import Results
+from anycl.kernels.codegen.builder import Alternative, Kernel, Tunable
+from anycl.kernels.tuning.results import Results
 from anycl.runtime import Capabilities
 
 Option = TypeVar("Option")
@@ -27,7 +27,7 @@ class Grouping:
 
 def groupings(size: int, share: int, shares: Sequence[int], capabilities: Capabilities) -> list[Grouping]:
     """The default, and then every other size of group with each of the `shares`."""
-    if not capabilities.cooperative:
+    if not capabilities.uses_work_groups:
         return [Grouping(1, share)]
     default = Grouping(min(size, capabilities.max_group_size), share)
     sizes = [other for other in _GROUP_SIZES if other <= capabilities.max_group_size]

@@ -1,9 +1,9 @@
 """Triangular solves by substitution, for a small dense triangle or a band of any length."""
 
 from anycl.graph.sizes import divide_up
-from anycl.kernels.accessors import reader, writer
-from anycl.kernels.builder import Builder, Kernel, vector_width
-from anycl.kernels.fields import Epilogue, Field, Memory
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.fields import Epilogue, Field, Memory
 from anycl.kernels.map import fitting_width
 from anycl.runtime import Capabilities
 
@@ -15,7 +15,7 @@ def _backwards(field: Field, steps: tuple[int, int]) -> Field:
     return field.sliced(starts, steps, field.shape)
 
 
-def substitute(
+def triangular_solve(
     a: Field,
     b: Field,
     output: Field,
@@ -33,10 +33,18 @@ def substitute(
         # Read backwards, an upper triangle is a lower one.
         a, b, output = _backwards(a, (-1, -1)), _backwards(b, (-1, 1)), _backwards(output, (-1, 1))
     group_size = min(64 if order <= 64 else MOST_ROWS, capabilities.max_group_size)
-    together = capabilities.cooperative and not band and order <= group_size and group_size >= 16
+    together = capabilities.uses_work_groups and not band and order <= group_size and group_size >= 16
     width = 1 if band else fitting_width(columns, vector_width(b.dtype, capabilities))
-    span = 1 if width == 1 else 4 if together else 1 if capabilities.cooperative or columns < 4 * width else 8
-    builder = Builder("substitute", capabilities)
+    span = (
+        1
+        if width == 1
+        else 4
+        if together
+        else 1
+        if capabilities.uses_work_groups or columns < 4 * width
+        else 8
+    )
+    builder = Builder("triangular_solve", capabilities)
     builder.vectors(b.dtype, width, columns)
     builder.define(TOGETHER=together, BAND=band, UNIT_DIAGONAL=unit_diagonal, SPAN=span, MOST_ROWS=MOST_ROWS)
     builder.sizes(order=order, columns=columns)
@@ -52,10 +60,10 @@ def substitute(
         iterations = order * 32
     reader(builder, "matrix", a, {"row": [0], "at": [1]}, 1)
     reader(builder, "right", b, {"row": [0], "column": [1]}, width)
-    builder.fused.append("substitute")
+    builder.fused.append("triangular_solve")
     writer(builder, "store", Epilogue.plain(output, b.dtype), ["row", "column"], 1 if together else width)
     return builder.finish(
-        ["substitute"],
+        ["triangular_solve"],
         extents=b.shape,
         tasks=divide_up(columns, span * width),
         group_size=group_size if together else 1,

@@ -7,7 +7,7 @@ from hashlib import blake2b
 from importlib import resources
 from string import Template
 
-from anycl.kernels.c_types import vector_of
+from anycl.kernels.codegen.c_types import vector_of
 from anycl.runtime import KernelSource
 
 _TYPES = r"(u?(?:char|short|int|long)|float|double)(2|4|8|16)?"
@@ -66,7 +66,7 @@ def template(name: str) -> str:
 
 @cache
 def _library(file: str = "functions") -> dict[str, Template]:
-    paragraphs = template(file).split("\n\n")[1:]
+    paragraphs = template(f"codegen/{file}").split("\n\n")[1:]
     library: dict[str, Template] = {}
     for paragraph in paragraphs:
         heading = paragraph.splitlines()[0]
@@ -85,25 +85,29 @@ def calls_library(form: str) -> bool:
     return any(name in _library() for name in re.findall(r"(\w+)_\{T\}", form))
 
 
-def _add_library_functions(text: str, cooperative: bool, found: dict[str, str]) -> None:
+def _add_library_functions(text: str, uses_work_groups: bool, found: dict[str, str]) -> None:
     for name, element, lanes in _library_call().findall(text):
         full_name, width = f"{name}_{element}{lanes}", int(lanes or 1)
         if full_name not in found and not re.search(rf"INLINE \w+ {full_name}\(", text):
             types = {word.upper(): vector_of(word, width) for word in ("int", "uint", "ushort")}
-            flags = {"IS_DOUBLE": int(element == "double"), "COOPERATIVE": int(cooperative)}
+            flags = {"IS_DOUBLE": int(element == "double"), "USES_WORK_GROUPS": int(uses_work_groups)}
             values = (
                 types | flags | {"NAME": name, "T": element + lanes, "E": element, "W": width, "N": lanes}
             )
             body = _library()[name].substitute(values)
-            if element == "float" and not cooperative and (faster := _library("cpu_functions").get(name)):
+            if (
+                element == "float"
+                and not uses_work_groups
+                and (faster := _library("cpu_functions").get(name))
+            ):
                 body = f"#if HAS_FP64\n{faster.substitute(values)}\n#else\n{body}\n#endif"
-            _add_library_functions(body, cooperative, found)
+            _add_library_functions(body, uses_work_groups, found)
             found[full_name] = f"#ifndef HAS_{full_name}\n#define HAS_{full_name}\n{body}\n#endif\n"
 
 
-def _library_for(text: str, cooperative: bool) -> str:
+def _library_for(text: str, uses_work_groups: bool) -> str:
     library: dict[str, str] = {}
-    _add_library_functions(text, cooperative, library)
+    _add_library_functions(text, uses_work_groups, library)
     return "".join(library.values())
 
 
@@ -119,20 +123,22 @@ def _confined(name: str, text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def assemble(family: str, body: Body, cooperative: bool, standalone: bool, resident: int) -> KernelSource:
+def assemble(
+    family: str, body: Body, uses_work_groups: bool, standalone: bool, resident: int
+) -> KernelSource:
     """A kernel that is named after a digest of its text."""
     signature = body.signature
     text = signature.header() + body.text
-    library = _library_for(text, cooperative)
+    library = _library_for(text, uses_work_groups)
     name = _named(family, library, text, resident)
-    if cooperative:
+    if uses_work_groups:
         text = text.replace(_BODY, signature.opening(name))
     else:
         # PoCL compiles three copies of a kernel's own code, but only one of a function that it calls.
         start = f"static __attribute__((noinline)) void {name}_body(const INDEX this_group, PARAMETERS) {{"
         call = f"{name}_body(GROUP_INDEX, ARGUMENTS);"
         text = f"{text.replace(_BODY, start)}\n{signature.opening(name)}\n    {call}\n}}"
-    standalone &= cooperative  # a CPU's compiler takes as long to start a program as to compile a kernel
+    standalone &= uses_work_groups  # a CPU's compiler takes as long to start a program as to compile a kernel
     return KernelSource(
         name, library + _confined(name, text), signature.group_size, standalone, resident=resident
     )
@@ -148,7 +154,7 @@ def link_source(body: Body) -> tuple[str, str]:
         ("const int", "this_group"), ("local uint4 *const", "pool"), ("const bool", "is_early")
     )
     text = f"#define IS_LINK\n{header}{body.text}"
-    library = _library_for(text, cooperative=True)
+    library = _library_for(text, uses_work_groups=True)
     name = _named("link", library, text)
     start = f"static inline __attribute__((always_inline)) void {name}(PARAMETERS) {{"
     text = text.replace(_BODY, f"{start}\n#ifndef HAS_PREPARATION\n    if (is_early) return;\n#endif")

@@ -16,11 +16,11 @@ def test_a_dense_triangle(opencl_device, order, columns, lower, unit_diagonal, t
 
     def solve(a, b):
         a = a.T if transposed else a
-        return a.like(primitives.substitute(a.node, b.node, lower=lower, unit_diagonal=unit_diagonal))
+        return a.like(primitives.triangular_solve(a.node, b.node, lower=lower, unit_diagonal=unit_diagonal))
 
     inputs = (a.T if transposed else a), random(order, columns)
     compiled = check(solve, opencl_device, *inputs)
-    assert compiled.steps == ["substitute"]
+    assert compiled.steps == ["triangular_solve"]
     assert np.isfinite(compiled.run(*inputs)).all()
 
 
@@ -30,6 +30,6 @@ def test_a_band(opencl_device, lower):
     a[-1 if lower else 0] += 2
 
     def solve(a, b):
-        return a.like(primitives.substitute(a.node, b.node, lower=lower, band=True))
+        return a.like(primitives.triangular_solve(a.node, b.node, lower=lower, band=True))
 
     check(solve, opencl_device, a, random(300, 1))

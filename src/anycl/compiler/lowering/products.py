@@ -3,16 +3,16 @@
 import math
 from dataclasses import replace
 
-from anycl.compiler.lowering import Lowering, lowers
-from anycl.compiler.rules import winograd
-from anycl.compiler.rules.attention import fused_attention
-from anycl.compiler.rules.operands import chunk_of, multiply
-from anycl.compiler.rules.reductions import channels_last, nothing_reduced, windowed
+from anycl.compiler.lowering import winograd
+from anycl.compiler.lowering.attention import fused_attention
+from anycl.compiler.lowering.operands import chunk_of, multiply
+from anycl.compiler.lowering.reductions import channels_last, nothing_reduced, windowed
+from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, current, divide_up, product, same
-from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
 from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.problem import Patches
 from anycl.kernels.reduce import reduce
@@ -34,7 +34,7 @@ def _by_reduction(lowering: Lowering, node: Node) -> Field:
     vector = node.inputs[0 if rows == 1 else 1]
     if not lowering.is_cheap(lowering.field(vector)):
         lowering.tensor(vector)
-    a, b = (lowering.settle(lowering.field(source)).cast(sums) for source in node.inputs)
+    a, b = (lowering.materialize(lowering.field(source)).cast(sums) for source in node.inputs)
     shape = (*batch, rows, depth, columns)
     a = a.split((*batch, rows, depth, 1)).broadcast(shape)
     b = b.split((*batch, 1, depth, columns)).broadcast(shape)
@@ -46,7 +46,7 @@ def _by_reduction(lowering: Lowering, node: Node) -> Field:
             *reduce(source, kept, "sum", epilogue.flattened(), lowering.capabilities, lowering.tuning)
         )
 
-    return lowering.put_off(node, (product(batch), rows, columns), emit)
+    return lowering.defer(node, (product(batch), rows, columns), emit)
 
 
 @lowers("matmul")
@@ -57,15 +57,15 @@ def _matmul(lowering: Lowering, node: Node) -> Field:
         return nothing_reduced(node, "sum")
     if attention := fused_attention(lowering, node):
         return attention
-    on_gpu = lowering.capabilities.cooperative
+    on_gpu = lowering.capabilities.uses_work_groups
     # A CPU keeps weights packed, and reads them as fast for one row as memory can give them.
     if same(columns, 1) or (same(rows, 1) and (on_gpu or not lowering.is_folded(b))):
         return _by_reduction(lowering, node)
     field = lowering.field(a)
     left = lowering.tensor(a, None if on_gpu or field.has_unit_stride(-1) else range(a.ndim))
     if not lowering.is_folded(b):
-        lowering.settle(lowering.field(b))
-    return lowering.put_off(
+        lowering.materialize(lowering.field(b))
+    return lowering.defer(
         node,
         (product(batch), rows, columns),
         lambda epilogue: multiply(lowering, node, left, b, tuple(batch), None, epilogue),
@@ -121,7 +121,7 @@ def _conv(lowering: Lowering, node: Node) -> Field:
     if images.size == 0 or weights.size == 0:
         return nothing_reduced(node, "sum")
     channels, filters = weights.shape[2:]
-    groups, on_gpu = images.shape[3] // channels, lowering.capabilities.cooperative
+    groups, on_gpu = images.shape[3] // channels, lowering.capabilities.uses_work_groups
     if channels == 1 and groups != 1:
         return _depthwise(lowering, node)
     if winograd.wins(lowering, node):
@@ -152,10 +152,10 @@ def _conv(lowering: Lowering, node: Node) -> Field:
     matrix = primitives.reshape(weights, (product(weights.shape[:3]), groups, filters // groups))
     a, b = a.transposed((3, 0, 1, 2, 4)), primitives.transpose(matrix, (1, 0, 2))
     if not lowering.is_folded(b):
-        lowering.settle(lowering.field(b))
+        lowering.materialize(lowering.field(b))
 
     def emit(epilogue: Epilogue) -> None:
         row, group, column = epilogue.groups
         multiply(lowering, node, a, b, (groups,), patches, replace(epilogue, groups=[group, row, column]))
 
-    return lowering.put_off(node, (product(node.shape[:3]), groups, filters // groups), emit)
+    return lowering.defer(node, (product(node.shape[:3]), groups, filters // groups), emit)

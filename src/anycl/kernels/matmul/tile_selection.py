@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from anycl.kernels import tuning
 from anycl.kernels.matmul.tiles import PARTS, Tile, expected_cycles, parts_for, space
+from anycl.kernels.tuning.results import Results
 from anycl.runtime import Capabilities
 
 
@@ -27,7 +27,7 @@ class Chooser:
 
     kind: Kind
     capabilities: Capabilities
-    results: tuning.Results
+    results: Results
 
     @property
     def tiles(self) -> dict[Tile, float]:

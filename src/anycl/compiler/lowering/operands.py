@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from anycl.compiler.lowering import Lowering
+from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.probes import matrix_units
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, divide_up
-from anycl.kernels.fields import Epilogue, Field, Memory
+from anycl.kernels.codegen.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul import cpu, gpu
 from anycl.kernels.matmul.problem import Patches, Problem
 
@@ -31,7 +31,7 @@ def chunk_of(lowering: Lowering, node: Node) -> int:
 
 def _packed(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Field:
     if not lowering.is_folded(b):
-        source = lowering.settle(lowering.field(b).cast(sums))
+        source = lowering.materialize(lowering.field(b).cast(sums))
         kernel, packed = cpu.pack(source, tile, sums, lowering.capabilities)
         lowering.add(kernel)
         return packed
@@ -99,7 +99,7 @@ def multiply(
     """The tensor `a` and the node `b` have sizes of 1 where they are the same all through the `batch`."""
     right = Field.dense(Memory(b.dtype, 0), (*batch, *b.shape[-2:]))
     problem = Problem(a, right, node.dtype, patches, node.attributes.get("needed"))
-    if lowering.capabilities.cooperative:
+    if lowering.capabilities.uses_work_groups:
         _on_gpu(lowering, node, problem, b, epilogue)
     else:
         _on_cpu(lowering, problem, b, epilogue)

@@ -1,26 +1,26 @@
 """Walks a graph and writes the kernels that compute it.
 
 Each node becomes a field. Views and element-wise functions only grow their field's expression. A heavier
-primitive gives a tensor whose producer is put off. Kernels are written when a field has to be stored: as that
-producer with the field as its epilogue if possible, and otherwise as a map.
+primitive gives a tensor whose producer is deferred. Kernels are written when a field has to be stored: as
+that producer with the field as its epilogue if possible, and otherwise as a map.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from anycl.compiler.constants import LARGE_MASK, folded, should_fold
-from anycl.compiler.fusion import Producer, as_epilogue, shared_nodes, siblings
+from anycl.compiler.lowering.fusion import Producer, as_epilogue, shared_nodes, siblings
 from anycl.compiler.steps import HostStep, Program
 from anycl.compiler.stored import Stored
 from anycl.graph.dtypes import FLOAT64
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, consumers_of, in_order
 from anycl.graph.sizes import Shape, same
-from anycl.kernels.builder import Kernel
-from anycl.kernels.fields import Epilogue, Field, Memory, Term
+from anycl.kernels.codegen.builder import Kernel
+from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
 from anycl.kernels.map import store
 from anycl.kernels.transpose import transposed_store
-from anycl.kernels.tuning import Results, results_for
+from anycl.kernels.tuning.results import Results, results_for
 from anycl.runtime import Capabilities, Device
 
 Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], Field])
@@ -54,7 +54,7 @@ class Lowering:
         self.device, self.capabilities, self.precision = device, capabilities, precision
         self.program = Program(precision)
         self.producers: dict[Memory, Producer] = {}
-        self.tuning = results_for(device) if capabilities.cooperative else Results()
+        self.tuning = results_for(device) if capabilities.uses_work_groups else Results()
         self._fold = fold
         self._fields: dict[Node, Field] = {}
         self._shared: set[Node] = set()
@@ -132,7 +132,7 @@ class Lowering:
 
     def stored(self, field: Field, order: Sequence[int] | None = None) -> Field:
         if field.is_tensor and (order is None or field.is_dense(order)):
-            self.settle(field)
+            self.materialize(field)
             return field
         if order is None:
             produced = self.pending(field)
@@ -149,10 +149,10 @@ class Lowering:
             assert load.memory is not None
             producer = self.producers[load.memory]
             if epilogue := as_epilogue(field, load, output, producer):
-                self.settle(epilogue.field)
+                self.materialize(epilogue.field)
                 producer.emit(epilogue)
                 return
-        self.settle(field)
+        self.materialize(field)
         arguments = field, output, self.capabilities, self.tuning
         self.add(*(transposed_store(*arguments) or store(*arguments)))
 
@@ -168,7 +168,7 @@ class Lowering:
                 field, output = other, tensor
         self.store(field, output)
 
-    def put_off(
+    def defer(
         self, node: Node, extents: Shape, emit: Callable[[Epilogue], None], source: Field | None = None
     ) -> Field:
         """The dense result of a kernel that `emit` will write once its epilogue is known."""
@@ -177,11 +177,11 @@ class Lowering:
         return field
 
     def pending(self, field: Field) -> list[Term]:
-        """The field's loads of results that have been put off, oldest first."""
+        """The field's loads of results that have been deferred, oldest first."""
         loads = [load for load in field.loads() if load.memory in self.producers]
         return sorted(loads, key=lambda load: self.producers[load.memory].node.depth)  # type: ignore[index]
 
-    def settle(self, field: Field) -> Field:
+    def materialize(self, field: Field) -> Field:
         """Write the kernels of everything that `field` reads."""
         for load in field.loads():
             if load.memory in self.producers:

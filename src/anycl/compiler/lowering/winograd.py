@@ -1,15 +1,15 @@
 """Lowering of the 3 by 3 convolutions that Winograd's algorithm makes faster."""
 
-from anycl.compiler.lowering import Lowering
-from anycl.compiler.rules.operands import arithmetic_of, multiply
-from anycl.compiler.rules.reductions import channels_last
+from anycl.compiler.lowering.operands import arithmetic_of, multiply
+from anycl.compiler.lowering.reductions import channels_last
+from anycl.compiler.lowering.walk import Lowering
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.node import Node
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import product
 from anycl.kernels import winograd
-from anycl.kernels.fields import Epilogue, Field
+from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.winograd import POINTS
 
 _FEWEST_CHANNELS = 48  # with fewer, the transforms cost what the products save
@@ -28,7 +28,7 @@ def wins(lowering: Lowering, node: Node) -> bool:
         return False
     tiles, pixels = winograd.tile_count(node.shape), product(node.shape[:3])
     if (
-        capabilities.cooperative
+        capabilities.uses_work_groups
         and pixels * weights.size < _LEAST_WORK_FOR_A_UNIT * capabilities.compute_units
     ):
         return False
@@ -53,4 +53,4 @@ def by_winograd(lowering: Lowering, node: Node) -> Field:
     def emit(epilogue: Epilogue) -> None:
         lowering.add(winograd.transform_outputs(products, node.shape, epilogue, capabilities))
 
-    return lowering.put_off(node, (product(node.shape[:3]), filters), emit)
+    return lowering.defer(node, (product(node.shape[:3]), filters), emit)

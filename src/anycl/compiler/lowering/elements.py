@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from anycl.compiler.lowering import Lowering, lowers
+from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.graph.dtypes import INT64
 from anycl.graph.node import Node
 from anycl.graph.primitives import replaced
 from anycl.graph.sizes import Size, same
-from anycl.kernels.fields import Field, Parameter, Term
+from anycl.kernels.codegen.fields import Field, Parameter, Term
 
 
 def number(value: object) -> Term:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anycl.compiler import attention_patterns, patterns
-from anycl.compiler.merging import merge_projections
-from anycl.compiler.patterns import Context
+from anycl.compiler.passes import attention_patterns, patterns
+from anycl.compiler.passes.merging import merge_projections
+from anycl.compiler.passes.patterns import Context
 from anycl.compiler.static import fingerprint, is_constant
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import structure

@@ -9,9 +9,9 @@ import numpy as np
 
 from anycl.graph.dtypes import INT32, INT64
 from anycl.graph.sizes import Shape, Size, always_multiple, derive, divide_up
-from anycl.kernels.c_types import register_dtype, storage_type, value_type
-from anycl.kernels.fields import Memory
-from anycl.kernels.source import Body, Signature, assemble, shared, template
+from anycl.kernels.codegen.c_types import register_dtype, storage_type, value_type
+from anycl.kernels.codegen.fields import Memory
+from anycl.kernels.codegen.source import Body, Signature, assemble, shared, template
 from anycl.runtime import Capabilities, KernelSource
 
 # Tiles and rounded-up grids reach a little past the end of an array.
@@ -97,7 +97,9 @@ def _tasks_each(tasks: int, groups: int) -> int:
 
 def vector_width(dtype: np.dtype, capabilities: Capabilities) -> int:
     """How many lanes of `dtype` a work-item computes at once."""
-    return 4 if capabilities.cooperative else capabilities.vector_bytes // (8 if dtype.itemsize == 8 else 4)
+    return (
+        4 if capabilities.uses_work_groups else capabilities.vector_bytes // (8 if dtype.itemsize == 8 else 4)
+    )
 
 
 class Builder:
@@ -107,7 +109,7 @@ class Builder:
         self.family = family
         self.capabilities = capabilities
         self.fused: list[str] = []
-        self._definitions: dict[str, Any] = {"COOPERATIVE": capabilities.cooperative}
+        self._definitions: dict[str, Any] = {"USES_WORK_GROUPS": capabilities.uses_work_groups}
         self._pointers: dict[str, Pointer] = {}
         self._sizes: dict[str, Size] = {}
         self._numbers: dict[str, Number] = {}
@@ -183,7 +185,7 @@ class Builder:
         A `linkable` kernel has no local memory but one LOCAL_ARRAY.
         """
         groups = tasks
-        if not self.capabilities.cooperative:
+        if not self.capabilities.uses_work_groups:
             # A CPU driver pays for each group, and some build a kernel again for a large grid.
             each = derive(_tasks_each, tasks, self.capabilities.compute_units * _GROUPS_PER_CORE)
             self.sizes(tasks=tasks, tasks_each=each)
@@ -197,9 +199,9 @@ class Builder:
             f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
             for name, value in self._definitions.items()
         )
-        text = "\n".join([header, template("common"), *self._functions, *map(template, templates)])
+        text = "\n".join([header, template("codegen/common"), *self._functions, *map(template, templates)])
         body = Body(self._signature(numbers, group_size), text)
-        source = assemble(self.family, body, self.capabilities.cooperative, standalone, resident)
+        source = assemble(self.family, body, self.capabilities.uses_work_groups, standalone, resident)
         arguments = list(self._pointers.values()), list(numbers.values()), self._can_fault
         link = shared(body) if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
         return Kernel(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
 from anycl.graph.sizes import Shape, Size, current, same
-from anycl.kernels.fields import Epilogue, Field, Term
+from anycl.kernels.codegen.fields import Epilogue, Field, Term
 
 INLINE = frozenset({*VIEWS, "map", "cast", "bitcast", "gather", "keep"})
 _ELEMENTWISE = frozenset({"map", "cast", "bitcast"})
@@ -14,7 +14,7 @@ _ELEMENTWISE = frozenset({"map", "cast", "bitcast"})
 
 @dataclass(eq=False)
 class Producer:
-    """A kernel that has been put off until it is known what its consumer does with its result.
+    """A kernel that has been deferred until it is known what its consumer does with its result.
 
     Its result would be dense, with `extents` as the sizes of its indices.
     """

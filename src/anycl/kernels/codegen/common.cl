@@ -8,7 +8,7 @@
 #endif
 
 // Runs the block after it for this group's tasks: one on a GPU, and a stretch of them on a CPU.
-#if COOPERATIVE
+#if USES_WORK_GROUPS
 #define EACH_TASK(task) const INDEX task = GROUP_INDEX;
 #define ITEM ((int)get_local_id(0))
 #else

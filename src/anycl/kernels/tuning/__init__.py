@@ -1,0 +1,1 @@
+"""The parameters that a kernel may take, and the measured results that choose among them."""
