@@ -138,8 +138,11 @@ def _gather(shape: Extents, dtype: np.dtype, x: Array, index: Array, *, axis: in
         return np.empty(shape, dtype)
     index = checked_index(_unrepeated(index), x.shape[axis])
     if index.size == index.shape[axis]:
-        return np.broadcast_to(np.take(x, index.reshape(-1), axis), shape)
-    return np.take_along_axis(x, index, axis)
+        result = np.take(x, index.reshape(-1), axis)
+    else:
+        result = np.take_along_axis(x, index, axis)
+    # An index that repeats along `axis` itself has given only one of the repeats.
+    return result if result.shape == shape else np.broadcast_to(result, shape)
 
 
 def _write_rows(base: Array, index: Array, rows: Array, *, combine: str | None, distinct: bool) -> None:
