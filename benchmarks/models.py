@@ -28,7 +28,11 @@ IN_A_WHEEL = {
     "ocr-recognizer": (_OCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"),
     "silero": ("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
 }
-EXPORTED = ("resnet50", "bert", "distilgpt2")
+DECODERS = {  # repository, layers, and heads of keys; each head is 64 wide
+    "distilgpt2": ("distilbert/distilgpt2", 6, 12),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", 30, 3),
+}
+EXPORTED = ("resnet50", "bert", *DECODERS)
 NAMES = (*ON_THE_HUB, *IN_A_WHEEL, *EXPORTED)
 
 
@@ -102,13 +106,14 @@ def _export(name: str, destination: Path) -> None:
         inputs = {"input_ids": (ids, text), "attention_mask": (torch.ones_like(ids), text)}
         outputs = ["hidden"]
     else:
-        module = Wrapped(transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"), decode)
-        parts, past = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")], Dim("past")
+        repository, layers, heads = DECODERS[name]
+        network = transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
+        module, parts, past = Wrapped(network, decode), _cache_parts(layers), Dim("past")
         inputs = {
             "input_ids": (ids, text),
             "attention_mask": (torch.ones(2, 21, dtype=torch.int64), {0: batch, 1: "total"}),
             "position_ids": (torch.arange(5, 21).repeat(2, 1), text),
-            **{f"past.{part}": (torch.randn(2, 12, 5, 64), {0: batch, 2: past}) for part in parts},
+            **{f"past.{part}": (torch.randn(2, heads, 5, 64), {0: batch, 2: past}) for part in parts},
         }
         outputs = ["logits", *[f"present.{part}" for part in parts]]
     examples, axes = zip(*inputs.values(), strict=True)
@@ -136,8 +141,8 @@ def inputs_for(name: str, batch: int, length: int, seed: int = 0) -> dict[str, n
         mask[1:, length - length // 3 :] = 0
         inputs = {"input_ids": random.integers(1000, 20000, mask.shape), "attention_mask": mask}
         return inputs if name == "bert" else inputs | {"token_type_ids": np.zeros_like(mask)}
-    if name == "distilgpt2":
-        return decoder_inputs(random.integers(0, 50000, (batch, length)), None)
+    if name in DECODERS:
+        return decoder_inputs(random.integers(0, 49000, (batch, length)), None, name)
     if name == "resnet50":
         return {"pixel_values": noise(batch, 3, 224, 224)}
     if name == "silero":
@@ -158,11 +163,14 @@ def inputs_for(name: str, batch: int, length: int, seed: int = 0) -> dict[str, n
     return {"x": page}
 
 
-def decoder_inputs(tokens: np.ndarray, previous: dict | None) -> dict:
-    """What distilgpt2 takes for new [batch, count] `tokens`, after the outputs `previous` of its last run."""
-    batch, count = tokens.shape
-    parts = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
-    empty = np.zeros((batch, 12, 0, 64), np.float32)
+def _cache_parts(layers: int) -> list[str]:
+    return [f"{layer}.{kind}" for layer in range(layers) for kind in ("key", "value")]
+
+
+def decoder_inputs(tokens: np.ndarray, previous: dict | None, name: str = "distilgpt2") -> dict:
+    """What a decoder takes for new [batch, count] `tokens`, after the outputs `previous` of its last run."""
+    (batch, count), (_, layers, heads) = tokens.shape, DECODERS[name]
+    parts, empty = _cache_parts(layers), np.zeros((batch, heads, 0, 64), np.float32)
     past = {f"past.{part}": empty if previous is None else previous[f"present.{part}"] for part in parts}
     seen = past["past.0.key"].shape[2]
     positions = np.arange(seen, seen + count)[None].repeat(batch, 0)
