@@ -1,4 +1,4 @@
-"""What users stored with the release still opens. The release's own code wrote `job/out` and `tuning.json`."""
+"""What users stored with the release still opens. Its own code wrote `job/out` and `tuning.json`."""
 
 import json
 import os
