@@ -42,6 +42,30 @@ def read_ints(device, buffer):
     return result
 
 
+@pytest.mark.parametrize("rounds", [0, 1, 40])
+def test_each_round_of_a_launch_is_told_its_number(real_device, rounds):
+    device = simulate(real_device, launch_work_limit=100, compute_units=1)
+    source = KernelSource(
+        "note_rounds",
+        """kernel void note_rounds(global int *out, int this_round) {
+            out[this_round * 2 + GROUP_INDEX] = this_round ? out[this_round * 2 - 1 - GROUP_INDEX] + 1 : 0;
+        }""",
+        group_size=1,
+    )
+    buffer, launch = device.allocate(8 * 40), device.launch(source)
+    launch.set_buffer(0, buffer)
+    launch.round_argument = 1
+    for work, parts in ((30, 1), (200, 2)):
+        for run in (device.enqueue, device.time):
+            device.upload(buffer, np.full(80, -1, np.int32))
+            launch.resize(2, work, rounds=rounds)
+            before = device.stats().launches
+            run([launch])
+            assert device.stats().launches - before == rounds * parts
+            expected = [number if number < rounds else -1 for number in range(40) for _ in range(2)]
+            assert read_ints(device, buffer)[:80].tolist() == expected
+
+
 @pytest.mark.parametrize("groups", [0, 1, 37])
 def test_a_launch_runs_its_groups(opencl_device, groups):
     launch, buffer = number_groups(opencl_device, groups)

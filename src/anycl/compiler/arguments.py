@@ -29,6 +29,8 @@ class Arguments:
     def __init__(self, kernel: Kernel, device: OpenCLDevice, fault_flag: Callable[[], Buffer]) -> None:
         self.launch = device.launch(kernel.source)
         self._position = len(kernel.pointers) + kernel.can_fault
+        if kernel.rounds is not None:
+            self.launch.round_argument = self._position + 1
         if kernel.can_fault:
             self.launch.set_buffer(len(kernel.pointers), fault_flag())
         self._places: list[tuple[slice, Callable[[Any], bytes]]] = []

@@ -33,7 +33,7 @@ def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
     for step in (*program.steps, *dict.fromkeys(program.chains.values())):
         yield tuple(item.size for item in memories_of(step))
         if isinstance(step, Kernel):
-            yield step.groups, step.work, step.iterations, step.extents
+            yield *step.grid, step.extents
             yield tuple(item.offset for item in step.pointers)
             yield tuple(item.value for item in step.numbers)
         else:
@@ -115,7 +115,7 @@ class DevicePlan(Plan):
         return lambda: size
 
     def _bind_fixed(self, kernel: Kernel, arguments: Arguments) -> None:
-        launch, grid = arguments.launch, (kernel.groups, kernel.work, kernel.iterations)
+        launch, grid = arguments.launch, kernel.grid
         if any(isinstance(size, Symbolic) for size in grid):
             self._grids.append((launch, [self._getter(size) for size in grid]))
         else:
@@ -193,8 +193,8 @@ class DevicePlan(Plan):
         for arguments in self._unsent:
             arguments.send()
         self._unsent.clear()
-        for launch, (groups, work, iterations) in self._grids:
-            launch.resize(groups(), work(), iterations())
+        for launch, (groups, work, iterations, rounds) in self._grids:
+            launch.resize(groups(), work(), iterations(), rounds())
         self._output_shapes = [tuple([size() for size in shape]) for shape in self._shapes]
         self._output_bytes = [
             math.prod(shape) * node.dtype.itemsize

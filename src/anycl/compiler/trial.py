@@ -48,7 +48,7 @@ class Trial:
                 is_given = isinstance(number.value, Parameter)
                 arguments.set_number(index, 1 if is_given else substitute(number.value, current))
             arguments.send()
-            launch.resize(current(kernel.groups), current(kernel.work), current(kernel.iterations))
+            launch.resize(*map(current, kernel.grid))
             launches.append(launch)
         return launches
 

@@ -1,6 +1,7 @@
 """A kernel with its arguments and grid bound, ready to be enqueued again and again."""
 
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from anycl.errors import DeviceError
@@ -12,19 +13,32 @@ from anycl.runtime.source import KernelSource
 Range = tuple[tuple[int, ...], tuple[int, ...] | None, tuple[int, ...] | None]
 
 UNKNOWN_WORK = 1 << 62
+_ROUND = struct.Struct("=i")
 
 
 class Launch:
     """Owns an OpenCL kernel object. It does not keep its buffers alive. Use it under the device's lock."""
 
-    __slots__ = ("_capabilities", "_set_argument", "bare", "kernel", "ranges", "source", "work")
+    __slots__ = (
+        "_capabilities",
+        "_set_argument",
+        "bare",
+        "kernel",
+        "ranges",
+        "round_argument",
+        "rounds",
+        "source",
+        "work",
+    )
 
     def __init__(self, source: KernelSource, kernel: Any, capabilities: Capabilities) -> None:
         self.source = source
         self.kernel = kernel
         self.ranges: tuple[Range, ...] = ()
         self.bare: tuple[Any, ...] | None = None  # the arguments of its one call, which the stream keeps here
-        self.work = 0
+        self.work = 0  # of one round
+        self.rounds = 1  # how many times in a row it is enqueued
+        self.round_argument: int | None = None  # the index of the int that tells the kernel its round
         self._capabilities = capabilities
         self._set_argument = kernel.set_arg
 
@@ -43,8 +57,15 @@ class Launch:
         """Give the driver's calls outright, for work of unknown length."""
         self.ranges, self.work, self.bare = tuple(ranges), UNKNOWN_WORK, None
 
-    def resize(self, groups: int, work: int = 0, iterations: int = 0) -> None:
-        """Set the number of groups, the rough count of operations, and the loop trips of one work-item."""
+    def each_round(self) -> Iterator[int]:
+        """Give each round's number, once the kernel has been told it."""
+        for number in range(self.rounds):
+            if self.round_argument is not None:
+                self.set_value(self.round_argument, _ROUND.pack(number))
+            yield number
+
+    def resize(self, groups: int, work: int = 0, iterations: int = 0, rounds: int = 1) -> None:
+        """Set a round's groups, its rough count of operations, and the loop trips of one work-item."""
         capabilities = self._capabilities
         if groups and capabilities.loop_limit is not None and iterations > capabilities.loop_limit:
             raise DeviceError(
@@ -54,7 +75,7 @@ class Launch:
             )
         size = self.source.group_size
         limit = capabilities.launch_work_limit
-        self.work, self.bare = work or UNKNOWN_WORK, None
+        self.work, self.rounds, self.bare = work or UNKNOWN_WORK, rounds, None
         if not groups:
             self.ranges, self.work = (), 0
         elif limit is None or work <= limit:

@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -61,6 +61,7 @@ class Stream:
         self._shared = shared  # the queue's owner adds work that we do not see
         self.is_cpu = capabilities.unified_memory and bool(queue.device.type & cl.device_type.CPU)
         self._brief_work = _BRIEF_WORK * capabilities.compute_units
+        self._work_limit = capabilities.launch_work_limit
         self._queued_work = 0
         self._batches: deque[Any] = deque()
         self._after_event = 0  # launches since the last batch ended
@@ -89,9 +90,9 @@ class Stream:
         last = None
         # A CPU's transfers depend on knowing at once whether it is idle.
         if self.is_cpu or self._after_event + len(launches) >= _LAUNCHES_IN_A_BATCH:
-            last = next((launch for launch in reversed(launches) if launch.ranges), None)
+            last = next((launch for launch in reversed(launches) if launch.ranges and launch.rounds), None)
         try:
-            for launch in launches:
+            for launch in self._in_rounds(launches):
                 work += launch.work
                 # A launch that fails here fails again below, with its reason.
                 is_plain = launch is not last and len(launch.ranges) == 1
@@ -121,6 +122,18 @@ class Stream:
                 event = self._batches.popleft()
             self.wait_for(event)
 
+    def _in_rounds(self, launches: Sequence[Launch]) -> Iterator[Launch]:
+        for launch in launches:
+            if launch.round_argument is None:
+                yield launch
+                continue
+            # A watchdog times whatever is submitted together.
+            together = max(1, (self._work_limit or UNKNOWN_WORK) // max(launch.work, 1))
+            for number in launch.each_round():
+                yield launch
+                if (number + 1) % together == 0:
+                    self.queue.flush()
+
     def _bare_arguments(self, launch: Launch) -> tuple[Any, ...]:
         size, group, offset = (part and (ctypes.c_size_t * len(part))(*part) for part in launch.ranges[0])
         handles = ctypes.c_void_p(self.queue.int_ptr), ctypes.c_void_p(launch.kernel.int_ptr)
@@ -138,7 +151,7 @@ class Stream:
             try:
                 for launch in launches:
                     events.append([])
-                    for extent in launch.ranges:
+                    for extent in (extent for _ in launch.each_round() for extent in launch.ranges):
                         event = cl.enqueue_nd_range_kernel(self._profiling_queue, launch.kernel, *extent)
                         events[-1].append(event)
                         self.launches += 1

@@ -45,6 +45,7 @@ class Kernel:
 
     It takes the pointers' buffers, the flag for an index out of range if it `can_fault`, and one struct of
     the pointers' offsets and the numbers. A driver spends time on every argument of every launch.
+    A kernel with `rounds` is launched that many times in a row, and takes the round's number last.
     """
 
     family: str
@@ -60,6 +61,12 @@ class Kernel:
     variant: str
     link: Body | None = None  # if it can be a link of a chain
     tunable: "Tunable | None" = None
+    rounds: Size | None = None
+
+    @property
+    def grid(self) -> Shape:
+        """What `Launch.resize` takes."""
+        return self.groups, self.work, self.iterations, 1 if self.rounds is None else self.rounds
 
 
 @dataclass(frozen=True)
@@ -178,11 +185,13 @@ class Builder:
         resident: int = 0,
         variant: str = "",
         linkable: bool = False,
+        rounds: Size | None = None,
     ) -> Kernel:
         """`templates` name `.cl` files. A task is what EACH_TASK hands to a group.
 
         `resident` asks for registers to be rationed so that as many groups fit a compute unit at once.
         A `linkable` kernel has no local memory but one LOCAL_ARRAY.
+        With `rounds`, the template sees `this_round`, and `work` and `iterations` are those of one round.
         """
         groups = tasks
         if not self.capabilities.uses_work_groups:
@@ -200,15 +209,16 @@ class Builder:
             for name, value in self._definitions.items()
         )
         text = "\n".join([header, template("codegen/common"), *self._functions, *map(template, templates)])
-        body = Body(self._signature(numbers, group_size), text)
+        body = Body(self._signature(numbers, group_size, rounds is not None), text)
         source = assemble(self.family, body, self.capabilities.uses_work_groups, standalone, resident)
         arguments = list(self._pointers.values()), list(numbers.values()), self._can_fault
         link = shared(body) if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
+        described = extents, self.fused, variant
         return Kernel(
-            self.family, source, *arguments, groups, work, iterations, extents, self.fused, variant, link
+            self.family, source, *arguments, groups, work, iterations, *described, link, rounds=rounds
         )
 
-    def _signature(self, numbers: dict[str, Number], group_size: int) -> Signature:
+    def _signature(self, numbers: dict[str, Number], group_size: int, has_rounds: bool) -> Signature:
         buffers = [
             (f"global {'const ' * (not pointer.writes)}{storage_type(pointer.memory.dtype)} *restrict", name)
             for name, pointer in self._pointers.items()
@@ -217,4 +227,4 @@ class Builder:
         members += [(value_type(number.dtype), name) for name, number in numbers.items()]
         buffers += [("global int *", "fault")] * self._can_fault
         spare_bytes = -sum(number.size for number in numbers.values()) % INT64.itemsize
-        return Signature(tuple(buffers), tuple(members), spare_bytes, group_size)
+        return Signature(tuple(buffers), tuple(members), spare_bytes, group_size, has_rounds)

@@ -24,9 +24,11 @@ class Signature:
     numbers: tuple[tuple[str, str], ...]
     spare_bytes: int  # after the numbers, up to the struct's alignment
     group_size: int
+    has_rounds: bool
 
     def header(self, *more: tuple[str, str]) -> str:
         parameters = [*self.buffers, *[(f"const {kind}", name) for kind, name in self.numbers], *more]
+        parameters += [("const int", "this_round")] * self.has_rounds
         declared = ", \\\n    ".join(f"{kind} {name}" for kind, name in parameters)
         members = "".join(f"    {kind} {name};\n" for kind, name in self.numbers)
         # Drivers disagree on whether a struct's size includes its padding, so it has none.
@@ -39,9 +41,10 @@ class Signature:
     def opening(self, function: str) -> str:
         """The start of the kernel's own function, which gives each number its name."""
         buffers = "".join(f"{kind} {name}, " for kind, name in self.buffers)
+        last = ", const int this_round" * self.has_rounds
         return (
             f"kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))\n"
-            f"void {function}({buffers}const Numbers all_numbers) {{  //START"
+            f"void {function}({buffers}const Numbers all_numbers{last}) {{  //START"
         ) + "".join(f"\n    const {kind} {name} = all_numbers.{name};" for kind, name in self.numbers)
 
 
