@@ -11,7 +11,7 @@ from anycl.array import nn
 from anycl.array.core import constant
 from anycl.array.tracing import running_with
 from anycl.compiler.chaining import add_chains, links_of_chains
-from anycl.compiler.probes import matrix_units
+from anycl.compiler.probes import matrix_unit
 from anycl.compiler.steps import Program
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT16
@@ -34,12 +34,12 @@ AMPERE = Capabilities(
 )
 
 
-def layers(count, rows=64, units=("mma",), in_place=False):
+def layers(count, rows=64, unit="mma", in_place=False):
     """A product and a copy, over and over."""
     x, steps = Field.fresh((rows, 64), FLOAT16), []
     for _ in range(count):
         problem, y = Problem(x, Field.fresh((64, 64), FLOAT16), FLOAT16), Field.fresh((1, rows, 64), FLOAT16)
-        kind = gpu.kind_of(problem, "float16" if units else "float32", units)
+        kind = gpu.kind_of(problem, "float32" if unit == "portable" else "float16", unit)
         steps += gpu.multiply(problem, kind, Epilogue.plain(y, problem.sums), AMPERE, Results())
         x = x if in_place else Field.fresh((rows, 64), FLOAT16)
         steps += maps.store(y.split(x.shape), x, AMPERE, Results())
@@ -59,7 +59,7 @@ def test_each_repeated_layer_is_one_launch():
 
 @pytest.mark.parametrize(
     "options",
-    [{"count": 2}, {"count": 9, "rows": 1 << 16}, {"count": 9, "units": ()}],
+    [{"count": 2}, {"count": 9, "rows": 1 << 16}, {"count": 9, "unit": "portable"}],
 )
 def test_what_is_unique_or_large_or_portable_stays_apart(options):
     assert lengths(layers(**options)) == []
@@ -110,7 +110,7 @@ def encoder(x):
 @pytest.mark.large
 @pytest.mark.parametrize("precision", ["float16", "tf32"])
 def test_chains_give_the_results_of_their_links(real_device, precision):
-    if not matrix_units(real_device, precision, real_device.capabilities):
+    if not matrix_unit(real_device, precision, real_device.capabilities):
         pytest.skip("the device has no matrix unit")
     compiled = Compiled(encoder, real_device, precision=precision, labels=[["batch", "tokens"]])
     for seed, tokens in enumerate([100, 100, 37, 128] * 5):

@@ -9,15 +9,16 @@ from anycl.array import nn
 from anycl.array.core import Array
 from anycl.compiler.lowering import operands
 from anycl.compiler.lowering.walk import Lowering
-from anycl.compiler.probes import matrix_units
+from anycl.compiler.probes import matrix_unit
 from anycl.compiler.trial import Trial
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
 from anycl.graph.sizes import Scope
 from anycl.kernels.codegen.fields import Epilogue, Field
-from anycl.kernels.matmul import gpu, nvidia
+from anycl.kernels.matmul import gpu
+from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Problem
-from anycl.kernels.matmul.tiles import space
+from anycl.kernels.units.registry import UNITS, candidates
 from anycl.runtime import Capabilities
 from tests.comparing import assert_close, check, random
 from tests.conftest import device_named
@@ -34,10 +35,16 @@ DTYPES = {
     "bfloat16": ml_dtypes.bfloat16,
     "float64": np.float64,
 }
+
+
+def best(arithmetic, capabilities):
+    return next(iter(candidates(arithmetic, capabilities)), PORTABLE)
+
+
 CASES = [
     pytest.param(arithmetic, tile, layout, id=f"{arithmetic} {tile} {layout}")
     for arithmetic in DTYPES
-    for number, tile in enumerate(space(arithmetic, tuple(nvidia.possible_units(arithmetic, HOPPER)), HOPPER))
+    for number, tile in enumerate(best(arithmetic, HOPPER).tiles(arithmetic, HOPPER))
     if number < 2 or tile.teams > 1 or arithmetic not in ("bfloat16", "tf32")
     for layout in {"float16": ("dd", "ll"), "float32": (("dl", "ld")[number % 2],)}.get(arithmetic, ("dd",))
 ]
@@ -47,19 +54,19 @@ CASES = [
 def test_each_tile_multiplies_a_ragged_product(real_device, arithmetic, tile, layout):
     device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
     capabilities, dtype = device.capabilities, np.dtype(DTYPES[arithmetic])
-    if tile.unit != "portable" and tile.unit not in nvidia.possible_units(arithmetic, capabilities):
-        pytest.skip(f"the device has no {tile.unit}")
-    units = matrix_units(device, arithmetic, capabilities)
-    assert list(units) == nvidia.possible_units(arithmetic, capabilities)
-    if tile not in space(arithmetic, units, capabilities):
-        pytest.skip("the tile does not fit the device")
+    multiplier = matrix_unit(device, arithmetic, capabilities) or PORTABLE
+    assert multiplier is best(arithmetic, capabilities)
+    if tile not in multiplier.tiles(arithmetic, capabilities):
+        pytest.skip("the device has no such tile")
     # On real hardware there are more tiles than compute units, so that a group takes several.
-    rows, columns, depth = (4104, 1096, 456) if units else (tile.rows + 8, tile.columns + 8, 40)
+    rows, columns, depth = (
+        (4104, 1096, 456) if multiplier is not PORTABLE else (tile.rows + 8, tile.columns + 8, 40)
+    )
     a = Field.fresh((rows, depth), dtype, (0, 1) if layout[0] == "d" else (1, 0))
     b = Field.fresh((depth, columns), dtype, (1, 0) if layout[1] == "d" else (0, 1))
     output = Field.fresh((1, rows, columns), dtype if layout == "ll" else computed_as(dtype))
     problem, trial = Problem(a, b, dtype), Trial(device)
-    kind, epilogue = gpu.kind_of(problem, arithmetic, units), Epilogue.plain(output, output.dtype)
+    kind, epilogue = gpu.kind_of(problem, arithmetic, multiplier.name), Epilogue.plain(output, output.dtype)
     device.enqueue(trial.bind(gpu.multiply_with(problem, kind, tile, 1, epilogue, capabilities)))
     left = trial.read(a.memory).astype(float).reshape(a.shape, order="C" if layout[0] == "d" else "F")
     right = trial.read(b.memory).astype(float).reshape(b.shape, order="F" if layout[1] == "d" else "C")
@@ -96,7 +103,7 @@ def test_a_matrix_unit_multiplies_any_view(real_device, view):
 @pytest.mark.parametrize("channels", [3, 16])
 @pytest.mark.parametrize("groups", [1, 2])
 def test_a_matrix_unit_takes_images_whose_channels_are_symbolic(real_device, monkeypatch, channels, groups):
-    monkeypatch.setattr(operands, "matrix_units", lambda *_: ("mma",))
+    monkeypatch.setattr(operands, "matrix_unit", lambda *_: UNITS["mma"])
     scope, dtype = Scope(), np.dtype(np.float16)
     shapes = (2, scope.symbol(groups * channels), 5, 5), (8, scope.symbol(channels), 3, 3)
     inputs = [primitives.placeholder(shape, dtype) for shape in shapes]

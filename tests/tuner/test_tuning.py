@@ -12,7 +12,6 @@ from anycl.cli import main
 from anycl.compiler.trial import Trial
 from anycl.graph.sizes import current
 from anycl.kernels.codegen.builder import Alternative, Number
-from anycl.kernels.matmul.nvidia import possible_units
 from anycl.kernels.matmul.tile_selection import Chooser, Kind, choose
 from anycl.kernels.tuning import results as tuning
 from anycl.runtime import Capabilities, disk_cache, tuning_files
@@ -29,7 +28,7 @@ VERSION_1 = """{"version": 1, "results": [
 "extents": [1, 512, 512, 512], "choice": "portable 64x64x16/8x8", "parts": 2}
 ]}
 """
-KIND = Kind("float32", (), "dl")
+KIND = Kind("float32", "portable", "dl")
 GPU = Capabilities(
     False, False, uses_work_groups=True, compute_units=20, max_group_size=256, local_memory=32768
 )
@@ -82,23 +81,23 @@ def test_a_bad_file_is_refused_and_nothing_is_lost(tmp_path, capsys, text, messa
 
 def test_later_results_win_and_survive_compacting_and_clearing_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path / "alone"))
-    for saved in (entry(), entry(extents=(1, 8, 8, 8)), entry(parts=4)):
+    for saved in (entry(), entry(extents=(1, 8, 8, 8)), entry(split_k=4)):
         tuning_files.save([saved])
     tuning_files.compact()
     disk_cache.clear()
-    assert tuning_files.user_entries() == [entry(parts=4), entry(extents=(1, 8, 8, 8))]
+    assert tuning_files.user_entries() == [entry(split_k=4), entry(extents=(1, 8, 8, 8))]
     assert len(list(tuning_files.user_folder().iterdir())) == 1
 
 
 def test_the_most_trusted_result_for_a_like_shape_is_taken():
     groups = [
-        [entry(choice="no such tile"), entry(extents=(1, 64, 64, 64), parts=1)],
+        [entry(choice="no such tile"), entry(extents=(1, 64, 64, 64), split_k=1)],
         [entry()],
-        [entry(parts=4)],
+        [entry(split_k=4)],
     ]
     chooser = Chooser(KIND, GPU, tuning.Results(groups))
-    tile, parts = choose(chooser, (1, 500, 512, 512))
-    assert (str(tile), parts) == (entry().choice, 2)
+    tile, split_k = choose(chooser, (1, 500, 512, 512))
+    assert (str(tile), split_k) == (entry().choice, 2)
     far = (1, 4096, 512, 512)
     assert choose(chooser, far) == choose(Chooser(KIND, GPU, tuning.Results()), far)
 
@@ -109,9 +108,8 @@ def test_every_shipped_result_names_a_tile_that_exists():
     for shipped in tuning._shipped():
         family, *details = shipped.kind.split()
         if family == "matmul":
-            _, arithmetic, loader = details
-            units = possible_units(arithmetic, hopper) if details[0] != "portable" else ()
-            kind = Kind(arithmetic, tuple(units), loader)
+            unit, arithmetic, loader = details
+            kind = Kind(arithmetic, unit, loader)
             assert str(kind) == shipped.kind
             assert shipped.choice in map(str, Chooser(kind, hopper, tuning.Results()).tiles)
 
@@ -239,5 +237,5 @@ def test_a_result_for_each_family_applies_and_is_right(gpu, family):
     # A CPU is slow to build, so there only the ends of the space are run.
     for other in others if gpu.kind == "gpu" else (others[0], others[-1]):
         subject = {"kind": tunable.kind, "extents": tuple(map(current, tunable.extents))}
-        tuning_files.save([entry(device=gpu.name, choice=other.choice, parts=1, **subject)])
+        tuning_files.save([entry(device=gpu.name, choice=other.choice, split_k=1, **subject)])
         assert chosen().chosen.choice == other.choice

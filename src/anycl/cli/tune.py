@@ -91,7 +91,7 @@ def _report(device: OpenCLDevice, progress: Progress) -> dict[str, Any]:
             "extents": tuned.entry.extents,
             "uses": tuned.uses,
             "choice": tuned.entry.choice,
-            "parts": tuned.entry.parts,
+            "parts": tuned.entry.split_k,
             "before_ms": tuned.seconds_before * 1e3,
             "after_ms": tuned.seconds_after * 1e3,
             "rejected": tuned.rejected,

@@ -14,9 +14,9 @@ from anycl.compiler.steps import Program, Step
 from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError
 from anycl.graph.sizes import current
-from anycl.kernels.chain import chain
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Memory
+from anycl.kernels.units.nvidia.chain import chain
 from anycl.runtime import Capabilities, OpenCLDevice
 
 _log = logging.getLogger(__name__)

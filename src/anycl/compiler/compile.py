@@ -12,7 +12,7 @@ from anycl.compiler.numpy_plan import NumPyPlan
 from anycl.compiler.passes.precision import lowered
 from anycl.compiler.passes.simplify import simplify
 from anycl.compiler.plan import Plan
-from anycl.compiler.probes import matrix_units
+from anycl.compiler.probes import matrix_unit
 from anycl.graph.node import Node
 from anycl.graph.sizes import Scope, Size
 from anycl.kernels.codegen.builder import Kernel
@@ -42,7 +42,7 @@ def compile_plan(
     if not isinstance(device, OpenCLDevice):
         return NumPyPlan(inputs, outputs, scope, device, extra_sizes)
     capabilities = device.capabilities
-    if precision == "float16" or (precision == "tf32" and matrix_units(device, "tf32", capabilities)):
+    if precision == "float16" or (precision == "tf32" and matrix_unit(device, "tf32", capabilities)):
         # A CPU multiplies in float32 whatever it reads, so only smaller weights gain it anything.
         outputs = lowered(outputs, precision, activations=capabilities.uses_work_groups)
     while True:

@@ -1,7 +1,6 @@
 """Finds out which matrix units work, by building a product on each and checking its result."""
 
 import logging
-from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -11,9 +10,10 @@ from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field
-from anycl.kernels.matmul import gpu, nvidia
+from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.problem import Problem
-from anycl.kernels.matmul.tiles import space
+from anycl.kernels.units.registry import candidates
+from anycl.kernels.units.unit import Unit
 from anycl.runtime import Capabilities, Device, OpenCLDevice, disk_cache
 
 _log = logging.getLogger(__name__)
@@ -21,48 +21,35 @@ _log = logging.getLogger(__name__)
 _ROWS, _COLUMNS, _DEPTH = 136, 264, 456
 
 
-def matrix_units(device: Device, arithmetic: str, capabilities: Capabilities) -> tuple[str, ...]:
-    """Those of `nvidia.possible_units` that work on this device."""
+def matrix_unit(device: Device, arithmetic: str, capabilities: Capabilities) -> Unit | None:
+    """The best unit that works on this device, if any does."""
     assert isinstance(device, OpenCLDevice)
-    return _working_units(device, arithmetic, capabilities)
+    return _working_unit(device, arithmetic, capabilities)
 
 
 @cache
-def _working_units(device: OpenCLDevice, arithmetic: str, capabilities: Capabilities) -> tuple[str, ...]:
-    possible = nvidia.possible_units(arithmetic, capabilities)
-    probes = {unit: _probe(arithmetic, unit, capabilities) for unit in possible}
-    entries = {
-        unit: disk_cache.entry_name("probe", device.facts.identity, kernel.source.name)
-        for unit, kernel in probes.items()
-    }
-    untried = [unit for unit in possible if disk_cache.read(entries[unit]) is None]
-    with suppress(DeviceError):  # together they build sooner, and one that fails does so again below
-        device.build([probes[unit].source for unit in untried])
-    for unit in untried:
-        if cause := _failure(device, arithmetic, probes[unit]):
-            _log.warning(
-                "%s cannot use %s for %s, so such products are slower: %s",
-                device.name,
-                unit,
-                arithmetic,
-                cause,
-            )
-            return tuple(possible[: possible.index(unit)])  # each builds on those before it
-        disk_cache.write(entries[unit], b"passed")
-    return tuple(possible)
+def _working_unit(device: OpenCLDevice, arithmetic: str, capabilities: Capabilities) -> Unit | None:
+    for unit in candidates(arithmetic, capabilities):
+        kernel = _probe(arithmetic, unit, capabilities)
+        entry = disk_cache.entry_name("probe", device.facts.identity, kernel.source.name)
+        if disk_cache.read(entry) is None:
+            if cause := _failure(device, arithmetic, kernel):
+                message = "%s cannot use %s for %s, so such products are slower: %s"
+                _log.warning(message, device.name, unit.name, arithmetic, cause)
+                continue
+            disk_cache.write(entry, b"passed")
+        return unit
+    return None
 
 
-def _probe(arithmetic: str, unit: str, capabilities: Capabilities) -> Kernel:
+def _probe(arithmetic: str, unit: Unit, capabilities: Capabilities) -> Kernel:
     if arithmetic == "bfloat16":
         import ml_dtypes  # noqa: F401  # teaches NumPy the name
     dtype = FLOAT32 if arithmetic == "tf32" else np.dtype(arithmetic)
     a, b = Field.fresh((_ROWS, _DEPTH), dtype), Field.fresh((_DEPTH, _COLUMNS), dtype, (1, 0))
     output = Field.fresh((1, _ROWS, _COLUMNS), computed_as(dtype))
-    problem, units = Problem(a, b, output.dtype), (unit,) if unit == "mma" else ("wgmma", unit)
-    # The smallest, which is the quickest to build, of those that use the unit.
-    tiles = [tile for tile in space(arithmetic, units, capabilities) if unit == "mma" or tile.loaders]
-    tile = min(tiles, key=lambda tile: tile.rows * tile.columns)
-    kind, epilogue = gpu.kind_of(problem, arithmetic, units), Epilogue.plain(output, output.dtype)
+    problem, tile = Problem(a, b, output.dtype), unit.probe_tile(arithmetic, capabilities)
+    kind, epilogue = gpu.kind_of(problem, arithmetic, unit.name), Epilogue.plain(output, output.dtype)
     return gpu.multiply_with(problem, kind, tile, 1, epilogue, capabilities)[0]
 
 

@@ -15,7 +15,7 @@ def power_of_two(at_least: int) -> int:
 def shuffle_templates(capabilities: Capabilities) -> list[str]:
     """What defines `exchanged`, if the device's items can exchange floats."""
     if capabilities.inline_ptx >= 70 and capabilities.max_group_size >= 32:
-        return ["shuffle_nvidia"]
+        return ["units/nvidia/shuffle"]
     return ["shuffle"] if capabilities.shuffle_extension else []
 
 

@@ -26,7 +26,7 @@ class Entry:
     kind: str
     extents: tuple[int, ...]
     choice: str
-    parts: int
+    split_k: int  # stored as "parts"
 
     @property
     def subject(self) -> tuple[object, ...]:
@@ -58,8 +58,12 @@ def parse(data: bytes, origin: str) -> list[Entry]:
         raise InputError(f"{origin} does not hold anycl's tuning results ({error!r})") from error
 
 
+def _record(entry: Entry) -> dict[str, object]:
+    return {"parts" if name == "split_k" else name: value for name, value in asdict(entry).items()}
+
+
 def text_of(entries: Iterable[Entry]) -> str:
-    lines = ",\n".join(json.dumps(asdict(entry)) for entry in entries)
+    lines = ",\n".join(json.dumps(_record(entry)) for entry in entries)
     return f'{{"version": {VERSION}, "results": [\n{lines}\n]}}\n'
 
 

@@ -44,7 +44,7 @@ class Tuned:
     uses: int
     seconds_before: float
     seconds_after: float
-    timings: dict[str, float]  # by choice and parts
+    timings: dict[str, float]  # by choice and split_k
     rejected: list[str]
 
 
@@ -130,9 +130,9 @@ def tune_one(
         rejected.append(alternative.choice)
     capabilities = device.capabilities
     entry = Entry(
-        device.name, capabilities.vendor, capabilities.architecture, *subject, best.choice, best.parts
+        device.name, capabilities.vendor, capabilities.architecture, *subject, best.choice, best.split_k
     )
-    timings = {f"{alternative.choice} in {alternative.parts}": seconds for seconds, alternative in timed}
+    timings = {f"{alternative.choice} in {alternative.split_k}": seconds for seconds, alternative in timed}
     return Tuned(entry, uses, before, after, timings, rejected)
 
 

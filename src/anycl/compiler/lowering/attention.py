@@ -5,16 +5,16 @@ that the attention kernel evaluates for each score.
 """
 
 from anycl.compiler.lowering.fusion import Producer, as_epilogue
-from anycl.compiler.lowering.operands import arithmetic_of
+from anycl.compiler.lowering.operands import unit_of
 from anycl.compiler.lowering.walk import Lowering
 from anycl.graph.dtypes import FLOAT32, computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Symbolic, product, same
-from anycl.kernels.attention.blocks import space
-from anycl.kernels.attention.launch import attend
+from anycl.kernels.attention.launch import attend, space
 from anycl.kernels.attention.problem import Attention
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
-from anycl.kernels.matmul.gpu import CHUNK_BYTES, is_aligned
+from anycl.kernels.matmul.tiling import is_aligned
+from anycl.kernels.units.unit import Unit
 
 
 def _without_casts(term: Term) -> Term:
@@ -43,9 +43,9 @@ def _producer(lowering: Lowering, field: Field, op: str) -> Producer | None:
     )
 
 
-def _in_chunks(lowering: Lowering, tensor: Field) -> Field:
+def _in_chunks(lowering: Lowering, tensor: Field, unit: Unit) -> Field:
     """`tensor`, or a copy that a matrix unit can load."""
-    if is_aligned(tensor, -1, CHUNK_BYTES // tensor.dtype.itemsize):
+    if is_aligned(tensor, -1, unit.chunk(tensor.dtype)):
         return tensor
     return lowering.stored(tensor, range(len(tensor.shape)))
 
@@ -75,19 +75,19 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         keys = keys.transposed((*range(len(keys.shape) - 2), -1, -2))
         attention = Attention(queries, keys, lowering.tensor(values), scores, zero_for_nan)
         is_uniform = queries.dtype == keys.dtype == values.dtype
-        units = arithmetic_of(lowering, first.node)[1] if is_uniform else ()
-        if options := space(attention, units, lowering.capabilities):
+        unit = unit_of(lowering, first.node) if is_uniform else None
+        if options := space(attention, unit, lowering.capabilities):
             lowering.materialize(scores.field)
             break
     else:
         return None
-    if options[0].on_unit:
+    if unit and options[0].on_unit:
         queries, keys, weighed = (
-            _in_chunks(lowering, tensor) for tensor in (queries, keys, attention.values)
+            _in_chunks(lowering, tensor, unit) for tensor in (queries, keys, attention.values)
         )
         attention = Attention(queries, keys, weighed, scores, zero_for_nan)
 
     def emit(epilogue: Epilogue) -> None:
-        lowering.add(*attend(attention, options, epilogue, lowering.capabilities, lowering.tuning))
+        lowering.add(*attend(attention, unit, options, epilogue, lowering.capabilities, lowering.tuning))
 
     return lowering.defer(node, (extents[0], *node.shape[-2:]), emit)

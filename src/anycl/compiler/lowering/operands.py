@@ -3,30 +3,35 @@
 import numpy as np
 
 from anycl.compiler.lowering.walk import Lowering
-from anycl.compiler.probes import matrix_units
+from anycl.compiler.probes import matrix_unit
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, divide_up
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul import cpu, gpu
+from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Patches, Problem
+from anycl.kernels.matmul.tiling import is_aligned, is_along_depth
+from anycl.kernels.units.unit import Unit
 
 
-def arithmetic_of(lowering: Lowering, node: Node) -> tuple[str, tuple[str, ...]]:
-    """The name of the type that a product multiplies in, and the matrix units that can do that."""
-    (a, b), sums = node.inputs, computed_as(node.dtype)
-    if a.dtype == b.dtype and computed_as(a.dtype) == sums:
-        name = "tf32" if a.dtype == FLOAT32 and lowering.precision == "tf32" else a.dtype.name
-        if units := matrix_units(lowering.device, name, lowering.capabilities):
-            return name, units
-    return sums.name, ()
+def _arithmetic_on_unit(lowering: Lowering, node: Node) -> str:
+    dtype = node.inputs[0].dtype
+    return "tf32" if dtype == FLOAT32 and lowering.precision == "tf32" else dtype.name
+
+
+def unit_of(lowering: Lowering, node: Node) -> Unit | None:
+    """The matrix unit that a product runs on, if any."""
+    a, b = node.inputs
+    if a.dtype != b.dtype or computed_as(a.dtype) != computed_as(node.dtype):
+        return None
+    return matrix_unit(lowering.device, _arithmetic_on_unit(lowering, node), lowering.capabilities)
 
 
 def chunk_of(lowering: Lowering, node: Node) -> int:
     """How many neighbouring elements a GPU kernel loads at once."""
-    has_units = arithmetic_of(lowering, node)[1]
-    return gpu.CHUNK_BYTES // node.inputs[0].dtype.itemsize if has_units else gpu.PORTABLE_CHUNK
+    return (unit_of(lowering, node) or PORTABLE).chunk(node.inputs[0].dtype)
 
 
 def _packed(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Field:
@@ -57,11 +62,12 @@ def _on_cpu(lowering: Lowering, problem: Problem, b: Node, epilogue: Epilogue) -
     lowering.add(cpu.multiply(problem, packed, tile, zeros, epilogue, lowering.capabilities))
 
 
-def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, chunk: int) -> Field:
-    """`tensor`, or a copy that a matrix unit can load. Only 16-bit types may lie across the lines."""
-    across = tensor.dtype.itemsize == 2 and not gpu.is_along_depth(tensor, depth_axis)
+def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, unit: Unit) -> Field:
+    """`tensor`, or a copy that a matrix unit can load."""
+    chunk = unit.chunk(tensor.dtype)
+    across = unit.loads_across_lines(tensor.dtype) and not is_along_depth(tensor, depth_axis)
     inner, rank = -3 - depth_axis if across else depth_axis, len(tensor.shape)
-    if gpu.is_aligned(tensor, inner, chunk) and gpu.is_along_depth(tensor, depth_axis) != across:
+    if is_aligned(tensor, inner, chunk) and is_along_depth(tensor, depth_axis) != across:
         return tensor
     order = [axis for axis in range(rank) if axis != rank + inner] + [rank + inner]
     padded = primitives.replaced(tensor.shape, rank + inner, divide_up(tensor.shape[inner], chunk) * chunk)
@@ -71,19 +77,20 @@ def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, chunk: int) -
 
 
 def _on_gpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue: Epilogue) -> None:
-    (arithmetic, units), a = arithmetic_of(lowering, node), problem.a
-    if units and lowering.is_folded(b):
+    unit, a = unit_of(lowering, node), problem.a
+    if unit and lowering.is_folded(b):
         swap = (*range(b.ndim - 2), b.ndim - 1, b.ndim - 2)
         after = (*[0] * (b.ndim - 1), -b.shape[-2] % chunk_of(lowering, node))
         lines = lowering.constant(primitives.pad(primitives.transpose(b, swap), (0,) * b.ndim, after))
         right = lines.transposed(swap).sliced((0,) * b.ndim, (1,) * b.ndim, b.shape)
     else:
         right = lowering.tensor(b)
-    if units:
-        right = _in_chunks(lowering, right, -2, chunk_of(lowering, node))
-        a = a if problem.patches else _in_chunks(lowering, a, -1, chunk_of(lowering, node))
+    if unit:
+        right = _in_chunks(lowering, right, -2, unit)
+        a = a if problem.patches else _in_chunks(lowering, a, -1, unit)
     problem = problem.with_operands(a, right)
-    kind = gpu.kind_of(problem, arithmetic, units)
+    arithmetic = _arithmetic_on_unit(lowering, node) if unit else problem.sums.name
+    kind = gpu.kind_of(problem, arithmetic, (unit or PORTABLE).name)
     lowering.add(*gpu.multiply(problem, kind, epilogue, lowering.capabilities, lowering.tuning))
 
 

@@ -13,8 +13,8 @@ from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, current, divide_up, product, same
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
-from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.problem import Patches
+from anycl.kernels.matmul.tiling import is_aligned
 from anycl.kernels.reduce import reduce
 
 _FEW_CHANNELS = 16
@@ -146,7 +146,7 @@ def _conv(lowering: Lowering, node: Node) -> Field:
         patches = replace(patches, before=(patches.before[0], 0))
     else:
         a = channels_last(lowering, images)
-        if on_gpu and not gpu.is_aligned(a, -1, chunk_of(lowering, node)):
+        if on_gpu and not is_aligned(a, -1, chunk_of(lowering, node)):
             a = Field.dense(lowering.stored(a, range(4)).memory, grouped)
         a = a.split(grouped)
     matrix = primitives.reshape(weights, (product(weights.shape[:3]), groups, filters // groups))

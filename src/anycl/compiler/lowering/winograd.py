@@ -1,6 +1,6 @@
 """Lowering of the 3 by 3 convolutions that Winograd's algorithm makes faster."""
 
-from anycl.compiler.lowering.operands import arithmetic_of, multiply
+from anycl.compiler.lowering.operands import multiply, unit_of
 from anycl.compiler.lowering.reductions import channels_last
 from anycl.compiler.lowering.walk import Lowering
 from anycl.graph import primitives
@@ -22,7 +22,7 @@ def wins(lowering: Lowering, node: Node) -> bool:
     channels, filters = weights.shape[2:]
     if node["window"] != Window((3, 3)) or not lowering.is_folded(weights) or images.shape[3] != channels:
         return False
-    if {images.dtype, weights.dtype, node.dtype} != {FLOAT32} or arithmetic_of(lowering, node)[1]:
+    if {images.dtype, weights.dtype, node.dtype} != {FLOAT32} or unit_of(lowering, node):
         return False
     if any(count < _FEWEST_CHANNELS or count % winograd.CHANNEL_MULTIPLE for count in (channels, filters)):
         return False

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anycl.graph.dtypes import BOOL, INT64, is_float
+from anycl.graph.dtypes import BOOL, FLOAT32, INT64, is_float
 from anycl.graph.sizes import Shape, Symbolic, product
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
 
@@ -28,6 +28,14 @@ class Attention:
         """Batch, queries, keys and depth."""
         *batch, count, depth = self.queries.shape
         return product(batch), count, self.keys.shape[-2], depth
+
+    @property
+    def operands(self) -> dict[str, Field]:
+        return {"query": self.queries, "key": self.keys, "value": self.values}
+
+    def arithmetic(self, on_unit: bool) -> str:
+        """The name of the type that the products multiply."""
+        return "tf32" if on_unit and self.values.dtype == FLOAT32 else self.values.dtype.name
 
     @property
     def score_axes(self) -> dict[str, Sequence[int]]:

@@ -74,7 +74,7 @@ class Alternative:
     """One way to do a piece of work."""
 
     choice: str
-    parts: int
+    split_k: int
     kernels: list[Kernel]
 
 

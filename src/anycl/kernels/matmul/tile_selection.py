@@ -1,29 +1,47 @@
 """Which tile a GPU product runs on: a tuned result for the same or a like shape, else the expected best."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
-from anycl.kernels.matmul.tiles import PARTS, Tile, expected_cycles, parts_for, space
+from anycl.kernels.matmul.portable import PORTABLE
+from anycl.kernels.matmul.tiles import Tile
+from anycl.kernels.matmul.tiling import Multiplier
 from anycl.kernels.tuning.results import Results
+from anycl.kernels.units.registry import UNITS
 from anycl.runtime import Capabilities
+
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)  # the values of split_k, into which the depth may be cut
+_SHORTEST_SPLIT = 64
 
 
 @dataclass(frozen=True)
 class Kind:
-    """What, besides its sizes, decides how fast a product is on each tile."""
+    """What, besides its sizes, decides how fast a product is on each tile. Tuning results store its `str`."""
 
-    arithmetic: str  # the operands' type on matrix units, or else that of the sums
-    units: tuple[str, ...]  # the matrix units to run on; none for the portable tile
+    arithmetic: str  # the operands' type on a matrix unit, or else that of the sums
+    unit: str  # the name of the matrix unit to run on, or "portable"
     loader: str  # "patches", or for each operand whether its depth ("d") or its lines ("l") are contiguous
 
+    @property
+    def multiplier(self) -> Multiplier:
+        return PORTABLE if self.unit == PORTABLE.name else UNITS[self.unit]
+
     def __str__(self) -> str:
-        unit = "wgmma" if "wgmma" in self.units else "mma" if self.units else "portable"
-        return f"matmul {unit} {self.arithmetic} {self.loader}"
+        return f"matmul {self.multiplier.label} {self.arithmetic} {self.loader}"
+
+
+@cache
+def _tiles(kind: Kind, capabilities: Capabilities) -> dict[Tile, float]:
+    return kind.multiplier.tiles(kind.arithmetic, capabilities)
+
+
+def _splits_for(depth: int) -> list[int]:
+    return [split_k for split_k in _SPLITS if split_k == 1 or depth >= split_k * _SHORTEST_SPLIT]
 
 
 @dataclass(frozen=True)
 class Chooser:
-    """A function from a product's extents to a number that stands for a tile and a count of parts."""
+    """A function from a product's extents to a number that stands for a tile and a split_k."""
 
     kind: Kind
     capabilities: Capabilities
@@ -31,39 +49,45 @@ class Chooser:
 
     @property
     def tiles(self) -> dict[Tile, float]:
-        return space(self.kind.arithmetic, self.kind.units, self.capabilities)
+        return _tiles(self.kind, self.capabilities)
 
     def __call__(self, *extents: int) -> int:
-        tile, parts = choose(self, extents)
-        return list(self.tiles).index(tile) * len(PARTS) + PARTS.index(parts)
+        tile, split_k = choose(self, extents)
+        return list(self.tiles).index(tile) * len(_SPLITS) + _SPLITS.index(split_k)
 
     def worth_trying(self, extents: tuple[int, ...]) -> list[tuple[Tile, int]]:
-        """Every tile, with each count of parts that does not leave far more groups than compute units."""
+        """Every tile, with each split_k that does not leave far more groups than compute units."""
         batch, rows, columns, depth = extents
         return [
-            (tile, parts)
+            (tile, split_k)
             for tile in self.tiles
-            for parts in parts_for(depth)
-            if parts == 1
-            or parts * batch * -(-rows // tile.rows) * -(-columns // tile.columns) * tile.group_size
+            for split_k in _splits_for(depth)
+            if split_k == 1
+            or split_k * batch * -(-rows // tile.rows) * -(-columns // tile.columns) * tile.group_size
             <= 1536 * self.capabilities.compute_units
         ]
 
+    def expected_cycles(self, tile: Tile, split_k: int, extents: tuple[int, ...]) -> float:
+        """A rough time, good enough to rank choices."""
+        (batch, rows, columns, depth), compute_units = extents, self.capabilities.compute_units
+        turns = -(-batch * split_k * -(-rows // tile.rows) * -(-columns // tile.columns) // compute_units)
+        rate, overhead = self.kind.multiplier.pace(tile, self.kind.arithmetic, turns, self.capabilities)
+        cycles = turns * tile.rows * tile.columns * (depth / split_k + overhead) / (rate * self.tiles[tile])
+        return cycles + (split_k > 1) * (16000 + split_k * batch * rows * columns / compute_units / 2)
+
     def decode(self, number: int) -> tuple[Tile, int]:
-        return list(self.tiles)[number // len(PARTS)], PARTS[number % len(PARTS)]
+        return list(self.tiles)[number // len(_SPLITS)], _SPLITS[number % len(_SPLITS)]
 
 
 @lru_cache(maxsize=4096)
 def choose(chooser: Chooser, extents: tuple[int, ...]) -> tuple[Tile, int]:
-    kind, tiles, splits = chooser.kind, chooser.tiles, parts_for(extents[3])
+    kind, tiles, splits = chooser.kind, chooser.tiles, _splits_for(extents[3])
     by_name = {str(tile): tile for tile in tiles}
     if entry := chooser.results.nearest(
-        str(kind), extents, lambda entry: entry.choice in by_name and entry.parts in splits
+        str(kind), extents, lambda entry: entry.choice in by_name and entry.split_k in splits
     ):
-        return by_name[entry.choice], entry.parts
+        return by_name[entry.choice], entry.split_k
     return min(
-        [(tile, parts) for tile, share in tiles.items() if share for parts in splits],
-        key=lambda pair: expected_cycles(
-            pair[0], tiles[pair[0]], pair[1], kind.arithmetic, extents, chooser.capabilities.compute_units
-        ),
+        [(tile, split_k) for tile, share in tiles.items() if share for split_k in splits],
+        key=lambda pair: chooser.expected_cycles(*pair, extents),
     )

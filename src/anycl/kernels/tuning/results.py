@@ -55,7 +55,7 @@ def _results(name: str, vendor: str, architecture: str, files: tuple[Path, ...])
             [entry for entry in of_vendor if entry.device == name],
             [entry for entry in of_vendor if entry.architecture == architecture],
             # Splitting the depth suits only a chip of the same size.
-            [entry for entry in of_vendor if entry.parts == 1 and math.prod(entry.extents[:3]) >= 1 << 22],
+            [entry for entry in of_vendor if entry.split_k == 1 and math.prod(entry.extents[:3]) >= 1 << 22],
         ]
     )
 

@@ -14,9 +14,9 @@
 #define NEXT_STAGE if (++stage == STAGES) stage = 0, phase ^= 1
 #define EACH_SLICE(at) _Pragma("unroll 1") for (INDEX at = block.begin; at < block.end; at += TILE_DEPTH)
 // Items that only start bulk copies hand most of their registers to the others.
-#define HANDS_OVER_REGISTERS (BULK && GROUP_SIZE == 384)
+#define HANDS_OVER_REGISTERS (TMA && GROUP_SIZE == 384)
 
-#if BULK
+#if TMA
 #define OWN_MAPS (maps + maps_offset + GROUP_INDEX * 2 * MAP_WORDS)
 
 // By the first warp of loaders.
@@ -84,7 +84,7 @@ INLINE void multiply_tiles(PARAMETERS, uint ring, uint signals, local uint4 *roo
         uint previous = 0;
         EACH_SLICE(at) {
             AWAIT(FULL(stage), phase);
-            if (!BULK) PUBLISH_COPIES;
+            if (!TMA) PUBLISH_COPIES;
             multiply_slice(sums, A_TILE(stage), B_TILE(stage), warp, lane);
             AWAIT_SLICES(1, sums);
             if (at != block.begin) RELEASE(previous);
@@ -109,13 +109,13 @@ KERNEL(PARAMETERS) {
     local uint4 *const room = memory + STAGES * STAGE_BYTES / 16, *const drafts = room + WARPS * PIECE_BYTES / 16;
     const uint ring = SHARED_ADDRESS(memory), signals = SHARED_ADDRESS(drafts + 16);
     const int warp = warp_number();
-#if BULK
+#if TMA
     if (PREPARING && warp == WARPS) make_maps(ARGUMENTS, (local uint *)drafts);
 #endif
     if (PREPARING && ITEM < STAGES) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(FULL(ITEM)), "n"(BULK ? 1 : LOADERS) : "memory");
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(FULL(ITEM)), "n"(TMA ? 1 : LOADERS) : "memory");
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(EMPTY(ITEM)), "n"(TEAM_WARPS) : "memory");
-        if (BULK) PUBLISH_COPIES;
+        if (TMA) PUBLISH_COPIES;
     }
     if (!WORKING) return;
     barrier(CLK_LOCAL_MEM_FENCE);

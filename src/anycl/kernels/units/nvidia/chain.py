@@ -1,4 +1,4 @@
-"""Joins small kernels into one launch, which spares the host all the others. See chain_nvidia.cl."""
+"""Joins small kernels into one launch, which spares the host all the others. See chain.cl."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -59,9 +59,9 @@ def chain(kernels: Sequence[Kernel], counter: Memory, capabilities: Capabilities
     builder.size("groups", groups)
     needs = "".join(f"uint4 room{number}[{function}_chunks]; " for number, function in enumerate(texts))
     builder.define(POOL_CHUNKS=f"(sizeof(union {{ {needs}}}) / 16)", LINKS=" \\\n    ".join(links))
-    builder.define(HAS_COPY_ENGINE=capabilities.inline_ptx >= 90)
+    builder.define(HAS_TMA=capabilities.inline_ptx >= 90)
     joined = builder.finish(
-        ["shuffle_nvidia", "chain_nvidia"],
+        ["units/nvidia/shuffle", "units/nvidia/chain"],
         extents=(len(kernels),),
         tasks=groups,
         group_size=max(kernel.source.group_size for kernel in kernels),

@@ -1,4 +1,4 @@
-// One operand's slices through the copy engine, laid out as in copying_nvidia.cl. Written out for "a" and "b".
+// One operand's slices through the TMA, laid out as in copying.cl. Written out for "a" and "b".
 
 INLINE void ${x}_describe(PARAMETERS, uint draft) {
 #if ${X}_ALONG_DEPTH

@@ -17,7 +17,7 @@
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(bytes) : "memory")
 #define COMMIT_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES(in_flight) asm volatile("cp.async.wait_group %0;" :: "n"(in_flight) : "memory")
-// wgmma and the copy engine reach local memory by another route than the items do.
+// wgmma and the TMA reach local memory by another route than the items do.
 #define PUBLISH_COPIES asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
 // For wgmma: a tile's address, the bytes from 64 lines across to the next 64 and from 8 rows to the next 8, and
 // its swizzle.

@@ -1,4 +1,4 @@
-// Hopper's copy engine moves a whole slice for one instruction, given a map of the tensor in global memory. The
+// Hopper's TMA moves a whole slice for one instruction, given a map of the tensor in global memory. The
 // host never learns a buffer's address, so each group drafts its own maps in local memory and publishes them.
 
 #define MAP_WORDS 32

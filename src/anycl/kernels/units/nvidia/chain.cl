@@ -11,7 +11,7 @@ INLINE uint await_groups(global const uint *finished, int count, int size) {
     asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, 0; barrier.red.popc.u32 %0, 3, %2, p; }"
                  : "=r"(zero) : "r"(seen), "r"(size) : "memory");
     asm volatile("bar.warp.sync 0xffffffff;" ::: "memory");
-#if HAS_COPY_ENGINE
+#if HAS_TMA
     asm volatile("fence.proxy.async;" ::: "memory");
 #endif
     return zero;

@@ -1,0 +1,1 @@
+"""What NVIDIA's own driver offers through inline PTX: matrix units, shuffles and chains."""

@@ -1,0 +1,50 @@
+"""What products, convolution and attention ask of a matrix or dot-product unit."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from anycl.kernels.attention.blocks import Blocks
+from anycl.kernels.attention.problem import Attention
+from anycl.kernels.codegen.builder import Builder
+from anycl.kernels.matmul.tiles import Tile
+from anycl.kernels.matmul.tiling import Multiplier
+from anycl.runtime import Capabilities
+
+CHUNK_BYTES = 16  # that a unit's loader copies at once
+
+
+class Unit(Multiplier):
+    """An instruction that multiplies many numbers at once, with the kernels that use it.
+
+    Its operands are brought into whole, aligned chunks first. An `arithmetic` is the name of the operands'
+    dtype, or "tf32".
+    """
+
+    arithmetics: tuple[str, ...]
+
+    @abstractmethod
+    def exists(self, arithmetic: str, capabilities: Capabilities) -> bool:
+        """Whether the chip and its driver should have it for one of its `arithmetics`. A probe follows."""
+
+    def chunk(self, dtype: np.dtype) -> int:
+        return CHUNK_BYTES // dtype.itemsize
+
+    def tile_depth(self, tile: Tile, dtype: np.dtype) -> int:
+        return tile.depth // dtype.itemsize
+
+    def loads_across_lines(self, dtype: np.dtype) -> bool:
+        """Whether an operand's chunks may lie across its lines. Otherwise it is first copied, transposed."""
+        return dtype.itemsize == 2
+
+    def probe_tile(self, arithmetic: str, capabilities: Capabilities) -> Tile:
+        """The tile whose results stand for them all. The smallest is the quickest to build."""
+        return min(self.tiles(arithmetic, capabilities), key=lambda tile: tile.rows * tile.columns)
+
+    def attention_blocks(self, attention: Attention, capabilities: Capabilities) -> list[Blocks]:
+        """The valid choices, the default first. With none, attention takes the portable kernel."""
+        return []
+
+    def declare_attention(self, builder: Builder, attention: Attention, blocks: Blocks) -> list[str]:
+        """Define what the kernel for one of its `attention_blocks` needs, and give the templates' names."""
+        raise NotImplementedError
