@@ -61,7 +61,7 @@ class Kernel:
     variant: str
     link: Body | None = None  # if it can be a link of a chain
     tunable: "Tunable | None" = None
-    rounds: Size | None = None
+    rounds: "Size | None" = None
 
     @property
     def grid(self) -> Shape:
@@ -185,7 +185,7 @@ class Builder:
         resident: int = 0,
         variant: str = "",
         linkable: bool = False,
-        rounds: Size | None = None,
+        rounds: "Size | None" = None,
     ) -> Kernel:
         """`templates` name `.cl` files. A task is what EACH_TASK hands to a group.
 
