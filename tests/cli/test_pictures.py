@@ -1,5 +1,7 @@
 """Pictures as people have them. The model echoes its input, so its output shows what it was given."""
 
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -68,13 +70,68 @@ def test_transparent_parts_are_white(seen):
     np.testing.assert_array_equal(seen("palette.png"), planes([[[255, 0, 0], [255, 255, 255]]]))
 
 
-@pytest.mark.parametrize("name", ["turned.png", "turned.tiff", "turned.JPG"])
-def test_exif_rotation(seen, name):
-    upright = np.kron(np.uint8([[0, 50, 100], [150, 200, 250]]), np.ones((8, 8), np.uint8))
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(upright)).save(name, exif=exif)
-    np.testing.assert_allclose(seen(name), planes(np.dstack([upright] * 3)), atol=2 / 255)
+UPRIGHT = np.kron(np.uint8([[0, 50, 100], [150, 200, 250]]), np.ones((8, 8), np.uint8))
+# How a camera stores that picture, for each value of the orientation.
+STORED = {
+    1: UPRIGHT,
+    2: UPRIGHT[:, ::-1],
+    3: UPRIGHT[::-1, ::-1],
+    4: UPRIGHT[::-1],
+    5: UPRIGHT.T,
+    6: UPRIGHT.T[::-1],
+    7: UPRIGHT.T[::-1, ::-1],
+    8: UPRIGHT.T[:, ::-1],
+}
+
+
+def assert_upright(pixels):
+    np.testing.assert_allclose(pixels, planes(np.dstack([UPRIGHT] * 3)), atol=3 / 255)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "JPG", "webp", "avif"])
+def test_every_orientation(seen, suffix):
+    for orientation, pixels in STORED.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        options = {"quality": 100} if suffix in ("webp", "avif") else {}
+        Image.fromarray(pixels.copy()).save(f"{orientation}.{suffix}", exif=exif, **options)
+    for pixels in seen(*[f"{orientation}.{suffix}" for orientation in STORED]):
+        assert_upright(pixels[None])
+
+
+def exif_of(*entries, order="<", count=None):
+    """Each entry is a tag, a type, a count and four bytes."""
+    header = struct.pack(f"{order}2sHIH", b"II" if order == "<" else b"MM", 42, 8, count or len(entries))
+    return b"Exif\0\0" + header + b"".join(struct.pack(f"{order}HHI4s", *each) for each in entries) + bytes(4)
+
+
+TURNED = (274, 3, 1, b"\6")
+ODD_EXIF = {
+    "a resolution as text": (6, exif_of(TURNED, (282, 2, 3, b"96"), (283, 2, 3, b"96"), (296, 3, 1, b"\2"))),
+    "a resolution of one byte": (6, exif_of(TURNED, (282, 7, 1, b"9"), (296, 3, 1, b"\2"))),
+    "an earlier entry past the end": (6, exif_of((271, 2, 99, b"\xff\xff"), TURNED)),
+    "an unknown type": (6, exif_of((271, 99, 1, b""), TURNED)),
+    "a nested table past the end": (6, exif_of(TURNED, (0x8769, 4, 1, b"\xff\xff"))),
+    "too many entries announced": (6, exif_of(TURNED, count=900)),
+    "big-endian, as a long": (6, exif_of((274, 4, 1, b"\0\0\0\6"), order=">")),
+    "as a byte": (6, exif_of((274, 1, 1, b"\6"))),
+    "as text": (6, exif_of((274, 2, 2, b"6"))),
+    "with a second value": (6, exif_of((274, 3, 2, b"\6"))),
+    "zero": (1, exif_of((274, 3, 1, b""))),
+    "out of range": (1, exif_of((274, 3, 1, b"\x63"))),
+    "cut short": (1, exif_of(TURNED)[:18]),
+    "no table": (1, b"Exif\0\0nonsense"),
+}
+
+
+@pytest.mark.parametrize("fault", ODD_EXIF)
+def test_odd_exif(seen, fault):
+    orientation, exif = ODD_EXIF[fault]
+    names = ["a.jpg", "a.png", "a.webp"]
+    for name in names:
+        Image.fromarray(STORED[orientation].copy()).save(name, exif=exif, lossless=True)
+    for pixels in seen(*names):
+        assert_upright(pixels[None])
 
 
 def test_normalisation(seen):

@@ -162,6 +162,43 @@ def test_a_malformed_graph_is_refused_at_load(nodes, message):
         load(parsed(f"g (float[2] x) => (float[2] y) {{ {nodes} }}"))
 
 
+WITH_W = "<float[2] w = {2, 3}>"
+TURN = f"=> (bool d, float[2] o) {WITH_W} {{ d = Identity(c)  o = Mul(p, w) }}"
+STEP = f"b (float[2] p, float[2] s, float[2] w) => (float[2] o) {WITH_W} {{ t = Mul(p, w)  o = Add(t, s) }}"
+BRANCH = f"b (float[2] w) => (float[2] o) {WITH_W} {{ o = Mul(x, w) }}"
+
+
+@pytest.mark.parametrize("ir_version", [3, 8])
+@pytest.mark.parametrize(
+    ("opset", "nodes", "expected"),
+    [
+        (9, f"y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] p, float[2] w) {TURN}>", [8, 27]),
+        (9, f"y = Loop(n, go, x) <body = b (float[2] w, int64 i, bool c, float[2] p) {TURN}>", [8, 27]),
+        (
+            9,
+            f"y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] w) {TURN.replace('(p', '(w')}>",
+            [1, 1],
+        ),
+        (9, f"y = If(go) <then_branch = {BRANCH}, else_branch = {BRANCH}>", [2, 3]),
+        (9, f"y = Scan(x, steps) <num_scan_inputs = 1, body = {STEP}>", [7, 13]),
+        (
+            8,
+            "a = Unsqueeze<axes = [0]>(x)  rows = Unsqueeze<axes = [0]>(steps)"
+            f'  z = Scan("", a, rows) <num_scan_inputs = 1, body = {STEP}>  y = Squeeze<axes = [0]>(z)',
+            [7, 13],
+        ),
+    ],
+    ids=["Loop", "Loop with it first", "Loop that feeds it", "If", "Scan", "Scan of opset 8"],
+)
+def test_a_subgraph_may_list_its_initialisers_among_its_inputs(ir_version, opset, nodes, expected):
+    model = onnx.parser.parse_model(
+        f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
+        f"g (float[2] x, float[2, 2] steps, int64 n, bool go) => (float[2] y) {{ {nodes} }}"
+    )
+    inputs = {"x": [1, 1], "steps": [[1, 1], [1, 1]], "n": 3, "go": True}
+    assert load(model.SerializeToString()).run(inputs)["y"].tolist() == expected
+
+
 def test_external_data_in_a_subfolder_and_through_a_link_to_the_model(tmp_path):
     path = external_adder(tmp_path / "model" / "m.onnx", "data/w.bin", 3)
     (path.parent / "data").mkdir()
@@ -211,6 +248,30 @@ def snapshot(tmp_path):
 
 def test_the_hubs_cache_of_links_loads_by_path(snapshot):
     assert_adds(load(snapshot / "onnx" / "m.onnx"))
+
+
+@pytest.mark.parametrize("shared", ["2", "1", "12"])
+def test_blobs_that_repositories_share(snapshot, tmp_path, shared):
+    store = tmp_path / "blobs" / "ab"
+    store.mkdir(parents=True)
+    for name in shared:
+        blob = snapshot.parents[1] / "blobs" / name
+        blob.rename(store / f"ab{name}")
+        blob.symlink_to(f"../../blobs/ab/ab{name}")
+    assert_adds(load(snapshot / "onnx" / "m.onnx"))
+
+
+@pytest.mark.parametrize("target", ["token", "models--c--d/blobs/2", "blobs/ab/link"])
+def test_external_data_stays_inside_the_hubs_blobs(snapshot, tmp_path, target):
+    for name in ("models--c--d/blobs", "blobs/ab"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in ("token", "models--c--d/blobs/2"):
+        (tmp_path / name).write_bytes(WEIGHTS.tobytes())
+    (tmp_path / "blobs/ab/link").symlink_to(tmp_path / "token")
+    (snapshot / "onnx" / "m.data").unlink()
+    (snapshot / "onnx" / "m.data").symlink_to(tmp_path / target)
+    with pytest.raises(anycl.ModelError, match="the model's folder"):
+        load(snapshot / "onnx" / "m.onnx")
 
 
 def test_a_hub_name_fetches_external_data_from_the_same_commit(snapshot, monkeypatch):

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -92,14 +91,14 @@ class PictureReader:
                     f"{option} has {len(values)} numbers; input {name!r} has {self._channels} channels"
                 )
 
-    def read(self, file: Path | IO[bytes]) -> np.ndarray:
+    def read(self, file: IO[bytes]) -> np.ndarray:
         """A batch of one. An error gives the cause, and leaves naming the file to the caller."""
-        from PIL import Image, ImageOps, UnidentifiedImageError
+        from PIL import UnidentifiedImageError
+
+        from anycl.cli.orientation import open_upright
 
         try:
-            with Image.open(file, formats=_FORMATS) as picture:
-                ImageOps.exif_transpose(picture, in_place=True)
-                pixels, white = self._pixels(picture)
+            pixels, white = self._pixels(open_upright(file, _FORMATS))
         except UnidentifiedImageError:
             raise InputError(
                 "it is not a picture in a format that anycl reads, nor named .npy or .npz"

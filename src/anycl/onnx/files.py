@@ -75,11 +75,24 @@ class Files:
             mapping.pages.madvise(mmap.MADV_DONTNEED)
 
 
+def _blob_stores(folder: Path, real: Path) -> list[Path]:
+    """The folders that a snapshot's links lead to, if the model is in Hugging Face's cache.
+
+    Its files are <cache>/<repository>/snapshots/<revision>/..., and link into <repository>/blobs. Large ones
+    may link on into <cache>/blobs, which all repositories share.
+    """
+    for repository in (parent.parent for parent in folder.parents if parent.name == "snapshots"):
+        stores = [repository / "blobs"]
+        if "--" in repository.name:  # as in models--owner--name
+            stores.append(repository.parent / "blobs")
+        if any(map(real.is_relative_to, stores)):
+            return stores
+    return []
+
+
 def _beside(model: Path) -> Callable[[PurePosixPath], Path]:
-    # Hugging Face's cache is <repository>/snapshots/<revision>/..., with links into a store of blobs.
     folder, real = model.parent.resolve(), model.resolve()
-    stores = [parent.parent / "blobs" for parent in folder.parents if parent.name == "snapshots"]
-    stores = [store for store in stores if real.is_relative_to(store)]
+    stores = _blob_stores(folder, real)
 
     def locate(name: PurePosixPath) -> Path:
         for base in (folder, real.parent):

@@ -139,6 +139,7 @@ class _Reader:
                 if constants.setdefault(operation.outputs[0], value) is not value:
                     raise ModelError(f"the value {operation.outputs[0]!r} is defined twice")
             else:
+                _drop_initializers_from_inputs(operation)
                 operations.append(operation)
 
     def expand(
@@ -199,6 +200,25 @@ class _Reader:
             case 13:
                 return _described("", proto.tp)
         raise ModelError(f"the attribute {proto.name!r} has no value of a supported type")
+
+
+def _drop_initializers_from_inputs(operation: Operation) -> None:
+    """Before IR version 4, a subgraph had to list its initialisers among its inputs, and nothing feeds those.
+
+    The count decides, not the version: converters raise a model's version and leave such lists as they are.
+    """
+    fed = len(operation.inputs)
+    if operation.op_type == "If":
+        fed = 0
+    elif operation.op_type == "Loop":
+        fed = max(fed, 2)  # the body gets the turn and the condition, even where the node omits both
+    elif operation.op_type == "Scan" and operation.opset < 9:
+        fed -= 1  # the sequences' lengths stay outside
+    for graph in operation.subgraphs().values():
+        # Where only some are surplus, the first ones are inputs that have a default.
+        for info in reversed(graph.inputs[:]):
+            if len(graph.inputs) > fed and info.name in graph.constants:
+                graph.inputs.remove(info)
 
 
 def _constant_value(operation: Operation) -> np.ndarray:
