@@ -16,7 +16,7 @@ from anycl.errors import DeviceError
 from anycl.graph.sizes import current
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Memory
-from anycl.kernels.units.nvidia.chain import chain
+from anycl.kernels.units.nvidia.chain import COUNTER_WORDS, chain
 from anycl.runtime import Capabilities, OpenCLDevice
 
 _log = logging.getLogger(__name__)
@@ -85,19 +85,19 @@ def links_of_chains(steps: Sequence[Step], capabilities: Capabilities) -> list[l
 def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
     if not capabilities.inline_ptx:
         return
-    counter = Memory(np.dtype(np.uint32), 1)
+    counters = Memory(np.dtype(np.uint32), COUNTER_WORDS)
     limit = capabilities.launch_work_limit
     for links in links_of_chains(program.steps, capabilities):
-        # Ctrl-C between the parts of a split launch would leave the counter above 0 for all later runs.
+        # Ctrl-C between the parts of a split launch would leave the counters above 0 for all later runs.
         if limit is not None and sum(link.work for link in links) > limit:
             continue
         # This holds now. As a guard, it gives far larger shapes a plan of their own.
         if all(link.groups <= 8 * capabilities.compute_units for link in links):
-            program.chains |= dict.fromkeys(links, chain(links, counter, capabilities))
+            program.chains |= dict.fromkeys(links, chain(links, counters, capabilities))
     try:
         device.build(joined.source for joined in program.chains.values())
     except DeviceError as error:
         _log.warning("%s cannot chain launches, so small networks are slower: %s", device.name, error)
         program.chains.clear()
     if program.chains:
-        program.bound[counter] = Stored.of(np.zeros(1, np.uint32), device)
+        program.bound[counters] = Stored.of(np.zeros(COUNTER_WORDS, np.uint32), device)

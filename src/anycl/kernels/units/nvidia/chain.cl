@@ -1,6 +1,18 @@
 // Several small kernels, the links, as one launch whose grid is all of theirs in a row. A group waits until all the
-// groups of earlier links have finished. That cannot deadlock, since NVIDIA's GPUs start groups in order and do not
-// suspend one for another.
+// groups of earlier links have finished. OpenCL does not say in which order groups start, so a group's place in the
+// row is a ticket that it draws when it starts. It therefore waits only for groups that are already running.
+
+// The last ticket takes the count back to 0, for the next launch.
+INLINE int draw_ticket(global uint *tickets, int groups, local int *drawn) {
+    int ticket;
+    if (ITEM == 0) {
+        asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(ticket) : "l"(tickets), "r"(groups - 1) : "memory");
+        *drawn = ticket;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return of_first_lane(*drawn);
+}
 
 // Gives 0. Adding that to the links' offsets keeps a compiler from moving their loads ahead of the wait.
 INLINE uint await_groups(global const uint *finished, int count, int size) {
@@ -28,13 +40,14 @@ INLINE void finish_group(global uint *finished, int groups, int size) {
     if (group < end) { \
         if (warp >= size / 32) return; \
         { const uint is_early = true, zero = 0; call; } \
-        { const uint is_early = false, zero = await_groups(finished + finished_offset, first, size); call; } \
-        finish_group(finished + finished_offset, groups, size); \
+        { const uint is_early = false, zero = await_groups(counters + counters_offset, first, size); call; } \
+        finish_group(counters + counters_offset, groups, size); \
         return; \
     }
 
 KERNEL(PARAMETERS) {
-    local uint4 pool[POOL_CHUNKS] __attribute__((aligned(1024)));
-    const int group = chain_group(), warp = warp_number();
+    local uint4 pool[POOL_CHUNKS + 1] __attribute__((aligned(1024)));
+    const int group = draw_ticket(counters + counters_offset + TICKETS, groups, (local int *)(pool + POOL_CHUNKS));
+    const int warp = warp_number();
     LINKS
 }

@@ -11,10 +11,10 @@ from anycl.kernels.codegen.source import link_source
 from anycl.runtime import Capabilities, KernelSource
 
 # In a link, the group's number within that link is an argument.
-_OWN_GROUP_INDEX = """INLINE int chain_group(void) { return GROUP_INDEX; }
-#undef GROUP_INDEX
-#define GROUP_INDEX this_group
-"""
+_OWN_GROUP_INDEX = "#undef GROUP_INDEX\n#define GROUP_INDEX this_group\n"
+# The count of finished groups comes first. Tickets are counted a cache line away from its readers.
+_TICKETS = 32
+COUNTER_WORDS = _TICKETS + 1
 
 
 def _arguments(builder: Builder, name: str, kernel: Kernel) -> list[str]:
@@ -40,10 +40,10 @@ def _with_links(source: KernelSource, *links: str) -> KernelSource:
     return replace(source, text="".join([_OWN_GROUP_INDEX, *links, source.text]))
 
 
-def chain(kernels: Sequence[Kernel], counter: Memory, capabilities: Capabilities) -> Kernel:
-    """`counter` is one uint, which is 0 between launches. No kernel may write what an earlier one reads."""
+def chain(kernels: Sequence[Kernel], counters: Memory, capabilities: Capabilities) -> Kernel:
+    """`counters` are uints that are 0 between launches. No kernel may write what an earlier one reads."""
     builder, texts, links, first = Builder("chain", capabilities), {}, [], "0"
-    builder.pointer("finished", counter, writes=True)
+    builder.pointer("counters", counters, writes=True)
     groups: Size = 0
     for number, kernel in enumerate(kernels):
         assert kernel.link is not None
@@ -59,7 +59,7 @@ def chain(kernels: Sequence[Kernel], counter: Memory, capabilities: Capabilities
     builder.size("groups", groups)
     needs = "".join(f"uint4 room{number}[{function}_chunks]; " for number, function in enumerate(texts))
     builder.define(POOL_CHUNKS=f"(sizeof(union {{ {needs}}}) / 16)", LINKS=" \\\n    ".join(links))
-    builder.define(HAS_TMA=capabilities.inline_ptx >= 90)
+    builder.define(HAS_TMA=capabilities.inline_ptx >= 90, TICKETS=_TICKETS)
     joined = builder.finish(
         ["units/nvidia/shuffle", "units/nvidia/chain"],
         extents=(len(kernels),),

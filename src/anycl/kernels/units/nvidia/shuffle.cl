@@ -8,9 +8,11 @@ INLINE float exchanged(float value, int distance) {
     return other;
 }
 
-// Taken from one lane, so that the assembler knows that a branch on it does not divide a warp.
-INLINE int warp_number(void) {
-    int warp;
-    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, 0xffffffff;" : "=r"(warp) : "r"(ITEM / 32));
-    return warp;
+// For a value that all lanes share. The assembler then knows that a branch on it does not divide a warp.
+INLINE int of_first_lane(int value) {
+    int first;
+    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, 0xffffffff;" : "=r"(first) : "r"(value));
+    return first;
 }
+
+INLINE int warp_number(void) { return of_first_lane(ITEM / 32); }
