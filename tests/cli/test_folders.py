@@ -1,20 +1,20 @@
 import csv
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
-import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import anycl
-from anycl.cli.folders import work
-from tests.cli.models import DIGITS, DOUBLE, ECHO, TWO_WAY, save_model
+from tests.cli.models import DIGITS, DOUBLE, ECHO, TWO_WAY, parse_model, save_model
 from tests.conftest import needed
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -126,23 +126,110 @@ def test_a_model_that_mixes_its_batch_gets_one_file_at_a_time(job, graph, expect
     assert results() == [expected(index) for index in range(7)]
 
 
-def test_a_batch_under_way_when_mixing_is_found_is_not_kept(job, monkeypatch):
-    run, started = anycl.Model.run, threading.Event()
+def test_mixing_that_the_first_batch_hides(command, caplog):
+    Path("in").mkdir()
+    for index in range(8):
+        np.save(f"in/{index}.npy", np.float32([1, 2, 4 if index == 6 else 8]))
+    model = save_model("(float[n, 3] x) => (float[n, 3] y) { peak = ReduceMax(x)  y = Div(x, peak) }")
+    assert command("run", model, "in", "-o", "out", "--batch-size", 4).status == 0
+    assert results()[5:7] == [[[0.125, 0.25, 1]], [[0.25, 0.5, 1]]]
+    assert caplog.text.count("Files run one at a time") == 1
 
-    def staggered(model, inputs, **options):
-        if inputs["x"][:, 0].tolist() == [0, 1, 2, 3]:
-            assert started.wait(60)
-        if inputs["x"][:, 0].tolist() == [4, 5, 6, 7]:
-            started.set()
-            deadline = time.monotonic() + 60
-            while model not in work._keeps_samples_apart and time.monotonic() < deadline:
-                time.sleep(0.001)
-        return run(model, inputs, **options)
 
-    monkeypatch.setattr(anycl.Model, "run", staggered)
-    make_arrays(8)
-    job(save_model("(float[n, 3] x) => (float[n, 3] y) { y = Softmax<axis = 0>(x) }"))
-    assert results() == [[[1, 1, 1]]] * 8
+def test_a_model_that_treats_a_batch_of_one_apart(job):
+    make_arrays(4)
+    job(save_model("(float[n, 3] x) => (y) { y = Squeeze(x) }"))
+    assert results() == [[index] * 3 for index in range(4)]
+
+
+ANY_WIDTH = "(float[n, k] x) => (float[n, k] y) { y = Relu(x) }"
+
+
+def labelled():
+    with open("out/labels.csv", encoding="utf-8-sig", newline="") as file:
+        return [row["file"] for row in csv.DictReader(file)]
+
+
+@pytest.mark.parametrize("done_before", [False, True])
+def test_a_file_that_does_not_fit_the_labels_fails_alone(job, done_before):
+    make_arrays(3)
+    np.save("in/0001.npy", np.ones(4, np.float32))
+    Path("labels.txt").write_text("a\nb\nc\n")
+    if done_before:
+        job(save_model(ANY_WIDTH))
+    for _ in range(2):
+        report = job(save_model(ANY_WIDTH), "--labels", "labels.txt", status=1)
+        assert "3 labels" in report["failed"]["0001.npy"] and report["done"] + report["done_before"] == 2
+        assert labelled() == ["0000.npy", "0002.npy"]
+    assert Path("out/0001.npy.npy").exists() == done_before
+
+
+def test_a_damaged_result_is_named_and_done_again(job):
+    make_arrays(2)
+    Path("labels.txt").write_text("a\nb\nc\n")
+    job(save_model(DOUBLE))
+    Path("out/0000.npy.npy").write_bytes(bytes(Path("out/0000.npy.npy").stat().st_size))
+    assert list(job("model.onnx", "--labels", "labels.txt", status=1)["failed"]) == ["0000.npy"]
+    assert job("model.onnx", "--labels", "labels.txt")["done"] == 1
+    assert results() == doubles(2)
+
+
+def test_a_result_whose_name_is_taken_fails_alone(job):
+    make_arrays(3)
+    Path("out/0000.npy.npy").mkdir(parents=True)
+    Path("in/0001.npy.npy").mkdir()
+    shutil.copy("in/0001.npy", "in/0001.npy.npy/a.npy")
+    report = job(save_model(DOUBLE), status=1)
+    assert (report["done"], list(report["failed"])) == (2, ["0000.npy", "0001.npy.npy/a.npy"])
+
+
+@pytest.mark.parametrize("change", ["size", "dtype", "opset", "Caffe's size"])
+def test_models_with_the_same_nodes_are_told_apart(job, refusal, change):
+    Path("in").mkdir()
+    Image.new("RGB", (4, 4), "red").save("in/a.png")
+    graph = "(float[n, 3, 8, w] x) => (y) { y = Softmax<axis = 1>(x) }"
+    job(save_model(graph))
+    other = parse_model(
+        graph.replace(*{"size": ("8", "6"), "dtype": ("float", "double")}.get(change, ("", "")))
+    )
+    if change == "opset":
+        other.opset_import[0].version = 11
+    if change == "Caffe's size":
+        other.metadata_props.add(key="anycl.usual_shape.x", value="1x3x8x5")
+    onnx.save(other, "other.onnx")
+    assert "another model" in refusal("run", "other.onnx", "in", "-o", "out")
+    same = parse_model(graph.replace("[n", "[batch"))
+    same.producer_name = "another exporter"
+    onnx.save(same, "same.onnx")
+    assert job("same.onnx")["done_before"] == 1
+
+
+def test_a_restart_leaves_nothing_of_the_other_model(job):
+    make_arrays(3)
+    Path("labels.txt").write_text("a\nb\nc\n")
+    job(save_model("(float[n, k] x) => (y, z) { y = Relu(x)  z = Neg(x) }"), "--labels", "labels.txt")
+    np.save("in/0001.npy", np.ones(4, np.float32))
+    Path("in/0002.npy").unlink()
+    Path("out/mine.npy").touch()
+    job(save_model(DOUBLE), "--restart", status=1)
+    assert sorted(path.name for path in Path("out").iterdir()) == [".anycl-job", "0000.npy.npy", "mine.npy"]
+
+
+def test_a_restart_of_the_same_job_keeps_the_results_of_files_that_are_gone(job):
+    make_arrays(3)
+    job(save_model(DOUBLE))
+    Path("in/0000.npy").unlink()
+    Path("in/0002.npy").write_bytes(b"damaged")
+    assert job("model.onnx", "--restart", status=1)["done"] == 1
+    assert results() == doubles(2)
+
+
+def test_a_restart_deletes_nothing_outside_its_folder(job):
+    make_arrays(1)
+    job(save_model(DOUBLE))
+    with closing(sqlite3.connect("out/.anycl-job")) as database, database:
+        database.execute("UPDATE done SET name = ?", (b"../in/0000",))
+    assert job(save_model(ANY_WIDTH), "--restart")["done"] == 1
 
 
 def test_sizes_may_differ_and_outputs_be_several(job):
@@ -187,7 +274,7 @@ def test_results_of_different_jobs_are_never_mixed(job, refusal):
     assert "another model" in refusal("run", other, "in", "-o", "out")
     assert "another --precision" in refusal("run", "model.onnx", "in", "-o", "out", "--precision", "float16")
     with closing(sqlite3.connect("out/.anycl-job")) as database:
-        database.executescript("PRAGMA user_version = 2; BEGIN EXCLUSIVE")
+        database.executescript("PRAGMA user_version = 3; BEGIN EXCLUSIVE")
         assert "another job is writing" in refusal("run", "model.onnx", "in", "-o", "out")
     assert "newer version" in refusal("run", "model.onnx", "in", "-o", "out")
     assert results() == doubles(2)
@@ -203,6 +290,7 @@ def test_results_of_different_jobs_are_never_mixed(job, refusal):
         ("in -o all.npz", "must name a folder"),
         ("in -o out --mean 0,0,0,0", "3 channels"),
         ("in -o out --workers 2 --scheduler inproc://unused", "only one"),
+        ("in -o out --labels two.txt", "2 labels"),
         ("empty -o out", "no pictures"),
     ],
 )
@@ -210,7 +298,8 @@ def test_faults_of_the_whole_job(refusal, arguments, cause):
     Path("in").mkdir()
     Path("empty").mkdir()
     Image.new("RGB", (2, 2)).save("in/a.png")
-    assert cause in refusal("run", save_model(ECHO), *arguments.split())
+    Path("two.txt").write_text("a\nb\n")
+    assert cause in refusal("run", save_model(ECHO.replace("h, w", "1, 1")), *arguments.split())
 
 
 def test_local_workers(job):

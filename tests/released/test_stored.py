@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 from anycl.cli import main
@@ -36,7 +37,7 @@ def test_every_tuned_tile_is_still_taken(tuned):
         False, False, uses_work_groups=True, compute_units=20, max_group_size=256, local_memory=49152
     )
     results = results_for(SimpleNamespace(name="Some GPU", capabilities=gpu))
-    chooser = Chooser(Kind("float32", (), "dl"), gpu, results)
+    chooser = Chooser(Kind("float32", "portable", "dl"), gpu, results)
     products = [result for result in TUNING if result["kind"].startswith("matmul")]
     chosen = [choose(chooser, tuple(result["extents"])) for result in products]
     assert [(str(tile), parts) for tile, parts in chosen] == [
@@ -73,3 +74,18 @@ def test_a_job_resumes(resume):
 def test_a_job_does_not_resume_with_other_options(resume):
     assert "another --bgr" in resume("--bgr")
     assert resume() == [2, 1]
+
+
+@pytest.mark.parametrize("change", ["size", "opset"])
+def test_a_job_does_not_resume_with_a_model_that_its_record_cannot_tell_apart(resume, change):
+    other = onnx.load("model.onnx")
+    if change == "size":
+        other.graph.input[0].type.tensor_type.shape.dim[2].dim_value = 4
+    else:
+        other.opset_import[0].version = 13
+    onnx.save(other, "other.onnx")
+    assert "another model" in resume(model="other.onnx")
+    assert Path("out/.anycl-job").read_bytes() == (HERE / "job/out/.anycl-job").read_bytes()
+    assert resume() == [2, 1]
+    assert "another model" in resume(model="other.onnx")
+    assert resume("--restart", model="other.onnx") == [0, 3]

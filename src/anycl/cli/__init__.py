@@ -2,17 +2,20 @@
 
 To add a command, add a line to COMMANDS and write `cli/<name>.py`. That module defines `command`: a function
 with Typer's annotations, or a `typer.Typer` of subcommands. It raises `anycl.Error` to fail with a message.
+Each path that it takes has a callback from `cli/paths.py`.
 """
 
 import io
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
+from anycl.cli import terminal
 from anycl.errors import Error
 
 __all__: list[str] = []
@@ -38,6 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     chosen = next((argument for argument in arguments if not argument.startswith("-")), None)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label or a file's name may not fit the console
+    with terminal.escaping():
+        return _status_of(chosen, arguments)
+
+
+def _status_of(chosen: str | None, arguments: list[str]) -> int:
     try:
         _application(chosen)(arguments, prog_name="anycl")
     except SystemExit as stop:
@@ -48,6 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError as error:
         return _fail(f"out of memory. {error}")
+    except Exception:
+        traceback.print_exc()  # Python would print it too, but with the names in its message unescaped
+        return 1
     return 0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from anycl.cli import reports
-from anycl.cli.inputs import given_or_random_inputs, split_argument
+from anycl.cli.inputs import given_or_random_inputs
 from anycl.cli.options import (
     DeviceOption,
     InputsArgument,
@@ -19,6 +19,7 @@ from anycl.cli.options import (
     ShapeOption,
     WeightsOption,
 )
+from anycl.cli.paths import output_path, split_argument
 from anycl.cli.saving import check_destination, whole_file
 from anycl.model import Model, load
 
@@ -37,7 +38,10 @@ def command(
         int, typer.Option(min=1, metavar="N", help="How many of the slowest steps to print.")
     ] = 20,
     trace: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a trace for chrome://tracing or Perfetto.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write a trace for chrome://tracing or Perfetto.", callback=output_path
+        ),
     ] = None,
     weights: WeightsOption = None,
     device: DeviceOption = None,

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from anycl.cli.options import DeviceOption, JsonOption
+from anycl.cli.paths import input_path, output_path
 from anycl.cli.saving import check_destination, whole_file
 from anycl.errors import Error, InputError
 
@@ -21,10 +22,19 @@ _ASSIGNMENT = re.compile(r"((?:'(?:[^']|'')*')?[^=]*)=(.*)", re.DOTALL)
 
 
 def command(
-    book: Annotated[Path, typer.Argument(metavar="BOOK", help="An .xlsx workbook. It is never changed.")],
+    book: Annotated[
+        Path,
+        typer.Argument(metavar="BOOK", help="An .xlsx workbook. It is never changed.", callback=input_path),
+    ],
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", metavar="FILE", help="The workbook as .xlsx, or one sheet as .csv."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The workbook as .xlsx, or one sheet as .csv.",
+            callback=output_path,
+        ),
     ],
     settings: Annotated[
         list[str] | None,

@@ -19,6 +19,7 @@ from anycl.cli.options import (
     PrecisionOption,
     WeightsOption,
 )
+from anycl.cli.paths import output_path
 from anycl.cli.shapes import parse_sizes
 from anycl.errors import DeviceError, InputError
 from anycl.model import load
@@ -36,7 +37,10 @@ def command(
         ),
     ] = None,
     cache_dir: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Default: ANYCL_CACHE_DIR, else the user's cache.")
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Default: ANYCL_CACHE_DIR, else the user's cache.", callback=output_path
+        ),
     ] = None,
     weights: WeightsOption = None,
     device: DeviceOption = None,

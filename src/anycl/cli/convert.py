@@ -9,17 +9,22 @@ from anycl.caffe import is_caffe
 from anycl.caffe.net import convert
 from anycl.cli import reports
 from anycl.cli.options import JsonOption, WeightsOption
+from anycl.cli.paths import input_path, output_path
 from anycl.cli.saving import check_destination, whole_file
 from anycl.cli.shapes import shape_text
 from anycl.errors import InputError
 
 
 def command(
-    net: Annotated[Path, typer.Argument(metavar="NET", help="A Caffe .prototxt.")],
+    net: Annotated[Path, typer.Argument(metavar="NET", help="A Caffe .prototxt.", callback=input_path)],
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Default: the net's name with .onnx, in this folder."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Default: the net's name with .onnx, in this folder.",
+            callback=output_path,
         ),
     ] = None,
     weights: WeightsOption = None,

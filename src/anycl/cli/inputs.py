@@ -1,14 +1,13 @@
 """Gets a model's inputs from users' files, or makes random ones."""
 
 import math
-import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from anycl.cli.paths import split_argument
 from anycl.cli.pictures import PictureOptions, PictureReader
 from anycl.cli.shapes import parse_sizes, shape_text, usual_shape
 from anycl.errors import InputError
@@ -57,15 +56,6 @@ def named_arrays(arrays: np.ndarray | dict[str, np.ndarray], names: Sequence[str
     if len(arrays) > len(names):
         raise InputError("the model has no input left for it")
     return dict(zip(names, arrays.values(), strict=False))
-
-
-def split_argument(argument: str) -> tuple[str | None, Path]:
-    """NAME=FILE or FILE. A file's own name may have an equals sign."""
-    name, separator, file = argument.partition("=")
-    if not separator or os.path.exists(argument):
-        return None, Path(argument)
-    # Shells expand no tilde after an equals sign.
-    return name, Path(os.path.expanduser(file))
 
 
 def read_inputs(model: Model, arguments: Sequence[str], options: PictureOptions) -> dict[str, np.ndarray]:

@@ -1,7 +1,7 @@
 """Class names, and the classes that a model's scores rank first."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +34,32 @@ def read_labels(path: Path) -> list[str]:
 
 def scores_output(outputs: Mapping[str, Any], labels: list[str]) -> str:
     """The name of the first output that has one score for each label."""
-    shapes = {name: output.shape for name, output in outputs.items() if isinstance(output, np.ndarray)}
+    shapes = {
+        name: output.shape
+        for name, output in outputs.items()
+        if isinstance(output, np.ndarray) and output.dtype.kind not in "OSU"
+    }
     for name, shape in shapes.items():
-        # Convolutional classifiers leave axes of size one after the classes.
-        if [size for size in (1, *shape) if size != 1][-1:] == [len(labels)]:
+        if _classes_in(shape) == len(labels):
             return name
+    raise _no_scores(shapes, labels)
+
+
+def check_declared_classes(specs: Sequence[Any], labels: list[str]) -> None:
+    """Refuse labels that fit none of these outputs, whatever their free sizes turn out to be."""
+    counts = [None if spec.shape is None else _classes_in(spec.shape) for spec in specs]
+    if all(isinstance(count, int) and count not in (0, len(labels)) for count in counts):
+        raise _no_scores({spec.name: spec.shape for spec in specs}, labels)
+
+
+def _classes_in(shape: Sequence[Any]) -> Any:
+    """Convolutional classifiers leave axes of size one after the classes."""
+    return next((size for size in reversed(shape) if size != 1), 1)
+
+
+def _no_scores(shapes: Mapping[str, Sequence[Any]], labels: list[str]) -> InputError:
     found = ", ".join(f"{name} {shape_text(shape)}" for name, shape in shapes.items())
-    raise InputError(f"there are {len(labels)} labels, and no output has that many classes: {found}")
+    return InputError(f"there are {len(labels)} labels, and no output has that many classes: {found}")
 
 
 def best_classes(scores: np.ndarray, labels: list[str], count: int) -> list[list[dict[str, Any]]]:

@@ -5,10 +5,14 @@ from typing import Annotated
 
 import typer
 
+from anycl.cli.paths import input_files, input_path, model_source
+
 ModelArgument = Annotated[
     str,
     typer.Argument(
-        metavar="MODEL", help="An .onnx file, a Caffe .prototxt, or hf:owner/repo/path/file.onnx."
+        metavar="MODEL",
+        help="An .onnx file, a Caffe .prototxt, or hf:owner/repo/path/file.onnx.",
+        callback=model_source,
     ),
 ]
 InputsArgument = Annotated[
@@ -16,6 +20,7 @@ InputsArgument = Annotated[
     typer.Argument(
         metavar="INPUT",
         help="Pictures, .npy or .npz files, in the order of the model's inputs or as NAME=FILE.",
+        callback=input_files,
     ),
 ]
 DeviceOption = Annotated[
@@ -32,7 +37,12 @@ PrecisionOption = Annotated[
 ]
 WeightsOption = Annotated[
     Path | None,
-    typer.Option("--weights", metavar="FILE", help="A Caffe net's .caffemodel. Default: the one beside it."),
+    typer.Option(
+        "--weights",
+        metavar="FILE",
+        help="A Caffe net's .caffemodel. Default: the one beside it.",
+        callback=input_path,
+    ),
 ]
 ShapeOption = Annotated[
     list[str] | None,

@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from anycl.cli import reports
-from anycl.cli.inputs import describe_inputs, read_inputs, split_argument
+from anycl.cli.inputs import describe_inputs, read_inputs
 from anycl.cli.labels import best_classes, read_labels, scores_output
 from anycl.cli.options import (
     DeviceOption,
@@ -17,6 +17,7 @@ from anycl.cli.options import (
     PrecisionOption,
     WeightsOption,
 )
+from anycl.cli.paths import input_path, output_path, split_argument
 from anycl.cli.pictures import PictureOptions
 from anycl.cli.saving import check_array_destination, check_destination, save_arrays, standard_array
 from anycl.errors import InputError
@@ -34,10 +35,17 @@ def command(
     files: InputsArgument = None,
     output: Annotated[
         Path | None,
-        _option("--output -o", "PATH", "Save as .npy or .npz. For a folder, the results' folder."),
+        _option(
+            "--output -o",
+            "PATH",
+            "Save as .npy or .npz. For a folder, the results' folder.",
+            callback=output_path,
+        ),
     ] = None,
     only: Annotated[list[str] | None, _option("--only", "NAME", "Compute this output, not all.")] = None,
-    labels: Annotated[Path | None, _option("--labels", "FILE", "Class names, one a line, or JSON.")] = None,
+    labels: Annotated[
+        Path | None, _option("--labels", "FILE", "Class names, one a line, or JSON.", callback=input_path)
+    ] = None,
     top: Annotated[int, _option("--top", "N", "How many classes to show.", min=1)] = 5,
     resize: Annotated[
         str | None, _option("--resize", "HxW", "Pictures: their size. Default: the model's, else their own.")
@@ -85,8 +93,8 @@ def command(
         cluster = Cluster.choose(workers=workers, scheduler=scheduler, device=device)
         # With a cluster, this process only describes the model, and leaves the devices to the workers.
         model = load(source, weights=weights, device="numpy" if cluster else device, precision=precision)
-        recipe = Recipe(pictures, _chosen_outputs(model, only))
-        job = Job(model, recipe, Path(files[0]), output, batch_size, names, cluster)
+        recipe = Recipe(pictures, _chosen_outputs(model, only), batch_size)
+        job = Job(model, recipe, Path(files[0]), output, names, cluster)
         job.run(restart=restart)
         job.report(json=json)
         raise typer.Exit(1 if job.failures else 0)

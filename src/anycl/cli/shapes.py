@@ -6,6 +6,8 @@ from typing import Any
 
 from anycl.errors import InputError
 
+USUAL_SHAPE = "anycl.usual_shape."  # with an input's name, a key of a converted Caffe net's metadata
+
 
 def parse_sizes(option: str, text: str) -> tuple[int, ...]:
     parts = re.split(r"\s*[x,\u00d7]\s*", text.lower().strip("[](), "))
@@ -22,7 +24,7 @@ def usual_shape(model: Any, spec: Any) -> tuple[Any, ...] | None:
     """An input's shape, with its free sizes set to those of the Caffe file that it came from, if any."""
     if spec.shape is None:
         return None
-    noted = model._metadata.get(f"anycl.usual_shape.{spec.name}", "").split("x")
+    noted = model._metadata.get(USUAL_SHAPE + spec.name, "").split("x")
     if len(noted) != len(spec.shape):
         return tuple(size or None for size in spec.shape)  # some exporters write 0 for a free size
     return tuple(

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import Progress as Bar
 
-from anycl.cli import reports
+from anycl.cli import reports, terminal
 from anycl.cli.inputs import given_or_random_inputs
 from anycl.cli.options import DeviceOption, JsonOption, PrecisionOption, ShapeOption, WeightsOption
+from anycl.cli.paths import input_path, model_source, output_path
 from anycl.cli.saving import check_destination, whole_file
 from anycl.errors import DeviceError, InputError
 from anycl.model import load
@@ -20,16 +19,27 @@ from anycl.tuner.workloads import ModelWorkload, Workload, general_products
 
 def command(
     source: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="Tune for this model. Default: common products.")
+        str | None,
+        typer.Argument(
+            metavar="[MODEL]", help="Tune for this model. Default: common products.", callback=model_source
+        ),
     ] = None,
     budget: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="Stop after this long.")] = 300,
     shape: ShapeOption = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write all your results to FILE, instead of tuning.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write all your results to FILE, instead of tuning.", callback=output_path
+        ),
     ] = None,
     import_: Annotated[
         Path | None,
-        typer.Option("--import", metavar="FILE", help="Add the results in FILE, instead of tuning."),
+        typer.Option(
+            "--import",
+            metavar="FILE",
+            help="Add the results in FILE, instead of tuning.",
+            callback=input_path,
+        ),
     ] = None,
     weights: WeightsOption = None,
     device: DeviceOption = None,
@@ -52,8 +62,8 @@ def command(
     if source:
         inputs = given_or_random_inputs(load(source, weights=weights, device=chosen), [], shape or [])
         workloads = [ModelWorkload(source, weights and str(weights), inputs, precision)]  # type: ignore[arg-type]
-    progress, interrupted, console = Progress(), False, Console(stderr=True)
-    with Bar(console=console, transient=True, disable=not console.is_terminal) as bar:
+    progress, interrupted = Progress(), False
+    with terminal.progress_bar(transient=True) as bar:
         task = bar.add_task("Tuning", total=None)
 
         def changed() -> None:

@@ -1,36 +1,33 @@
 """Lists a folder, sends its files through the model in batches, and writes and records the results."""
 
-import csv
-import errno
-import io
+import logging
 import os
 import stat
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from rich import progress
-from rich.console import Console
-
 from anycl.batching.local import in_threads
-from anycl.cli import reports
+from anycl.cli import reports, terminal
 from anycl.cli.folders import ledger
 from anycl.cli.folders.clusters import Cluster
-from anycl.cli.folders.work import Entry, Recipe, is_array_file
+from anycl.cli.folders.results import LABELS_NAME, Results
+from anycl.cli.folders.work import Entry, Recipe, agree, is_array_file
 from anycl.cli.inputs import picture_reader
-from anycl.cli.labels import best_classes, scores_output
+from anycl.cli.labels import best_classes, check_declared_classes, scores_output
 from anycl.cli.pictures import SUFFIXES
-from anycl.cli.saving import PARTIAL_SUFFIX, save_arrays, whole_file
-from anycl.errors import Error, InputError
+from anycl.errors import InputError
 from anycl.model import Model
 from anycl.runtime import build_progress
 
+_log = logging.getLogger(__name__)
 _MOST_THREADS = 8
-_LABELS_NAME = "labels.csv"
+_FILES_COMPARED = 3
 
 
 @dataclass
@@ -39,7 +36,6 @@ class Job:
     recipe: Recipe
     source: Path
     destination: Path
-    batch_size: int
     labels: list[str] | None
     cluster: Cluster | None
 
@@ -48,21 +44,22 @@ class Job:
     ignored: int = 0
     failures: dict[str, str] = field(default_factory=dict)
     devices: set[str] = field(default_factory=set)
-    console: Console = field(default_factory=partial(Console, stderr=True))
+    warnings: set[str] = field(default_factory=set)
 
     def run(self, *, restart: bool) -> None:
         names = self._list()
         self._check(names)
         self.destination.mkdir(parents=True, exist_ok=True)
-        with ledger.open_ledger(self.destination, self._settings(), restart=restart) as record:
-            for leftover in self.destination.rglob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
-            waiting = [name for name in names if not self._is_done(record, name)]
+        with ledger.open_ledger(self.destination) as record:
+            results = Results(self.destination, record, self.model, self.recipe)
+            results.prepare(names, restart=restart, made_by_this_model=partial(self._gives, results, names))
+            waiting = [name for name in names if not self._is_done(results, name)]
             self.done_before = len(names) - len(waiting)
             if waiting:
-                self._work_through(waiting, record)
+                self._work_through(waiting, results)
             if self.labels is not None:
-                self._write_labels(names, self.labels)
+                results.write_labels(self._best_classes(results, names, self.labels))
+                results.commit()
 
     def _list(self) -> list[str]:
         """Every picture and array, in sorted order. Hidden files and other jobs' results are left out."""
@@ -96,28 +93,36 @@ class Job:
             )
         if destination.resolve() == self.source.resolve():
             raise InputError("the results need a folder of their own: they would be taken for inputs")
-        table = destination / _LABELS_NAME
+        table = destination / LABELS_NAME
         if self.labels is not None and table.exists() and not (destination / ledger.NAME).exists():
             raise InputError(f"will not replace {table}, which no job wrote")
         if len(self.model.inputs) == 1 and not any(map(is_array_file, names)):
             picture_reader(self.model, self.model.inputs[0], self.recipe.pictures)
+        if self.labels is not None:
+            check_declared_classes(
+                [spec for spec in self.model.outputs if spec.name in self.recipe.outputs], self.labels
+            )
 
-    def _settings(self) -> dict[str, Any]:
-        return {f"--{name}": value for name, value in vars(self.recipe.pictures).items()} | {
-            "model": ledger.fingerprint(self.model._definition.graph),
-            "--precision": self.model._setting.precision,
-            "--only": self.recipe.outputs,
-        }
-
-    def _result_path(self, name: str) -> Path:
-        """The input's own suffix stays, so that cat.jpg and cat.png cannot collide."""
-        return self.destination / f"{name}.{'npy' if len(self.recipe.outputs) == 1 else 'npz'}"
-
-    def _is_done(self, record: ledger.Ledger, name: str) -> bool:
+    def _is_done(self, results: Results, name: str) -> bool:
         try:
-            return record.has(name, _stamp(os.stat(self.source / name)), self._result_path(name))
+            return results.has(name, _stamp(os.stat(self.source / name)))
         except OSError:
             return False
+
+    def _gives(self, results: Results, names: list[str]) -> bool:
+        """Whether the model gives the results that are there, as far as a few files can tell."""
+        done = list(islice((name for name in names if self._is_done(results, name)), _FILES_COMPARED))
+        for name in done:
+            first, second = (self.recipe(self.model, [self._load(name)])[0].outputs for _ in range(2))
+            with suppress(InputError):
+                # A model that draws random numbers does not even agree with itself.
+                if (
+                    first
+                    and second
+                    and (agree(results.read(name), first, self.model) or not agree(first, second, self.model))
+                ):
+                    return True
+        return not done
 
     def _load(self, name: str) -> Entry:
         try:
@@ -127,14 +132,17 @@ class Job:
             return Entry(name, _stamp(status), (self.source / name).read_bytes())
         except OSError as error:
             return Entry(name, error=str(error.strerror))
+        except MemoryError:
+            return Entry(name, error="it does not fit in memory")
 
-    def _work_through(self, names: list[str], record: ledger.Ledger) -> None:
-        starts = range(0, len(names), self.batch_size)
-        batches = ([self._load(name) for name in names[start : start + self.batch_size]] for start in starts)
-        columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    def _work_through(self, names: list[str], results: Results) -> None:
+        size = self.recipe.batch_size
+        batches = (
+            [self._load(name) for name in names[start : start + size]] for start in range(0, len(names), size)
+        )
         with ExitStack() as stack:
-            results: Any = self._results(batches, stack)
-            bar = stack.enter_context(progress.Progress("{task.description}", *columns, console=self.console))
+            finished: Any = self._finished(batches, stack)
+            bar = stack.enter_context(terminal.progress_bar())
             task = bar.add_task("Files", total=self.done_before + len(names), completed=self.done_before)
 
             def show_builds(done: int, total: int) -> None:
@@ -142,14 +150,14 @@ class Job:
                     task, description=f"Building kernels: {done} of {total}" if done < total else "Files"
                 )
 
-            with build_progress(show_builds), closing(results):
-                for entries in results:
+            with build_progress(show_builds), closing(finished):
+                for entries in finished:
                     for entry in entries:
-                        self._keep(entry, record)
-                    record.commit()
+                        self._keep(entry, results)
+                    results.commit()
                     bar.advance(task, len(entries))
 
-    def _results(self, batches: Iterator[list[Entry]], stack: ExitStack) -> Iterator[list[Entry]]:
+    def _finished(self, batches: Iterator[list[Entry]], stack: ExitStack) -> Iterator[list[Entry]]:
         if self.cluster is None:
             # Pillow and the device both let other threads run.
             threads = min(max(os.cpu_count() or 2, 2), _MOST_THREADS)
@@ -159,48 +167,42 @@ class Job:
         client = stack.enter_context(self.cluster.connect())
         return on_cluster(client, self.model, self.recipe, batches, device=self.cluster.device)
 
-    def _keep(self, entry: Entry, record: ledger.Ledger) -> None:
-        path = self._result_path(entry.name)
+    def _keep(self, entry: Entry, results: Results) -> None:
         self.devices.add(entry.device)
-        if entry.outputs is None:
-            # The result of an earlier version of the file would pass for this one's.
-            if record.remove(entry.name):
-                path.unlink(missing_ok=True)
-            self._fail(entry.name, entry.error)
-            return
-        if self.labels is not None:
-            scores_output(entry.outputs, self.labels)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if entry.warning and entry.warning not in self.warnings:
+            self.warnings.add(entry.warning)
+            _log.warning("%s", entry.warning)
         try:
-            # Waiting for the disk would cost more than the model; the ledger notices a short result.
-            save_arrays(path, entry.outputs, durable=False)
-        except Error as error:
-            if getattr(error.__cause__, "errno", None) != errno.ENAMETOOLONG:
-                raise
-            self._fail(entry.name, "its name is too long to take a suffix")
-            return
-        record.add(entry.name, entry.stamp, path)
-        self.done += 1
+            if entry.outputs is None:
+                raise InputError(entry.error)
+            if self.labels is not None:
+                scores_output(entry.outputs, self.labels)
+            results.add(entry.name, entry.stamp, entry.outputs)
+            self.done += 1
+        except InputError as error:
+            results.remove(entry.name)
+            self._fail(entry.name, str(error))
 
     def _fail(self, name: str, cause: str) -> None:
         self.failures[name] = cause
-        self.console.out(f"error: {self.source / name}: {cause}", highlight=False)
+        print(f"error: {self.source / name}: {cause}", file=sys.stderr)
 
-    def _write_labels(self, names: list[str], labels: list[str]) -> None:
-        with whole_file(self.destination / _LABELS_NAME) as file:
-            # The byte order mark is how Excel knows UTF-8.
-            text = io.TextIOWrapper(file, "utf-8-sig", errors="backslashreplace", newline="")
-            table = csv.writer(text)
-            table.writerow(["file", "label", "probability"])
-            for name in names:
-                if name not in self.failures:
-                    loaded = np.load(self._result_path(name))
-                    outputs = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-                    for (best,) in best_classes(outputs[scores_output(outputs, labels)], labels, 1):
-                        table.writerow(
-                            [_as_text(name), _as_text(best["label"]), f"{best['probability']:.6f}"]
-                        )
-            text.detach()
+    def _best_classes(
+        self, results: Results, names: list[str], labels: list[str]
+    ) -> Iterator[tuple[str, Any]]:
+        """Files that an earlier run did were not checked against these labels, and may have been damaged."""
+        for name in (name for name in names if name not in self.failures):
+            outputs = None
+            try:
+                outputs = results.read(name)
+                rows = best_classes(outputs[scores_output(outputs, labels)], labels, 1)
+            except InputError as error:
+                if outputs is None:
+                    results.remove(name)
+                self.done_before -= 1
+                self._fail(name, str(error) if outputs else f"its result is lost, so run this again: {error}")
+            else:
+                yield from ((name, best) for (best,) in rows)
 
     def report(self, *, json: bool) -> None:
         devices = sorted(self.devices)
@@ -218,8 +220,3 @@ class Job:
 
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would take a cell that starts like this for a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

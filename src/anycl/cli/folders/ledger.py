@@ -1,4 +1,4 @@
-"""A job's record of what is done, kept in SQLite beside the results."""
+"""A job's record of what is done, kept in SQLite beside the results. docs/scaling.md describes its format."""
 
 import hashlib
 import json
@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from anycl.errors import Error, InputError
-from anycl.onnx.structure import Graph
+from anycl.cli.shapes import USUAL_SHAPE
+from anycl.errors import Error
+from anycl.onnx.structure import Definition, Graph
 
 NAME = ".anycl-job"
-_VERSION = 1
+VERSION = 2
 
 
 class Ledger:
@@ -23,6 +24,35 @@ class Ledger:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+
+    @property
+    def version(self) -> int:
+        """0 for a new ledger."""
+        return self._database.execute("PRAGMA user_version").fetchone()[0]
+
+    def settings(self) -> dict[str, Any]:
+        """What the results were made with."""
+        return json.loads(self._database.execute("SELECT settings FROM job").fetchone()[0])
+
+    def names(self) -> list[str]:
+        return [os.fsdecode(name) for (name,) in self._database.execute("SELECT name FROM done")]
+
+    def start(self, settings: Mapping[str, Any], *, keep_files: bool) -> None:
+        """Record the settings, in this version's format. Version 1 had the same tables."""
+        self._database.executescript(
+            f"""
+            BEGIN;
+            DROP TABLE IF EXISTS job;
+            {"" if keep_files else "DROP TABLE IF EXISTS done;"}
+            CREATE TABLE job (settings TEXT);
+            CREATE TABLE IF NOT EXISTS done (
+                name BLOB PRIMARY KEY, stamp TEXT, result_bytes INTEGER
+            ) WITHOUT ROWID;
+            PRAGMA user_version = {VERSION};
+            """
+        )
+        self._database.execute("INSERT INTO job VALUES (?)", (json.dumps(settings),))
+        self.commit()
 
     def has(self, name: str, stamp: str, result: Path) -> bool:
         query = "SELECT result_bytes FROM done WHERE name = ? AND stamp = ?"
@@ -33,21 +63,19 @@ class Ledger:
         values = (os.fsencode(name), stamp, result.stat().st_size)
         self._database.execute("INSERT OR REPLACE INTO done VALUES (?, ?, ?)", values)
 
-    def remove(self, name: str) -> bool:
-        """Forget a file, and say whether it had a result."""
-        return self._database.execute("DELETE FROM done WHERE name = ?", (os.fsencode(name),)).rowcount > 0
+    def remove(self, name: str) -> None:
+        self._database.execute("DELETE FROM done WHERE name = ?", (os.fsencode(name),))
 
     def commit(self) -> None:
         self._database.commit()
 
 
 @contextmanager
-def open_ledger(folder: Path, settings: Mapping[str, Any], *, restart: bool) -> Iterator[Ledger]:
-    """Lock the folder's ledger. Results made with other `settings` are never mixed with new ones."""
+def open_ledger(folder: Path) -> Iterator[Ledger]:
+    """Lock the folder's ledger."""
     try:
         with closing(sqlite3.connect(folder / NAME, timeout=0.5)) as database:
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
-            _prepare(database, folder, json.loads(json.dumps(settings)), restart)
             yield Ledger(database)
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
@@ -57,40 +85,21 @@ def open_ledger(folder: Path, settings: Mapping[str, Any], *, restart: bool) -> 
         ) from None
 
 
-def _prepare(database: sqlite3.Connection, folder: Path, settings: dict[str, Any], restart: bool) -> None:
-    (version,) = database.execute("PRAGMA user_version").fetchone()
-    advice = "Choose another folder with -o, or replace them with --restart"
-    if version and not restart:
-        if version != _VERSION:
-            raise InputError(f"{folder} has results from a newer version of anycl. {advice}")
-        earlier = json.loads(database.execute("SELECT settings FROM job").fetchone()[0])
-        changed = [name for name, value in settings.items() if earlier.get(name) != value]
-        if not changed:
-            return
-        if database.execute("SELECT 1 FROM done").fetchone():
-            raise InputError(f"{folder} has results made with another {' and '.join(changed)}. {advice}")
-    database.executescript(
-        f"""
-        BEGIN;
-        DROP TABLE IF EXISTS job;
-        DROP TABLE IF EXISTS done;
-        CREATE TABLE job (settings TEXT);
-        CREATE TABLE done (name BLOB PRIMARY KEY, stamp TEXT, result_bytes INTEGER) WITHOUT ROWID;
-        PRAGMA user_version = {_VERSION};
-        """
-    )
-    database.execute("INSERT INTO job VALUES (?)", (json.dumps(settings),))
-    database.commit()
+def fingerprint(model: Definition, version: int = VERSION) -> str:
+    """The same for models that compute the same, wherever their files are and whoever exported them.
 
-
-def fingerprint(graph: Graph) -> str:
-    """The same for the same operations and weights, wherever their files are."""
+    Version 1 left out the opsets and what the inputs declare, which decides how a picture is read.
+    """
     digest = hashlib.sha256()
 
     def add(value: Any) -> None:
         if isinstance(value, Graph):
             add([[each.op_type, each.inputs, each.outputs, each.attributes] for each in value.operations])
             add(value.constants)
+            if version > 1:
+                add([[each.domain, each.opset] for each in value.operations])
+                add([[each.name, each.dtype, _fixed_sizes(each.shape)] for each in value.inputs])
+                add([each.name for each in value.outputs])
         elif isinstance(value, Mapping):
             add([[key, value[key]] for key in sorted(value)])
         elif isinstance(value, list | tuple):
@@ -102,5 +111,11 @@ def fingerprint(graph: Graph) -> str:
         else:
             digest.update(f"{value},".encode())
 
-    add(graph)
+    add(model.graph)
+    if version > 1:
+        add({key: shape for key, shape in model.metadata.items() if key.startswith(USUAL_SHAPE)})
     return digest.hexdigest()
+
+
+def _fixed_sizes(shape: tuple[int | str | None, ...] | None) -> list[int] | None:
+    return None if shape is None else [size if isinstance(size, int) else 0 for size in shape]

@@ -1,7 +1,7 @@
 """One batch of a folder job, from its files' bytes to their results. It runs here, or on a worker."""
 
 import io
-import logging
+import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -10,19 +10,21 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from anycl.batching.independence import why_samples_may_mix
 from anycl.cli.inputs import ARRAY_SUFFIXES, describe_inputs, named_arrays, picture_reader, read_arrays
 from anycl.cli.pictures import PictureOptions
 from anycl.cli.reports import device_text
 from anycl.cli.saving import standard_array
-from anycl.errors import DeviceError, InputError
+from anycl.errors import DeviceError, Error, InputError
 from anycl.model import Model
 from anycl.runtime import BuildError
 
 Arrays = dict[str, np.ndarray]
+Group = list[tuple["Entry", Arrays]]
 
-_log = logging.getLogger(__name__)
-# Whether a model gives a sample the same result in a batch as alone.
-_keeps_samples_apart: WeakKeyDictionary[Model, bool] = WeakKeyDictionary()
+# For each model and kind of sample, why its files must run one at a time; None where they need not.
+_verdicts: WeakKeyDictionary[Model, dict[Any, str | None]] = WeakKeyDictionary()
+_verdicts_lock = threading.Lock()
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Entry:
     content: bytes = b""
     outputs: Arrays | None = None
     error: str = ""
+    warning: str = ""  # about the whole job, which prints each one once
     device: str = ""
 
 
@@ -47,17 +50,17 @@ class Recipe:
 
     pictures: PictureOptions
     outputs: list[str]
+    batch_size: int
 
     def __call__(self, model: Model, entries: list[Entry]) -> list[Entry]:
-        groups: dict[Any, list[tuple[Entry, Arrays]]] = defaultdict(list)
+        groups: dict[Any, Group] = defaultdict(list)
         for entry in entries:
             try:
                 if not entry.error:
                     inputs = self._read(model, entry)
-                    kind = tuple((name, array.shape, array.dtype) for name, array in sorted(inputs.items()))
-                    groups[kind if _is_one_sample(inputs) else entry.name].append((entry, inputs))
-            except InputError as error:
-                entry.error = str(error)
+                    groups[_kind(inputs) if _is_one_sample(inputs) else entry.name].append((entry, inputs))
+            except (InputError, MemoryError) as error:
+                entry.error = str(error) or "it does not fit in memory"
             entry.content, entry.device = b"", device_text(model.device)
         for group in groups.values():
             size = _fixed_batch(model) or len(group)
@@ -78,17 +81,17 @@ class Recipe:
         ranks = {name: len(spec.shape) for name, spec in specs.items() if spec.shape is not None}
         return {name: x[None] if x.ndim + 1 == ranks.get(name) else x for name, x in inputs.items()}
 
-    def _run(self, model: Model, group: list[tuple[Entry, Arrays]]) -> None:
-        results = self._run_together(model, [inputs for _, inputs in group]) if len(group) > 1 else None
+    def _run(self, model: Model, group: Group) -> None:
+        results = self._run_together(model, group) if len(group) > 1 else None
         for index, (entry, inputs) in enumerate(group):
             try:
                 entry.outputs = results[index] if results else self._run_alone(model, inputs)
-            except BuildError:
-                raise
-            except (InputError, DeviceError) as error:
+            except BuildError as error:
+                raise BuildError(f"{entry.name}: {error}", error.log) from error
+            except (Error, MemoryError) as error:
                 # A file may be too large for the device. If the device itself has failed, this ends the job.
                 model.device.synchronize()
-                entry.error = str(error)
+                entry.error = str(error) or "it does not fit in memory"
 
     def _run_batch(self, model: Model, samples: list[Arrays]) -> tuple[Arrays, bool]:
         """The outputs, and whether each has a row for each sample. A fixed batch is filled with the last."""
@@ -108,28 +111,46 @@ class Recipe:
         outputs, in_rows = self._run_batch(model, [inputs])
         return _row(outputs, 0) if in_rows else outputs
 
-    def _run_together(self, model: Model, samples: list[Arrays]) -> list[Arrays] | None:
-        """None if the samples must run one by one: to find a bad one, or since the model mixes them."""
-        if not _keeps_samples_apart.get(model, True):
-            return None
+    def _run_together(self, model: Model, group: Group) -> list[Arrays] | None:
+        """None if the samples must run one by one: to find a bad one, or since the model may mix them."""
+        entry, samples = group[0][0], [inputs for _, inputs in group]
+        key, results = (_kind(samples[0]), tuple(self.outputs), self.batch_size), None
         try:
-            outputs, in_rows = self._run_batch(model, samples)
-            results = [_row(outputs, index) for index in range(len(samples))] if in_rows else None
-            # No declaration says that a first axis is a batch, so the first batch is checked.
-            if results and not _keeps_samples_apart.get(model):
-                alone, rounded = self._run_alone(model, samples[-1]), model._setting.precision != "native"
-                results = results if _agree(results[-1], alone, rounded=rounded) else None
-        except InputError:
-            return None
-        except DeviceError as error:
-            _log.warning(
-                "A batch failed, so its files run one at a time; try a smaller --batch-size: %s", error
+            # Other threads wait for the verdict, so that none keeps a batch that it then forbids.
+            with _verdicts_lock:
+                verdicts = _verdicts.setdefault(model, {})
+                if key not in verdicts:
+                    verdicts[key], results = self._judge(model, samples)
+            if verdicts[key] is None:
+                return results or self._rows(model, samples)
+            entry.warning = f"Files run one at a time, as the model may not split by sample: {verdicts[key]}."
+        except (DeviceError, MemoryError) as error:
+            entry.warning = (
+                f"A batch failed, so its files run one at a time; try a smaller --batch-size: {error}"
             )
-            return None
-        if results is None and _keeps_samples_apart.get(model, True):
-            _log.warning("The model's results do not split by sample, so files run one at a time.")
-        _keeps_samples_apart[model] = results is not None and _keeps_samples_apart.get(model, True)
-        return results
+        except Error:
+            pass  # running each file alone shows whose fault it is
+        return None
+
+    def _judge(self, model: Model, samples: list[Arrays]) -> tuple[str | None, list[Arrays] | None]:
+        """Why such samples cannot share a batch, or else None and their results."""
+        fixed = _fixed_batch(model)
+        batch = fixed or self.batch_size
+        if reason := why_samples_may_mix(model, samples[0], self.outputs, batch=batch, fixed=bool(fixed)):
+            return reason, None
+        results = self._rows(model, samples)
+        # The proof leaves out a batch of one, which a model may treat apart, as by squeezing its axis.
+        if not fixed and not agree(results[-1], self._run_alone(model, samples[-1]), model):
+            return "it treats a batch of one differently", None
+        return None, results
+
+    def _rows(self, model: Model, samples: list[Arrays]) -> list[Arrays]:
+        outputs, _ = self._run_batch(model, samples)
+        return [_row(outputs, index) for index in range(len(samples))]
+
+
+def _kind(inputs: Arrays) -> Any:
+    return tuple((name, array.shape, array.dtype) for name, array in sorted(inputs.items()))
 
 
 def _is_one_sample(inputs: Arrays) -> bool:
@@ -145,10 +166,11 @@ def _row(outputs: Arrays, index: int) -> Arrays:
     return {name: output[index : index + 1] for name, output in outputs.items()}
 
 
-def _agree(batched: Arrays, alone: Arrays, *, rounded: bool) -> bool:
-    """Another batch size means other kernels, whose sums round differently."""
+def agree(batched: Arrays, alone: Arrays, model: Model) -> bool:
+    """Another batch size or device means other kernels, whose sums round differently."""
+    rounded = model._setting.precision != "native"
     for name, wanted in alone.items():
-        if batched[name].shape != wanted.shape:
+        if name not in batched or batched[name].shape != wanted.shape:
             return False
         if wanted.dtype.kind != "f":
             same = np.array_equal(batched[name], wanted)
