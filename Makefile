@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: conformance run sentences test lint clean
+.PHONY: conformance exports run sentences test lint clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
@@ -20,6 +20,9 @@ test: $(VENV)/.installed-test
 
 conformance: $(VENV)/.installed-test
 	$(BIN)/python -m tests.onnx.conformance
+
+exports: $(VENV)/.installed-test $(VENV)/.installed-exports
+	$(BIN)/python -m tests.onnx.export_sweep $(EXPORTS_ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
