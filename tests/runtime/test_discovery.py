@@ -17,7 +17,7 @@ if device.kind != "numpy":
     small_kernels.run(1)
 print(json.dumps([device.name, [d.kind for d in anycl.devices()], " ".join(map(str, discover().left_out))]))
 """
-NO_PROBE = "import anycl.runtime.probe; anycl.runtime.probe._Child = None\n"
+NO_PROBE = "import anycl.runtime.probe; anycl.runtime.probe.Child = None\n"
 
 
 def report(machine, first="", **variables):
@@ -57,8 +57,8 @@ def test_the_best_device_takes_one_probe_and_stays_the_same_object(machine, pocl
     machine.register(tmp_path / "libgone.so", pocl)
     output, _ = machine.run("""
         import anycl, anycl.runtime.probe as probe
-        children, start = [], probe._Child
-        probe._Child = lambda request: children.append(request) or start(request)
+        children, start = [], probe.Child
+        probe.Child = lambda main, request: children.append(request) or start(main, request)
         best = anycl.get_device()
         print(anycl.get_device("cpu") is best, len(children))
         print(anycl.devices() == [best, anycl.get_device("numpy")])

@@ -10,10 +10,11 @@ from importlib import import_module
 from typing import Any
 
 from anycl.runtime import pocl
+from anycl.runtime.child import can_start_child
 from anycl.runtime.drivers import Driver, System, find_drivers, loader_settings
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.opencl_device import OpenCLDevice
-from anycl.runtime.probe import Report, can_probe, probe
+from anycl.runtime.probe import Report, probe
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def best_device() -> OpenCLDevice | None:
 
 
 def _search_for_best(system: System) -> OpenCLDevice | None:
-    if system.pyopencl is None or not can_probe():
+    if system.pyopencl is None or not can_start_child():
         return None
     drivers = find_drivers(system)
     pocl.prepare_environment()
@@ -95,7 +96,7 @@ def search(system: System, *, refresh: bool = False, best: OpenCLDevice | None =
         return found
     try:
         pocl.prepare_environment()
-        if can_probe():
+        if can_start_child():
             usable = _load_probed(found, refresh)
         else:
             usable = [(handle, facts) for handle, facts in _load(found.drivers) if not facts.refusal]

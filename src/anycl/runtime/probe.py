@@ -4,38 +4,27 @@ A pass stands until the driver or its surroundings change. A crash or a wrong an
 so it is never stored. A hang is dear, so it is believed for some minutes.
 """
 
-import contextlib
 import dataclasses
 import json
 import os
-import queue
 import re
 import shutil
-import signal
-import subprocess
-import sys
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anycl.runtime import disk_cache, pocl
+from anycl.runtime import disk_cache, pocl, trial
+from anycl.runtime.child import Child
 from anycl.runtime.drivers import Driver, System, loader_settings
 from anycl.runtime.facts import DeviceFacts
 
 # Seconds allowed for the step that the child has announced.
 TIME_LIMITS = {"start": 120.0, "list": 20.0, "try": 45.0, "tried": 20.0}
-MARK = "anycl-probe:"  # starts the child's messages, since drivers print to the same pipe
 
 _VERSION = 3  # of the stored report, and of the checks behind it
 _HANG_SECONDS = 600
 _EMPTY_SECONDS = 24 * 3600
-_CHILD = (
-    "import json, sys; request = json.loads(sys.stdin.readline()); sys.path[:] = request['path']; "
-    "from anycl.runtime.trial import main; main(request)"
-)
 _DRIVER_VARIABLES = re.compile(
     r"(POCL|RUSTICL|OCLGRIND|CLVK|CUDA|NVIDIA|HSA|ROCR?|HIP|GPU|AMD|MESA|LP|ZE|NEO|OCL|CL_CONFIG|LD|DYLD)_"
 )
@@ -61,12 +50,6 @@ class Report:
     def usable(self) -> list[DeviceFacts]:
         good = [verdict.facts for verdict in self.verdicts if not (verdict.fault or verdict.facts.refusal)]
         return [] if self.fault else good
-
-
-def can_probe() -> bool:
-    """A frozen or embedded Python has no interpreter to start."""
-    program = os.path.basename(sys.executable or "").lower()
-    return program.startswith(("python", "pypy")) and not getattr(sys, "frozen", False)
 
 
 def probe(
@@ -145,14 +128,12 @@ def _run_child(
         limits["list"] /= 3
     with loader_settings(drivers) as settings:
         request = {
-            "path": [str(entry) for entry in sys.path],
             "settings": settings,
             "libraries": [driver.library for driver in drivers if driver.library],
             "first": len(report.verdicts),
             "best_only": best_only,
-            "lifetime": 300,
         }
-        with _Child(request) as child:
+        with Child(trial.main, request) as child:
             while message := child.next_message(limits[step]):
                 step = message["step"]
                 on_step(message)
@@ -173,58 +154,3 @@ def _run_child(
     else:
         report.fault = ending
     return step == "try"
-
-
-class _Child:
-    """A running trial.py."""
-
-    def __init__(self, request: dict[str, Any]) -> None:
-        self.hung = False
-        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._output: deque[str] = deque(maxlen=3)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        threading.Thread(target=self._converse, args=(request,), daemon=True).start()
-
-    def __enter__(self) -> "_Child":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._process.kill()  # the thread reaps it, since a GPU's driver can take a second to let go
-
-    def _converse(self, request: dict[str, Any]) -> None:
-        assert self._process.stdin and self._process.stdout
-        with contextlib.suppress(OSError), self._process.stdin as pipe:
-            pipe.write(json.dumps(request) + "\n")
-        with self._process.stdout as pipe:
-            for line in pipe:
-                if line.startswith(MARK):
-                    self._lines.put(line.removeprefix(MARK))
-                elif line.strip():
-                    self._output.append(line.strip()[:200])
-        self._lines.put(None)
-        self._process.wait()
-
-    def next_message(self, seconds: float) -> dict[str, Any] | None:
-        """None once the child has ended or run out of time."""
-        try:
-            line = self._lines.get(timeout=seconds)
-        except queue.Empty:
-            self.hung = True
-            return None
-        return json.loads(line) if line else None
-
-    def describe_crash(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
-        code = self._process.returncode or 0
-        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        return f"it crashed ({cause})" + (f": {' '.join(self._output)}" if self._output else "")

@@ -59,6 +59,9 @@ def selector(device: Device) -> str:
 
 def find_device(name: str, platform: str, ordinal: int) -> Device:
     """The device that a pickle names. Drivers list devices in no stable order, so numbers would not do."""
+    best = _best_alone()  # which spares a probe of every other driver
+    if best and (best.name, best.platform, best.ordinal) == (name, platform, ordinal):
+        return best
     for device in devices():
         if (device.name, device.platform, getattr(device, "ordinal", 0)) == (name, platform, ordinal):
             return device

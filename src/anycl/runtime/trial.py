@@ -3,22 +3,17 @@
 It reports each step before taking it, so the parent knows what crashed or hung.
 """
 
-import contextlib
 import ctypes
 import dataclasses
-import faulthandler
-import json
-import os
-import sys
 import uuid
 from importlib import resources
 from typing import Any
 
 from anycl.errors import DeviceError
 from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS, capabilities_of
+from anycl.runtime.child import say
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.prelude import prelude
-from anycl.runtime.probe import MARK
 
 _REQUIRED = ("floats", "integers", "half_storage")
 _OPTIONAL = (
@@ -34,30 +29,18 @@ _OPTIONAL = (
 
 
 def main(request: dict[str, Any]) -> None:
-    # Should the parent be killed, a hung child still ends. This timer needs no interpreter lock.
-    faulthandler.dump_traceback_later(request["lifetime"], exit=True)
-    with contextlib.suppress(ImportError):
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         _try_drivers(request)
     except (ImportError, OSError) as error:
-        _say(step="failed", reason=f"it does not load: {error}")
+        say(step="failed", reason=f"it does not load: {error}")
     else:
-        _say(step="done")
-    os._exit(0)  # some drivers crash while they are unloaded
-
-
-def _say(**message: Any) -> None:
-    sys.stdout.write(f"\n{MARK}{json.dumps(message)}\n")
-    sys.stdout.flush()
+        say(step="done")
 
 
 def _try_drivers(request: dict[str, Any]) -> None:
     from anycl.runtime import queries
 
-    _say(step="list")
+    say(step="list")
     listed = queries.list_devices(request["settings"])
     if request["best_only"]:
         listed = queries.best_of(listed)
@@ -65,11 +48,11 @@ def _try_drivers(request: dict[str, Any]) -> None:
         for library in request["libraries"]:
             ctypes.CDLL(library)  # the loader skips a library that does not load, and hides the reason
     for handle, facts in listed[request["first"] :]:
-        _say(step="try", facts=dataclasses.asdict(facts))
+        say(step="try", facts=dataclasses.asdict(facts))
         try:
-            _say(step="tried", reason=None, lacks=[] if facts.refusal else failed_features(handle, facts))
+            say(step="tried", reason=None, lacks=[] if facts.refusal else failed_features(handle, facts))
         except DeviceError as error:
-            _say(step="tried", reason=str(error), lacks=[])
+            say(step="tried", reason=str(error), lacks=[])
 
 
 def failed_features(handle: Any, facts: DeviceFacts) -> list[str]:
