@@ -117,6 +117,7 @@ def test_grouped_heads_spelt_as_a_repeat_are_not_copied(opencl_device, queries):
     [
         (np.float32, "native", 1, 24, 12),
         (np.float32, "native", 150, 24, 12),
+        pytest.param(np.float32, "native", 70, 128, 128, marks=pytest.mark.slow),
         (np.float32, "tf32", 150, 64, 64),
         (np.float32, "tf32", 150, 36, 20),
         (np.float16, "native", 150, 64, 64),

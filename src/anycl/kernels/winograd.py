@@ -14,6 +14,7 @@ from anycl.runtime import Capabilities
 
 CHANNEL_MULTIPLE = 16
 POINTS = 36
+_ADDRESS_REGISTERS = 32
 
 _FILTER_SIDE = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 FILTER_TRANSFORM = np.kron(_FILTER_SIDE, _FILTER_SIDE).astype(FLOAT32)  # from the 9 taps to the 36 points
@@ -29,8 +30,14 @@ def _transform(
 ) -> Kernel:
     forward, tiles, channels = len(source.shape) == 4, tile_count(output), source.shape[-1]
     builder = Builder("winograd", capabilities)
-    # On a GPU, 36 values of four lanes would leave registers for too few items.
-    width = 2 if capabilities.uses_work_groups else vector_width(FLOAT32, capabilities)
+    width = vector_width(FLOAT32, capabilities)
+    if capabilities.uses_work_groups:
+        # An item holds a whole tile, in vectors as wide as leave it registers for its addresses.
+        width = 2 if capabilities.gpu_family.registers >= 2 * POINTS + _ADDRESS_REGISTERS else 1
+        side = 6 if forward else 4
+        builder.repeat("EACH_ROW", 6)
+        builder.repeat("EACH_COLUMN", side)
+        builder.repeat("EACH_POINT", 6, side)
     builder.vectors(FLOAT32, width, channels)
     builder.define(FORWARD=forward)
     builder.sizes(tiles=tiles, height=images[1], width=images[2], top=before[0], left=before[1])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from anycl.errors import DeviceError
 from anycl.runtime.facts import DeviceFacts
+from anycl.runtime.gpu_families import UNKNOWN, GpuFamily, gpu_family
 
 MULTIPLY_ADD_FORMS = ("a*b+c", "fma", "mad")
 SHUFFLE_FUNCTIONS = {
@@ -44,6 +45,12 @@ class Capabilities:
     checks_bounds: bool = False  # the driver reports stray accesses, which spare room would hide
     vendor: str = "other"
     architecture: str = ""
+    gpu_family: GpuFamily = UNKNOWN
+
+    @property
+    def cores(self) -> int:
+        """How many parts of the device run whole groups."""
+        return max(1, self.compute_units // self.gpu_family.units_per_core)
 
 
 def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> Capabilities:
@@ -80,6 +87,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         checks_bounds=facts.driver == "oclgrind",
         vendor=facts.maker,
         architecture=simd or facts.model,
+        gpu_family=gpu_family(facts),
     )
 
 

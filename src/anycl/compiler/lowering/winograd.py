@@ -27,10 +27,7 @@ def wins(lowering: Lowering, node: Node) -> bool:
     if any(count < _FEWEST_CHANNELS or count % winograd.CHANNEL_MULTIPLE for count in (channels, filters)):
         return False
     tiles, pixels = winograd.tile_count(node.shape), product(node.shape[:3])
-    if (
-        capabilities.uses_work_groups
-        and pixels * weights.size < _LEAST_WORK_FOR_A_UNIT * capabilities.compute_units
-    ):
+    if capabilities.uses_work_groups and pixels * weights.size < _LEAST_WORK_FOR_A_UNIT * capabilities.cores:
         return False
     fits = POINTS * tiles * max(channels, filters) * 4 <= capabilities.max_allocation
     return tiles >= _FEWEST_TILES and tiles * 10 <= pixels and fits

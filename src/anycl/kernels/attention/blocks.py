@@ -12,6 +12,7 @@ class Blocks:
     keys: int
     group_size: int
     on_unit: bool = False
+    slices: int = 1  # in which the portable kernel passes a block through local memory
 
     def __str__(self) -> str:
         return f"{self.form} {self.queries}x{self.keys}"

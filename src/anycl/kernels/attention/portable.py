@@ -1,6 +1,7 @@
 """The attention kernels that need no matrix unit: the blocks to choose from, and their set-up."""
 
 from anycl.graph.dtypes import FLOAT32
+from anycl.graph.sizes import current
 from anycl.kernels.attention.blocks import Blocks
 from anycl.kernels.attention.problem import Attention
 from anycl.kernels.codegen.accessors import reader
@@ -8,27 +9,54 @@ from anycl.kernels.codegen.builder import Builder, vector_width
 from anycl.runtime import Capabilities
 
 _MOST_KEYS_FOR_ONE_GROUP = 4096  # past this, reductions share a few single queries' work out better
+# Queries and keys. Stored tuning results name them, so none may be taken out.
+_SIZES = [(64, 32), (32, 32), (32, 16), (16, 16), (16, 64), (32, 64), (128, 16), (64, 64)]
+_SLICES = 1, 2, 4, 8
+_OTHER_REGISTERS = 48  # that an item needs beside its sums, for its scores, operands and addresses
+
+
+def _parts(attention: Attention, blocks: Blocks) -> int:
+    """How many vectors of each of its four queries' results an item holds."""
+    return -(-current(attention.values.shape[-1]) // blocks.keys)
+
+
+def _local_memory(attention: Attention, blocks: Blocks) -> int:
+    depth, value_depth = current(attention.extents[3]), current(attention.values.shape[-1])
+    queries, keys, slices = blocks.queries, blocks.keys, blocks.slices
+    key_tile = max(depth // slices * (keys + 4), keys * (queries + 4))
+    return 4 * (depth * (queries + 4) + key_tile + keys // slices * value_depth + 4 * blocks.group_size + 4)
 
 
 def _portable(attention: Attention, capabilities: Capabilities, is_small: bool) -> list[Blocks]:
-    depth, value_depth = attention.extents[3], attention.values.shape[-1]
+    family, options = capabilities.gpu_family, []
+    for queries, keys in _SIZES:
+        sliced = [
+            Blocks("portable", queries, keys, queries * keys // 16, slices=slices)
+            for slices in _SLICES
+            if attention.extents[3] % (4 * slices) == 0
+        ]
+        # Each slice costs four barriers.
+        options += [each for each in sliced if _local_memory(attention, each) <= capabilities.local_memory][
+            :1
+        ]
 
-    def fits(blocks: Blocks) -> bool:
-        queries, keys, items = blocks.queries, blocks.keys, blocks.group_size
-        floats = depth * (queries + 4) + max(depth * (keys + 4), keys * (queries + 4)) + keys * value_depth
-        has_room = 4 * (floats + 4 * items + 4) <= capabilities.local_memory
-        return has_room and items <= capabilities.max_group_size and value_depth <= 8 * keys
+    def unsuitability(blocks: Blocks) -> tuple[int, bool, int]:
+        """Sums must stay in registers. Then the group should be as near the family's as it can from below."""
+        registers = 16 * _parts(attention, blocks) + _OTHER_REGISTERS
+        is_large = blocks.group_size > family.group_size // (2 if is_small else 1)
+        return max(registers, family.registers), is_large, blocks.group_size * (1 if is_large else -1)
 
-    sizes = [(64, 32), (32, 32), (32, 16), (16, 16), (16, 64), (32, 64), (128, 16), (64, 64)]
-    ordered = sizes[is_small:] + sizes[:is_small]
-    return list(
-        filter(fits, [Blocks("portable", queries, keys, queries * keys // 16) for queries, keys in ordered])
-    )
+    fitting = [
+        blocks
+        for blocks in options
+        if blocks.group_size <= capabilities.max_group_size and _parts(attention, blocks) <= 8
+    ]
+    return sorted(fitting, key=unsuitability)
 
 
 def _single(attention: Attention, capabilities: Capabilities) -> list[Blocks]:
     batch, _, keys, depth = attention.extents
-    if keys > _MOST_KEYS_FOR_ONE_GROUP and batch < capabilities.compute_units // 2:
+    if keys > _MOST_KEYS_FOR_ONE_GROUP and batch < capabilities.cores // 2:
         return []
     return [
         Blocks("single", 1, items, items)
@@ -46,7 +74,7 @@ def space(attention: Attention, capabilities: Capabilities) -> list[Blocks]:
         return [] if count == 1 else [Blocks("cpu", 66, keys, 1)]
     if count == 1:
         return _single(attention, capabilities)
-    return _portable(attention, capabilities, batch * count < 128 * capabilities.compute_units)
+    return _portable(attention, capabilities, batch * count < 128 * capabilities.cores)
 
 
 def score_width(blocks: Blocks, capabilities: Capabilities) -> int:
@@ -60,6 +88,10 @@ def declare(builder: Builder, attention: Attention, blocks: Blocks, value_width:
         rank = len(tensor.shape) - 2
         groups = {"batch": range(rank), "line": [rank], "at": [rank + 1]}
         reader(builder, f"{name}_at", tensor.cast(FLOAT32), groups, value_width if name == "value" else 4)
+    if blocks.form == "portable":
+        builder.define(SLICES=blocks.slices, READ_AHEAD='_Pragma("unroll 8")')
+        builder.repeat("EACH_PART", _parts(attention, blocks))
+        builder.repeat("EACH_SUM", 4, _parts(attention, blocks))
     if blocks.form == "cpu":
         builder.define(
             ROWS=6, VALUE_WIDTH=value_width, EXP=f"exp_float{score_width(blocks, builder.capabilities)}"

@@ -128,6 +128,11 @@ class Builder:
     def define(self, **definitions: Any) -> None:
         self._definitions |= definitions
 
+    def repeat(self, name: str, *counts: int) -> None:
+        """Define `name`(DO) as DO(0, 0) DO(0, 1) and so on, with one index for each of the `counts`."""
+        calls = (f"DO({', '.join(map(str, indices))})" for indices in np.ndindex(counts))
+        self._definitions[f"{name}(DO)"] = " ".join(calls)
+
     def vectors(self, dtype: np.dtype, width: int, extent: Size) -> None:
         """Define the types of a kernel that walks `extent` elements, `width` at a time."""
         ragged = not always_multiple(extent, width)

@@ -3,16 +3,31 @@
 // A paragraph that serves several functions lists their names, and calls each $NAME.
 
 INLINE $T read_lanes_$T(global const $E *from, long step, int count) {
+#if $USES_WORK_GROUPS
+    // A GPU may keep an array in memory, so each lane is named.
+    $T lanes = 0;
+#define LANE(name, lane) if (lane < count) lanes.name = from[lane * step];
+    $EACH_LANE
+#undef LANE
+    return lanes;
+#else
     $E lanes[$W];
     for (int lane = 0; lane < $W; lane++) lanes[lane] = lane < count ? from[lane * step] : 0;
     return vload$N(0, lanes);
+#endif
 }
 
 INLINE void write_lanes_$T($T value, global $E *to, long step, int count) {
+#if $USES_WORK_GROUPS
+#define LANE(name, lane) if (lane < count) to[lane * step] = value.name;
+    $EACH_LANE
+#undef LANE
+#else
     $E lanes[$W];
     vstore$N(value, 0, lanes);
     for (int lane = 0; lane < $W; lane++)
         if (lane < count) to[lane * step] = lanes[lane];
+#endif
 }
 
 INLINE $T from_half_$T($USHORT bits) {

@@ -97,6 +97,7 @@ def _add_library_functions(text: str, uses_work_groups: bool, found: dict[str, s
             values = (
                 types | flags | {"NAME": name, "T": element + lanes, "E": element, "W": width, "N": lanes}
             )
+            values["EACH_LANE"] = " ".join(f"LANE(s{lane:x}, {lane})" for lane in range(width))
             body = _library()[name].substitute(values)
             if (
                 element == "float"

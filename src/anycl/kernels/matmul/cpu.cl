@@ -28,7 +28,7 @@ KERNEL(PARAMETERS) {
 #if PATCHES
             places[row] = window_at(ARGUMENTS, min(first_row + row, rows - 1));
 #else
-            places[row].offset = min(first_row + row, rows - 1) * a_row_stride;
+            places[row] = PLACE(min(first_row + row, rows - 1) * a_row_stride, 0, 0);
 #endif
         }
 
@@ -54,12 +54,12 @@ KERNEL(PARAMETERS) {
                         UNROLL for (int row = 0; row < TILE_ROWS; row++) {
                             const Place window = places[tile + row];
                             from[row] = IN_IMAGE(window, tap) ?
-                                matrix + window.offset + tap.offset : zeros + zeros_offset;
+                                matrix + OFFSET(window) + OFFSET(tap) : zeros + zeros_offset;
                         }
 #else
                         run = end - at;
                         UNROLL for (int row = 0; row < TILE_ROWS; row++)
-                            from[row] = matrix + places[tile + row].offset + at;
+                            from[row] = matrix + OFFSET(places[tile + row]) + at;
 #endif
                         _Pragma("unroll 2")
                         for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {

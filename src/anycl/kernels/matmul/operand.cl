@@ -22,8 +22,7 @@ INLINE Place ${x}_line_at(PARAMETERS, INDEX line) {
 #if ${X}_PATCHES
     return window_at(ARGUMENTS, line);
 #else
-    const Place place = {line * ${X}_LINE_STRIDE, line, 0};
-    return place;
+    return PLACE(line * ${X}_LINE_STRIDE, line, 0);
 #endif
 }
 
@@ -31,8 +30,7 @@ INLINE Place ${x}_depth_at(PARAMETERS, INDEX at) {
 #if ${X}_PATCHES
     return tap_at(ARGUMENTS, at);
 #else
-    const Place place = {at * ${X}_DEPTH_STRIDE, 0, 0};
-    return place;
+    return PLACE(at * ${X}_DEPTH_STRIDE, 0, 0);
 #endif
 }
 

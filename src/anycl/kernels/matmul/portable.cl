@@ -13,26 +13,51 @@
 #define ITEMS_DOWN (A_LINES / ITEM_ROWS)
 #define ITEMS_ACROSS (B_LINES / ITEM_COLUMNS)
 #define TEAM_SIZE (ITEMS_DOWN * ITEMS_ACROSS)
-#define STEPS (TILE_DEPTH / TEAMS)
-#define EACH_SUM(row, part) \
-    UNROLL for (int row = 0; row < ITEM_ROWS; row++) UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
+#define STEPS (SLICE_STEPS / TEAMS)
+#define SQUARE_ROW(down) (block.row + (down * ITEMS_DOWN + y) * 4)
+#define SQUARE_COLUMN(across) (block.column + (across * ITEMS_ACROSS + x) * 4)
 
-#define FETCH(at) \
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
-        if (A_HAS_TURN(turn)) a_chunks[turn] = a_fetch(ARGUMENTS, a_matrix, a_lines[turn], (at) + A_DEPTH(turn)); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
-        if (B_HAS_TURN(turn)) b_chunks[turn] = b_fetch(ARGUMENTS, b_matrix, b_lines[turn], (at) + B_DEPTH(turn));
+// In each turn an item moves one chunk of an operand from global memory, through registers, to local memory.
+#define DECLARE_A(turn) \
+    const Place a_line##turn = a_line_at(ARGUMENTS, block.row + A_LINE(turn)); \
+    A_STORED_CHUNK a_chunk##turn;
+#define DECLARE_B(turn) \
+    const Place b_line##turn = b_line_at(ARGUMENTS, block.column + B_LINE(turn)); \
+    B_STORED_CHUNK b_chunk##turn;
+#define FETCH_A(turn) if (A_HAS_TURN(turn)) a_chunk##turn = a_fetch(ARGUMENTS, a_matrix, a_line##turn, at + A_DEPTH(turn));
+#define FETCH_B(turn) if (B_HAS_TURN(turn)) b_chunk##turn = b_fetch(ARGUMENTS, b_matrix, b_line##turn, at + B_DEPTH(turn));
+#define STAGE_A(turn) if (A_HAS_TURN(turn)) a_stage(a_tiles[stage], a_chunk##turn, turn);
+#define STAGE_B(turn) if (B_HAS_TURN(turn)) b_stage(b_tiles[stage], b_chunk##turn, turn);
+#define FETCH(start) { const INDEX at = (start); EACH_A_TURN(FETCH_A) EACH_B_TURN(FETCH_B) }
+#define STAGE EACH_A_TURN(STAGE_A) EACH_B_TURN(STAGE_B) barrier(CLK_LOCAL_MEM_FENCE);
 
-#define STAGE(stage) \
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
-        if (A_HAS_TURN(turn)) a_stage(a_tiles[stage], a_chunks[turn], turn); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
-        if (B_HAS_TURN(turn)) b_stage(b_tiles[stage], b_chunks[turn], turn); \
-    barrier(CLK_LOCAL_MEM_FENCE);
+// With SHORT_SUMS, one slice's products are summed in the staged type, and only then added to the sums.
+#if SHORT_SUMS
+#define RUNNING(down, row, across) short_sum_##down##_##row##_##across
+#define BEGIN_SLICE(down, row, across) STAGED RUNNING(down, row, across) = 0;
+#define END_SLICE(down, row, across) SUM(down, row, across) += convert_float4(RUNNING(down, row, across));
+#else
+#define RUNNING SUM
+#define BEGIN_SLICE(down, row, across)
+#define END_SLICE(down, row, across)
+#endif
+#define READ_LEFT(down) const STAGED left##down = a_tiles[stage][step * A_PITCH + down * ITEMS_DOWN + y];
+#define READ_RIGHT(across) const STAGED right##across = b_tiles[stage][step * B_PITCH + across * ITEMS_ACROSS + x];
+#define MULTIPLY(down, row, across) \
+    RUNNING(down, row, across) = ADD_PRODUCTS((STAGED)left##down.s##row, right##across, RUNNING(down, row, across));
+
+// Teams hand their sums on through the tiles, which are free by then.
+#define HANDED(tiles, down, row, across) \
+    ((local VECTOR *)tiles)[((down * 4 + row) * (ITEM_COLUMNS / 4) + across) * TEAM_SIZE + member]
+#define GIVE_THROUGH_A(down, row, across) HANDED(a_tiles, down, row, across) = SUM(down, row, across);
+#define GIVE_THROUGH_B(down, row, across) HANDED(b_tiles, down, row, across) = SUM(down, row, across);
+#define TAKE_FROM_A(down, row, across) SUM(down, row, across) += HANDED(a_tiles, down, row, across);
+#define TAKE_FROM_B(down, row, across) SUM(down, row, across) += HANDED(b_tiles, down, row, across);
 
 KERNEL(PARAMETERS) {
     // As two arrays rather than one, these let NVIDIA's compiler make a loop that is 4% faster.
-    local VECTOR a_tiles[2][TILE_DEPTH * A_PITCH], b_tiles[2][TILE_DEPTH * B_PITCH];
+    local STAGED a_tiles[2][SLICE_STEPS * A_PITCH] __attribute__((aligned(4 * sizeof(SCALAR))));
+    local STAGED b_tiles[2][SLICE_STEPS * B_PITCH] __attribute__((aligned(4 * sizeof(SCALAR))));
     const Block block = block_of(ARGUMENTS, GROUP_INDEX);
     const int team = TEAMS > 1 ? ITEM / TEAM_SIZE : 0, member = ITEM - team * TEAM_SIZE;
 #if ITEMS_ACROSS % 8 == 0 && ITEMS_DOWN % 4 == 0
@@ -45,68 +70,39 @@ KERNEL(PARAMETERS) {
 #endif
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1);
     global const B_STORED *const b_matrix = b + b_offset + b_start(ARGUMENTS, block.batch, 1);
-    Place a_lines[A_TURNS], b_lines[B_TURNS];
-    UNROLL for (int turn = 0; turn < A_TURNS; turn++)
-        a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn));
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++)
-        b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
+    EACH_A_TURN(DECLARE_A)
+    EACH_B_TURN(DECLARE_B)
+    EACH_SUM(DECLARE_SUM)
 
-    VECTOR sums[ITEM_ROWS][ITEM_COLUMNS / 4];
-    EACH_SUM(row, part) sums[row][part] = (VECTOR)0;
-    A_STORED_CHUNK a_chunks[A_TURNS];
-    B_STORED_CHUNK b_chunks[B_TURNS];
-    FETCH(block.begin)
-    STAGE(0)
     int stage = 0;
-    for (INDEX at = block.begin + TILE_DEPTH; at < block.end + TILE_DEPTH; at += TILE_DEPTH) {
-        FETCH(at < block.end ? at : block.begin)  // a needless last fetch costs less than a branch
+    FETCH(block.begin)
+    STAGE
+    for (INDEX next = block.begin + TILE_DEPTH; next < block.end + TILE_DEPTH; next += TILE_DEPTH) {
+        FETCH(next < block.end ? next : block.begin)  // a needless last fetch costs less than a branch
+        EACH_SUM(BEGIN_SLICE)
         // Compilers read ahead by themselves here, and do it better than when it is written out.
         UNROLL for (int turn = 0; turn < STEPS; turn++) {
             const int step = team * STEPS + turn;
-            VECTOR right[ITEM_COLUMNS / 4];
-            UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
-                right[part] = b_tiles[stage][step * B_PITCH + part * ITEMS_ACROSS + x];
-            UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++) {
-                const VECTOR four = a_tiles[stage][step * A_PITCH + square * ITEMS_DOWN + y];
-                const SCALAR factors[4] = {four.x, four.y, four.z, four.w};
-                UNROLL for (int row = 0; row < 4; row++)
-                    UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++)
-                        sums[square * 4 + row][part] =
-                            ACCUMULATE((VECTOR)factors[row], right[part], sums[square * 4 + row][part]);
-            }
+            EACH_ACROSS(READ_RIGHT)
+            EACH_DOWN(READ_LEFT)
+            EACH_SUM(MULTIPLY)
         }
+        EACH_SUM(END_SLICE)
         stage ^= 1;
-        STAGE(stage)
+        STAGE
     }
 
 #if TEAMS > 1
-    // In each round, two teams hand their sums to the first, through the tiles that are now free.
-#define HANDED(tiles, row, part) ((local VECTOR *)tiles)[((row) * (ITEM_COLUMNS / 4) + (part)) * TEAM_SIZE + member]
+    // In each round, two teams hand their sums to the first.
     for (int giver = 1; giver < TEAMS; giver += 2) {
-        if (team == giver) EACH_SUM(row, part) HANDED(a_tiles, row, part) = sums[row][part];
-        if (team == giver + 1) EACH_SUM(row, part) HANDED(b_tiles, row, part) = sums[row][part];
+        if (team == giver) { EACH_SUM(GIVE_THROUGH_A) }
+        if (team == giver + 1) { EACH_SUM(GIVE_THROUGH_B) }
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (team == 0) EACH_SUM(row, part) sums[row][part] += HANDED(a_tiles, row, part);
-        if (team == 0 && giver + 1 < TEAMS) EACH_SUM(row, part) sums[row][part] += HANDED(b_tiles, row, part);
+        if (team == 0) { EACH_SUM(TAKE_FROM_A) }
+        if (team == 0 && giver + 1 < TEAMS) { EACH_SUM(TAKE_FROM_B) }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (team) return;
 #endif
-    UNROLL for (int square = 0; square < ITEM_ROWS / 4; square++)
-        UNROLL for (int part = 0; part < ITEM_COLUMNS / 4; part++) {
-            const INDEX top = block.row + (square * ITEMS_DOWN + y) * 4,
-                first = block.column + (part * ITEMS_ACROSS + x) * 4;
-            if (top + 4 <= rows && first + 4 <= columns) {
-                // With no branch between them, the epilogue's loads for all four rows are in flight together.
-                UNROLL for (int row = 0; row < 4; row++)
-                    store(ARGUMENTS, sums[square * 4 + row][part], block.slot, top + row, first, 4);
-            } else {
-                _Pragma("unroll 1") for (int row = 0; row < 4; row++) {
-                    VECTOR value = sums[square * 4][part];
-                    UNROLL for (int other = 1; other < 4; other++)
-                        value = row == other ? sums[square * 4 + other][part] : value;
-                    STORE_INSIDE(value, block, top + row, first);
-                }
-            }
-        }
+    EACH_SQUARE(STORE_SQUARE)
 }

@@ -1,46 +1,53 @@
 // A multiply tile with no local memory and no barrier, for GPUs on which those are slow. Four neighbouring items
 // share 16 rows. Each fetches a 4 by 4 square of A, and gets the other three from its neighbours' registers.
+// Square number `down` has the rows of the item whose number differs from this one's by the bits of `down`.
 
 #define ITEMS_ACROSS (B_LINES / ITEM_COLUMNS)
-#define PARTS (ITEM_COLUMNS / 4)
-#define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
+#define SQUARE_ROW(down) (block.row + ITEM / ITEMS_ACROSS * 16 + (ITEM % 4 ^ (down)) * 4)
+#define SQUARE_COLUMN(across) (block.column + ((across) * ITEMS_ACROSS + ITEM % ITEMS_ACROSS) * 4)
 
-// Fills square[line][step] for four lines from `first` on, and four steps of the depth from `at` on.
-#define FETCH_SQUARE(x, X, square, first, at) \
-    EACH(turn, 4) { \
-        const Place line = x##_line_at(ARGUMENTS, (first) + turn * X##_ALONG_DEPTH); \
-        const float4 chunk = X##_DECODE(x##_fetch(ARGUMENTS, x##_matrix, line, (at) + turn * !X##_ALONG_DEPTH)); \
-        const float four[4] = {chunk.s0, chunk.s1, chunk.s2, chunk.s3}; \
-        EACH(lane, 4) square[X##_ALONG_DEPTH ? turn : lane][X##_ALONG_DEPTH ? lane : turn] = four[lane]; \
-    }
-// The first row of the square of the item whose number differs from this one's by the bits of `distance`.
-#define SQUARE_ROW(distance) (block.row + ITEM / ITEMS_ACROSS * 16 + (ITEM % 4 ^ (distance)) * 4)
-#define PART_COLUMN(part) (block.column + ((part) * ITEMS_ACROSS + ITEM % ITEMS_ACROSS) * 4)
+#define FETCH_CHUNK(x, X, first, turn) \
+    X##_DECODE(x##_fetch(ARGUMENTS, x##_matrix, x##_line_at(ARGUMENTS, (first) + turn * X##_ALONG_DEPTH), \
+        at + turn * !X##_ALONG_DEPTH))
+// Four lines from `first` on, by four steps of the depth. Each step is a quarter of the vector.
+#define FETCH_SQUARE(x, X, first) \
+    by_step(X##_ALONG_DEPTH, (float16)(FETCH_CHUNK(x, X, first, 0), FETCH_CHUNK(x, X, first, 1), \
+        FETCH_CHUNK(x, X, first, 2), FETCH_CHUNK(x, X, first, 3)))
+
+INLINE float16 by_step(bool is_by_line, float16 square) {
+    return is_by_line ? square.s048c159d26ae37bf : square;
+}
+
+INLINE float4 exchanged_four(float4 own, int distance) {
+    return (float4)(
+        exchanged(own.x, distance), exchanged(own.y, distance), exchanged(own.z, distance), exchanged(own.w, distance));
+}
+
+INLINE float16 exchanged_square(float16 own, int distance) {
+    return (float16)(exchanged_four(own.s0123, distance), exchanged_four(own.s4567, distance),
+        exchanged_four(own.s89ab, distance), exchanged_four(own.scdef, distance));
+}
+
+#define READ_RIGHT(across) const float16 right##across = FETCH_SQUARE(b, B, SQUARE_COLUMN(across));
+#define READ_LEFT(down) \
+    const float16 left##down = \
+        down == 0 ? own : SUB_GROUP < 4 ? FETCH_SQUARE(a, A, SQUARE_ROW(down)) : exchanged_square(own, down);
+#define MULTIPLY_STEP(step, down, row, across) \
+    SUM(down, row, across) = ACCUMULATE((float4)left##down.step.s##row, right##across.step, SUM(down, row, across));
+#define MULTIPLY(down, row, across) \
+    MULTIPLY_STEP(s0123, down, row, across) MULTIPLY_STEP(s4567, down, row, across) \
+    MULTIPLY_STEP(s89ab, down, row, across) MULTIPLY_STEP(scdef, down, row, across)
 
 KERNEL(PARAMETERS) {
     const Block block = block_of(ARGUMENTS, GROUP_INDEX);
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1);
     global const B_STORED *const b_matrix = b + b_offset + b_start(ARGUMENTS, block.batch, 1);
-    float4 sums[4][4][PARTS];
-    EACH(distance, 4) EACH(row, 4) EACH(part, PARTS) sums[distance][row][part] = 0;
+    EACH_SUM(DECLARE_SUM)
     for (INDEX at = block.begin; at < block.end; at += TILE_DEPTH) {
-        float own[4][4], right[PARTS][4][4];
-        FETCH_SQUARE(a, A, own, SQUARE_ROW(0), at)
-        EACH(part, PARTS) FETCH_SQUARE(b, B, right[part], PART_COLUMN(part), at)
-        EACH(distance, 4) {
-            float factors[4][4];
-            if (SUB_GROUP < 4) {
-                FETCH_SQUARE(a, A, factors, SQUARE_ROW(distance), at)
-            } else {
-                EACH(row, 4) EACH(step, 4) factors[row][step] = distance ? exchanged(own[row][step], distance) : own[row][step];
-            }
-            EACH(step, 4) EACH(row, 4) EACH(part, PARTS) {
-                const float4 four =
-                    (float4)(right[part][0][step], right[part][1][step], right[part][2][step], right[part][3][step]);
-                sums[distance][row][part] = ACCUMULATE((float4)factors[row][step], four, sums[distance][row][part]);
-            }
-        }
+        const float16 own = FETCH_SQUARE(a, A, SQUARE_ROW(0));
+        EACH_ACROSS(READ_RIGHT)
+        EACH_DOWN(READ_LEFT)
+        EACH_SUM(MULTIPLY)
     }
-    EACH(distance, 4) EACH(row, 4) EACH(part, PARTS)
-        STORE_INSIDE(sums[distance][row][part], block, SQUARE_ROW(distance) + row, PART_COLUMN(part));
+    EACH_SQUARE(STORE_SQUARE)
 }

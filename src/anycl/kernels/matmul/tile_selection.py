@@ -56,7 +56,7 @@ class Chooser:
         return list(self.tiles).index(tile) * len(_SPLITS) + _SPLITS.index(split_k)
 
     def worth_trying(self, extents: tuple[int, ...]) -> list[tuple[Tile, int]]:
-        """Every tile, with each split_k that does not leave far more groups than compute units."""
+        """Every tile, with each split_k that does not leave far more groups than cores."""
         batch, rows, columns, depth = extents
         return [
             (tile, split_k)
@@ -64,16 +64,16 @@ class Chooser:
             for split_k in _splits_for(depth)
             if split_k == 1
             or split_k * batch * -(-rows // tile.rows) * -(-columns // tile.columns) * tile.group_size
-            <= 1536 * self.capabilities.compute_units
+            <= 1536 * self.capabilities.cores
         ]
 
     def expected_cycles(self, tile: Tile, split_k: int, extents: tuple[int, ...]) -> float:
         """A rough time, good enough to rank choices."""
-        (batch, rows, columns, depth), compute_units = extents, self.capabilities.compute_units
-        turns = -(-batch * split_k * -(-rows // tile.rows) * -(-columns // tile.columns) // compute_units)
+        (batch, rows, columns, depth), cores = extents, self.capabilities.cores
+        turns = -(-batch * split_k * -(-rows // tile.rows) * -(-columns // tile.columns) // cores)
         rate, overhead = self.kind.multiplier.pace(tile, self.kind.arithmetic, turns, self.capabilities)
         cycles = turns * tile.rows * tile.columns * (depth / split_k + overhead) / (rate * self.tiles[tile])
-        return cycles + (split_k > 1) * (16000 + split_k * batch * rows * columns / compute_units / 2)
+        return cycles + (split_k > 1) * (16000 + split_k * batch * rows * columns / cores / 2)
 
     def decode(self, number: int) -> tuple[Tile, int]:
         return list(self.tiles)[number // len(_SPLITS)], _SPLITS[number % len(_SPLITS)]

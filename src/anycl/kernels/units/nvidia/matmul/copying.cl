@@ -10,5 +10,5 @@ INLINE void ${x}_copy(PARAMETERS, global const ${X}_STORED *matrix, Place line, 
 #else
     const uint to = tile + ${X}_LINE(turn) / 64 * 8192 + SWIZZLED(${X}_DEPTH(turn), ${X}_LINE(turn) % 64 / 8);
 #endif
-    COPY_CHUNK(to, matrix + (line.offset + step.offset), bytes);
+    COPY_CHUNK(to, matrix + (OFFSET(line) + OFFSET(step)), bytes);
 }
