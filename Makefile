@@ -2,11 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST_ARGS ?=
+VENDORS_ARGS ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: conformance exports run sentences test lint clean
+.PHONY: conformance exports run sentences test lint vendors clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
@@ -17,6 +18,10 @@ sentences: $(VENV)/.installed-examples
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# Compiles real plans' kernels with the GPU vendors' compilers. It needs micromamba and Debian 12's apt-get.
+vendors: $(VENV)/.installed-test
+	$(BIN)/python -m tests.vendors $(VENDORS_ARGS)
 
 conformance: $(VENV)/.installed-test
 	$(BIN)/python -m tests.onnx.conformance

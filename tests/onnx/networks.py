@@ -55,16 +55,42 @@ def resnet(width=16):
     )
 
 
-def _attention(b, x, width, mask, past=None):
+def mobilenet():
+    """MobileNetV2, with its batch norms folded."""
+    b = Builder()
+
+    def conv(x, channels, filters, side=1, stride=1, group=1):
+        weights = b.weight(filters, channels // group, side, side, spread=(channels // group) ** -0.5 / side)
+        return b.Conv(x, weights, b.weight(filters), strides=[stride] * 2, pads=[side // 2] * 4, group=group)
+
+    def relu6(x):
+        return b.Clip(x, 0.0, 6.0)
+
+    x, channels = relu6(conv("pixel_values", 3, 32, 3, 2)), 32
+    stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for filters, blocks, stride in stages:
+        for block in range(blocks):
+            inner = channels if filters == 16 else 6 * channels
+            y = x if inner == channels else relu6(conv(x, channels, inner))
+            y = conv(relu6(conv(y, inner, inner, 3, 1 if block else stride, inner)), inner, filters)
+            x, channels = b.Add(x, y) if block else y, filters
+    features = b.Flatten(b.GlobalAveragePool(relu6(conv(x, channels, 1280))))
+    logits = b.Gemm(features, b.weight(1000, 1280), b.weight(1000), transB=1)
+    return model_of(
+        b.nodes, [declared("pixel_values", "float32", ["batch", 3, 224, 224])], [logits], b.constants, 20
+    )
+
+
+def _attention(b, x, width, head, mask, past=None):
     """The result, and the keys and values with those of the past."""
 
     def heads():
-        return b.Transpose(b.Reshape(_linear(b, x, width, width), [0, 0, -1, 32]), perm=[0, 2, 1, 3])
+        return b.Transpose(b.Reshape(_linear(b, x, width, width), [0, 0, -1, head]), perm=[0, 2, 1, 3])
 
     queries, keys, values = heads(), heads(), heads()
     if past:
         keys, values = b.Concat(past[0], keys, axis=2), b.Concat(past[1], values, axis=2)
-    scores = b.MatMul(b.Mul(queries, 32**-0.25), b.Mul(b.Transpose(keys, perm=[0, 1, 3, 2]), 32**-0.25))
+    scores = b.MatMul(b.Mul(queries, head**-0.25), b.Mul(b.Transpose(keys, perm=[0, 1, 3, 2]), head**-0.25))
     shares = b.Softmax(b.Add(scores, mask), axis=-1)
     mixed = b.Transpose(b.MatMul(b.Where(b.IsNaN(shares), 0.0, shares), values), perm=[0, 2, 1, 3])
     return _linear(b, b.Reshape(mixed, b.Shape(x)), width, width), keys, values
@@ -82,7 +108,7 @@ def _feed_forward(b, x, width):
     return _norm(b, b.Add(x, _linear(b, b.Gelu(_linear(b, x, width, 4 * width)), 4 * width, width)), width)
 
 
-def bert(width=96, layers=3):
+def bert(width=96, layers=3, head=32):
     b = Builder()
     places = b.Slice(np.arange(512)[None], [0], b.Shape("input_ids", start=1), [1])
     x = _norm(
@@ -90,12 +116,12 @@ def bert(width=96, layers=3):
     )
     mask = b.Where(b.Cast(b.Unsqueeze("attention_mask", [1, 2]), to=9), 0.0, -np.inf)
     for _ in range(layers):
-        x = _feed_forward(b, _norm(b, b.Add(x, _attention(b, x, width, mask)[0]), width), width)
+        x = _feed_forward(b, _norm(b, b.Add(x, _attention(b, x, width, head, mask)[0]), width), width)
     inputs = [declared(name, "int64", ["batch", "tokens"]) for name in ("input_ids", "attention_mask")]
     return model_of(b.nodes, inputs, [x], b.constants, 20)
 
 
-def decoder(width=64):
+def decoder(width=64, head=32):
     """One causal layer: (tokens, keys, values) to (logits, keys, values)."""
     b = Builder()
     seen, new = b.Squeeze(b.Shape("keys", start=2, end=3)), b.Squeeze(b.Shape("tokens", start=1))
@@ -103,9 +129,9 @@ def decoder(width=64):
     places = b.Range(seen, total, 1)
     mask = b.Where(b.LessOrEqual(b.Range(0, total, 1), b.Unsqueeze(places, [1])), 0.0, -np.inf)
     x = b.Add(b.Gather(b.weight(300, width), "tokens"), b.Gather(b.weight(512, width), places))
-    mixed, keys, values = _attention(b, _norm(b, x, width), width, mask, ("keys", "values"))
+    mixed, keys, values = _attention(b, _norm(b, x, width), width, head, mask, ("keys", "values"))
     logits = _linear(b, _feed_forward(b, b.Add(x, mixed), width), width, 300)
-    inputs = [declared(name, "float32", [1, width // 32, "past", 32]) for name in ("keys", "values")]
+    inputs = [declared(name, "float32", [1, width // head, "past", head]) for name in ("keys", "values")]
     return model_of(
         b.nodes, [declared("tokens", "int64", [1, "new"]), *inputs], [logits, keys, values], b.constants, 20
     )

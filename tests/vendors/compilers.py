@@ -29,6 +29,13 @@ _DEBIAN_PACKAGES = {
 # NVIDIA's OpenCL front end exists only inside its driver, so clang and libclc write the PTX for ptxas.
 _NEEDS = {"amd": ["amd"], "intel": ["intel"], "nvidia": ["amd", "nvidia", "libclc"]}
 _CLANG = [FOLDER / "amd/bin/clang", "-x", "cl", "-cl-std=CL1.2", "-O3", "-w", "-S"]
+_MISSING_FROM_LIBCLC = """
+__attribute__((overloadable, always_inline)) size_t get_global_offset(uint axis) {
+    uint offset;
+    __asm__("mov.u32 %0, %%envreg0;" : "=r"(offset));
+    return offset;
+}
+"""
 _MULTIPLY_ADD = re.compile(
     r"v_(dual_|pk_)?(fma|mad|mac|dot2|wmma|mfma)\w*_b?f(16|32|64)|mad$|dpas|[FDH]G?[FM]MA"
 )
@@ -114,7 +121,7 @@ def _count(listing, instruction, label):
     return dict(Counter(names)), dict(main)
 
 
-def _for_amd(chip, folder, most_registers):
+def _for_amd(chip, folder, resident):
     libraries = f"--rocm-device-lib-path={FOLDER / 'amd/lib/amdgcn/bitcode'}"
     _run(*_CLANG, "-target", "amdgcn-amd-amdhsa", f"-mcpu={chip}", libraries, "kernel.cl", folder=folder)
     listing = (folder / "kernel.s").read_text()
@@ -128,7 +135,7 @@ def _for_amd(chip, folder, most_registers):
     )
 
 
-def _for_intel(chip, folder, most_registers):
+def _for_intel(chip, folder, resident):
     root = FOLDER / "intel/usr"
     _run(
         *(root / "bin/ocloc", "compile", "-file", "kernel.cl", "-device", chip, "--format", "zebin"),
@@ -156,20 +163,22 @@ def _for_intel(chip, folder, most_registers):
     )
 
 
-def _for_nvidia(chip, folder, most_registers):
+def _for_nvidia(chip, folder, resident):
+    source = (folder / "kernel.cl").read_text()
+    (folder / "kernel.cl").write_text(_MISSING_FROM_LIBCLC + source)
     libclc = FOLDER / "libclc/usr/lib/clc/nvptx64--nvidiacl.bc"
     linking = "-Xclang", "-mlink-builtin-bitcode", "-Xclang", libclc
     _run(*_CLANG, "-target", "nvptx64-nvidia-nvcl", "-march=sm_75", *linking, "kernel.cl", folder=folder)
     # The runtime makes the same edits. See runtime/programs.py.
     ptx = (folder / "kernel.s").read_text().replace("//LATE ", "")
     ptx = re.sub(r"\.version .*\n\.target \w+", f".version 8.7\n.target {chip}", ptx)
-    source = (folder / "kernel.cl").read_text()
     group_size = _number(r"reqd_work_group_size\((\d+)", source)
     directives = "".join(dict.fromkeys(re.findall(r"//HEAD ([^\n]*\n)", ptx)))
     ptx = re.sub(r"(\.entry [^)]*\)\n)", rf"\1.reqntid {group_size}, 1, 1\n{directives}", ptx)
     (folder / "kernel.ptx").write_text(ptx)
     tools = FOLDER / "nvidia/bin"
-    options = ["-v", "-arch", chip, *[f"-maxrregcount={most_registers}"] * bool(most_registers)]
+    most_registers = min(255, 65536 // (max(resident, 1) * group_size) // 8 * 8)
+    options = ["-v", "-arch", chip, *[f"-maxrregcount={most_registers}"] * bool(resident)]
     log = _run(shutil.which("ptxas") or tools / "ptxas", *options, "kernel.ptx", "-o", "cubin", folder=folder)
     listing = _run(tools / "nvdisasm", "--print-code", "cubin", folder=folder)
     (folder / "kernel.s").write_text(listing)
@@ -193,9 +202,9 @@ def vendor_of(chip):
     return "amd" if chip.startswith("gfx") else "nvidia" if chip.startswith("sm_") else "intel"
 
 
-def compile_kernel(text, chip, most_registers=0, keep=None):
-    """Compile a program of one kernel. With `keep`, kernel.cl and the listing kernel.s stay in that folder."""
-    key = hashlib.sha256(repr((text, chip, most_registers, Path(__file__).read_text())).encode()).hexdigest()
+def compile_kernel(text, chip, resident=0, keep=None):
+    """Compile a program of one kernel. Its source and its listing are left in the folder `keep`."""
+    key = hashlib.sha256(repr((text, chip, resident, Path(__file__).read_text())).encode()).hexdigest()
     cached = FOLDER / "results" / f"{key}.json"
     if cached.exists() and keep is None:
         return Compiled(**json.loads(cached.read_text()))
@@ -204,7 +213,7 @@ def compile_kernel(text, chip, most_registers=0, keep=None):
     with tempfile.TemporaryDirectory(dir=cached.parent) as name:
         folder = Path(name)
         (folder / "kernel.cl").write_text(text)
-        compiled = compiler(chip, folder, most_registers)
+        compiled = compiler(chip, folder, resident)
         if keep is not None:
             shutil.copytree(folder, keep, ignore=shutil.ignore_patterns("dump"), dirs_exist_ok=True)
         (folder / "result").write_text(json.dumps(dataclasses.asdict(compiled)))

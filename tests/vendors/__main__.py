@@ -1,0 +1,110 @@
+"""Compiles the kernels of real plans for GPUs that are not here, and checks that they fit."""
+
+import argparse
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from anycl.kernels.units.registry import UNITS
+from anycl.runtime import prelude
+from tests.vendors.compilers import CompilerError, compile_kernel, install, vendor_of
+from tests.vendors.plans import PLANS, kernels_of
+from tests.vendors.targets import TARGETS
+
+_PRECISIONS = ["native", "float16", "float16-fast"]
+_HEAVY_FAMILIES = ("matmul", "conv", "winograd", "attention")
+_FEWEST_WAVES = {"GCN": 2, "RDNA": 8}
+_LEAST_MULTIPLY_ADD_SHARE = 0.7
+_SHORT_PLANS = ["gemm", "resnet50-32", "decoder-prompt"]
+
+
+def faults(chip, capabilities, kernel, compiled, is_float32_gemm):
+    """What is wrong with a kernel's machine code."""
+    if compiled.scratch and kernel.family in _HEAVY_FAMILIES:
+        yield f"uses {compiled.scratch} bytes of scratch"
+    if is_float32_gemm and vendor_of(chip) == "amd":
+        if compiled.waves < (fewest := _FEWEST_WAVES.get(capabilities.gpu_family.name, 1)):
+            yield f"has fewer than {fewest} waves a SIMD"
+        if compiled.multiply_add_share < _LEAST_MULTIPLY_ADD_SHARE:
+            yield f"has under {_LEAST_MULTIPLY_ADD_SHARE:.0%} of multiply-adds in its main loop"
+    for unit in UNITS.values():
+        is_on_unit = kernel.variant.startswith(f"{unit.label} ") and any(
+            unit.exists(arithmetic, capabilities) for arithmetic in unit.arithmetics
+        )
+        if is_on_unit and not any(re.match(unit.instruction, name) for name in compiled.instructions):
+            yield f"has no {unit.instruction} instruction"
+
+
+def _distinct_kernels(capabilities, options):
+    """Each kernel, with the first plan and precision that use it."""
+    found = {}
+    for precision in options.precisions:
+        for plan in options.plans:
+            for kernel in kernels_of(plan, precision, capabilities):
+                if options.families and kernel.family not in options.families:
+                    continue
+                # The short form takes one kernel of each family in each precision, and the plain product.
+                key = (kernel.family, precision) if options.short else kernel.source.name
+                found.setdefault(key, (kernel, plan, precision))
+    return list({kernel.source.name: (kernel, *use) for kernel, *use in reversed(found.values())}.values())[
+        ::-1
+    ]
+
+
+def _check(chip, options, pool):
+    """Print a line for each of the chip's kernels, and give the count of those with a fault."""
+    capabilities, failures = TARGETS[chip], 0
+    kernels = _distinct_kernels(capabilities, options)
+
+    def compile_one(use):
+        source = use[0].source
+        keep = options.keep and os.path.join(options.keep, chip, source.name)
+        try:
+            return compile_kernel(prelude(capabilities) + source.text, chip, source.resident, keep)
+        except CompilerError as error:
+            return error
+
+    print(f"\n{chip} ({capabilities.gpu_family.name})")
+    print(f"{'':74}registers scratch  local lanes waves multiply-adds")
+    for (kernel, plan, precision), compiled in zip(kernels, pool.map(compile_one, kernels), strict=True):
+        line = f"  {plan:15}{precision:13}{kernel.family:10}{kernel.variant[:37]:37}"
+        if isinstance(compiled, CompilerError):
+            found = [str(compiled)]
+        else:
+            found = list(
+                faults(chip, capabilities, kernel, compiled, (plan, precision) == ("gemm", "native"))
+            )
+            line += f"{compiled.registers:6}{compiled.scratch:8}{compiled.local_memory:7}{compiled.lanes:6}"
+            line += f"{compiled.waves:6g}" + f"{compiled.multiply_add_share:14.0%}" * bool(compiled.main_loop)
+        print(line + "".join(f"\n    FAILED: {kernel.source.name} {fault}" for fault in found), flush=True)
+        failures += bool(found)
+    return failures
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.vendors", description=__doc__)
+    parser.add_argument("--chips", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--plans", nargs="+", choices=PLANS)
+    parser.add_argument("--precisions", nargs="+", choices=_PRECISIONS, default=_PRECISIONS)
+    parser.add_argument("--families", nargs="+", help="only kernels of these families, such as conv")
+    parser.add_argument("--short", action="store_true", help="a few products, convolutions and attentions")
+    parser.add_argument("--keep", metavar="FOLDER", help="write each kernel's source and listing there")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compilers to run at once")
+    options = parser.parse_args()
+    options.plans = options.plans or (_SHORT_PLANS if options.short else list(PLANS))
+    options.families = options.families or (_HEAVY_FAMILIES if options.short else None)
+    try:
+        for vendor in dict.fromkeys(map(vendor_of, options.chips)):
+            install(vendor)
+    except CompilerError as error:
+        sys.exit(str(error))
+    with ThreadPoolExecutor(options.jobs) as pool:
+        failures = sum(_check(chip, options, pool) for chip in options.chips)
+    if failures:
+        sys.exit(f"\n{failures} kernels failed.")
+    print("\nEvery kernel fits.")
+
+
+if __name__ == "__main__":
+    main()

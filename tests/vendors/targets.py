@@ -1,0 +1,40 @@
+"""The chips that kernels are compiled for, each with the facts that its driver would report."""
+
+from dataclasses import replace
+
+from anycl.runtime import capabilities_of
+from tests.runtime.known_devices import KNOWN
+
+_RADEON, _INTEL, _GEFORCE = (
+    KNOWN[name] for name in ("amd-rdna-gfx1010-rocm", "intel-iris-xe-neo", "nvidia-rtx4070-laptop")
+)
+_XMX = f"{_INTEL.extensions} cl_intel_subgroup_matrix_multiply_accumulate"
+
+_FACTS = {
+    "gfx803": replace(KNOWN["amd-gcn-gfx803-rocm"], max_compute_units=36),
+    "gfx90c": KNOWN["amd-gcn-gfx90c-pal-windows"],
+    **{
+        chip: replace(_RADEON, name=chip, max_compute_units=units)
+        for chip, units in (("gfx1030", 40), ("gfx1100", 48), ("gfx1201", 32), ("gfx942", 304))
+    },
+    "skl": KNOWN["intel-uhd-gen9-neo"],
+    "tgllp": _INTEL,
+    "acm-g10": replace(_INTEL, name="Intel(R) Arc(TM) A770 Graphics", max_compute_units=512, extensions=_XMX),
+    "pvc": replace(
+        _INTEL,
+        name="Intel(R) Data Center GPU Max 1100",
+        max_compute_units=448,
+        local_mem_size=128 << 10,
+        extensions=_XMX,
+    ),
+    **{
+        chip: replace(_GEFORCE, name=f"NVIDIA {chip}", compute_capability=generation, max_compute_units=units)
+        for chip, generation, units in (
+            ("sm_75", 75, 40),
+            ("sm_86", 86, 68),
+            ("sm_90a", 90, 132),
+            ("sm_120", 120, 84),
+        )
+    },
+}
+TARGETS = {chip: capabilities_of(facts) for chip, facts in _FACTS.items()}
