@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from anycl.compiler.chaining import add_chains
 from anycl.compiler.device_plan import DevicePlan
-from anycl.compiler.lowering import elements, ordering, products, reductions, solves, writes  # noqa: F401
+from anycl.compiler.lowering import elements, ordering, products, recurrences, reductions, solves, writes  # noqa: F401
 from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.numpy_plan import NumPyPlan
 from anycl.compiler.passes.precision import lowered

@@ -13,7 +13,7 @@ import numpy as np
 from anycl.errors import DtypeError, InputError
 from anycl.graph.dtypes import BOOL, INT64, is_float, kind_of
 from anycl.graph.functions import FUNCTIONS
-from anycl.graph.node import Node
+from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
@@ -262,6 +262,59 @@ def triangular_solve(
     """
     attributes = {"lower": lower, "unit_diagonal": unit_diagonal, "band": band}
     return Node("triangular_solve", (a, b), b.shape, b.dtype, attributes)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Scalar functions of several floats. Values are numbered: the inputs, the numbers, then the calls."""
+
+    inputs: int
+    numbers: tuple[float, ...]
+    calls: tuple[tuple[str, tuple[int, ...]], ...]  # a function's name, and its operands
+    results: tuple[int, ...]
+
+    @classmethod
+    def of(cls, inputs: Sequence[Node], results: Sequence[Node]) -> "Cell":
+        nodes = in_order(results)
+        fills, maps = ([node for node in nodes if node.op == op] for op in ("fill", "map"))
+        place = {node: number for number, node in enumerate([*inputs, *fills, *maps])}
+        if other := next((node for node in nodes if node not in place), None):
+            raise InputError(
+                f"a recurrent cell must work element by element on its own inputs, not on {other}"
+            )
+        calls = tuple((node["function"], tuple(place[source] for source in node.inputs)) for node in maps)
+        return cls(
+            len(inputs),
+            tuple(float(node["value"]) for node in fills),
+            calls,
+            tuple(map(place.__getitem__, results)),
+        )
+
+
+def recur(initial: Node, weights: Node, operands: Sequence[Node], cells: Sequence[Cell]) -> Node:
+    """The history [states, 1 + time * phases, layers, batch, hidden] of independent recurrent layers.
+
+    It starts with the `initial` states. At each time, each phase multiplies the first state by its `weights`,
+    [phases, layers, hidden, gates, hidden], which may be stored in a narrower type. Its cell then makes new
+    states of the gates' products, the states, and the [time, layers, batch, parts, hidden] operands' parts.
+    """
+    shape = (initial.shape[0], 1 + operands[0].shape[0] * len(cells), *initial.shape[1:])
+    return Node("recur", (initial, weights, *operands), shape, initial.dtype, {"cells": tuple(cells)})
+
+
+def linear_attention(operands: Sequence[Node], *, delta: bool, keeps_states: bool) -> Node:
+    """For each head, the rows of its outputs, then those of its last state, or of all if it `keeps_states`.
+
+    The operands are the initial state [heads, depth, columns], and for each of [heads, tokens]: queries
+    [count, depth], a key [depth], a value [columns], a decay [depth] and a rate. A token scales the state's
+    rows by the decay, and adds key x value or, by the `delta` rule, key x rate * (value - key @ state).
+    Its outputs are queries @ state.
+    """
+    state, (heads, tokens, count, depth) = operands[0], operands[1].shape
+    shape = (heads, tokens * count + depth * (tokens if keeps_states else 1), state.shape[2])
+    return Node(
+        "linear_attention", operands, shape, state.dtype, {"delta": delta, "keeps_states": keeps_states}
+    )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from anycl.graph.dtypes import BOOL, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
-from anycl.graph.primitives import Window
+from anycl.graph.primitives import Cell, Window
 
 Extents = tuple[int, ...]
 Array = np.ndarray
@@ -187,6 +187,43 @@ def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array, *, needed: str 
     exact = dtype.kind in "iu" and a.itemsize == b.itemsize == 1 and dtype != BOOL
     a, b = (operand.astype(np.float64 if exact else sums, copy=False) for operand in (a, b))
     return (a @ b).astype(np.int64) if exact else a @ b
+
+
+@_body
+def _recur(
+    shape: Extents, dtype: np.dtype, initial: Array, weights: Array, *operands: Array, cells: tuple[Cell, ...]
+) -> Array:
+    history, (phases, layers, hidden, gates, _) = np.empty(shape, dtype), weights.shape
+    history[:, 0] = initial
+    matrices = np.ascontiguousarray(weights, dtype).reshape(phases, layers, hidden, gates * hidden)
+    parts = [part for operand in operands for part in np.moveaxis(operand, 3, 0)]
+    numbers = [np.array(cell.numbers, dtype) for cell in cells]
+    for step in range(shape[1] - 1):
+        time, phase = divmod(step, phases)
+        products = (
+            (history[0, step] @ matrices[phase]).reshape(*shape[2:4], gates, hidden).transpose(2, 0, 1, 3)
+        )
+        values = [*products, *history[:, step], *[part[time] for part in parts], *numbers[phase]]
+        for function, places in cells[phase].calls:
+            values.append(FUNCTIONS[function].numpy(*[values[place] for place in places]))
+        for state, place in enumerate(cells[phase].results):
+            history[state, step + 1] = values[place]
+    return history
+
+
+@_body
+def _linear_attention(
+    shape: Extents, dtype: np.dtype, state: Array, *sequences: Array, delta: bool, keeps_states: bool
+) -> Array:
+    outputs, states = [], []
+    for queries, key, value, decay, rate in zip(*[x.swapaxes(0, 1) for x in sequences], strict=True):
+        state, change = state * decay[..., None], value[:, None]
+        if delta:
+            change = rate[:, None, None] * (change - key[:, None] @ state)
+        state = state + key[..., None] * change
+        outputs.append(queries @ state)
+        states += [state] * keeps_states
+    return np.concatenate(outputs + (states or [state]), 1)
 
 
 @_body

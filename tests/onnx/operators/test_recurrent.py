@@ -91,23 +91,30 @@ def test_batch_first_layout(device):
     assert_close(actual, [np.moveaxis(y, 2, 0), last.swapaxes(0, 1)])
 
 
-def test_a_new_length_is_neither_traced_nor_built(device, monkeypatch):
-    from anycl.array.tracing import Traced
-
-    random, traces, trace = np.random.default_rng(0), [], Traced._trace
-    monkeypatch.setattr(Traced, "_trace", lambda *arguments: traces.append(1) or trace(*arguments))
+def test_a_new_length_costs_no_build_and_no_launch(real_device):
+    random = np.random.default_rng(0)
     inputs = layer_inputs(random, "LSTM", 2, 2)[:3]
     source, _ = one_node(
         "LSTM", inputs, constants=[1, 2], varying={0: 0}, hidden_size=5, direction="bidirectional"
     )
-    model, costs = anycl.load(source, device=device), set()
+    model, costs = anycl.load(source, device=real_device), set()
     for length in (41, 7, 23, 201):
-        feeds, before = {"x0": floats(random, length, 3, 4)}, device.stats().launches
+        feeds, before = {"x0": floats(random, length, 3, 4)}, real_device.stats().launches
         assert_close(list(model.run(feeds).values()), expected_of(source, feeds), tolerance=1e-4)
-        costs.add((len(traces), device.stats().builds))
-    assert len(costs) == 1
-    # A product, two states and an output for each step, and a little for each 16.
-    assert device.stats().launches - before <= 5 * length
+        costs.add((real_device.stats().launches - before, real_device.stats().builds))
+    # The reversed input, its product, the first states, all the steps, and the output.
+    assert len(costs) == 1 and costs.pop()[0] <= 5
+
+
+def test_precision_reaches_both_products(real_device):
+    random = np.random.default_rng(0)
+    x, w, r = layer_inputs(random, "GRU", 40, 1)[:3]
+    x = x.astype(np.float16).astype(np.float32)
+    source, feeds = one_node("GRU", [x, w, r], constants=[1, 2], varying={0: 0}, hidden_size=5)
+    rounded = [weights.astype(np.float16).astype(np.float32) for weights in (w, r)]
+    found = list(anycl.load(source, device=real_device, precision="float16").run(feeds).values())
+    assert_close(found, expected_of(*one_node("GRU", [x, *rounded], hidden_size=5)), tolerance=1e-5)
+    assert np.abs(found[0] - expected_of(source, feeds)[0]).max() > 5e-5
 
 
 def test_an_empty_sequence(device):

@@ -130,6 +130,11 @@ class Lowering:
         self.program.checkpoints.append((len(self.program.steps), node, tensor))
         return tensor
 
+    def cheap_to_read(self, node: Node) -> Field:
+        """An operand of serial work: whatever can be computed side by side is stored first."""
+        field = self.field(node)
+        return field if self.is_cheap(field) else self.tensor(node)
+
     def stored(self, field: Field, order: Sequence[int] | None = None) -> Field:
         if field.is_tensor and (order is None or field.is_dense(order)):
             self.materialize(field)

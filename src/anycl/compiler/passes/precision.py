@@ -1,4 +1,4 @@
-"""Lowers the precision of the float32 operands of matrix products and convolutions, and of nothing else.
+"""Lowers the precision of the float32 operands of products and convolutions, and of recurrent weights.
 
 Sums, epilogues, statistics and masks stay float32. A value that has been rounded for a product is rounded for
 its other consumers too, so that it is stored only once.
@@ -27,6 +27,12 @@ def lowered(outputs: Sequence[Node], precision: str, *, activations: bool) -> li
     nodes = in_order(outputs, lambda node: is_constant(node) and node.op != "broadcast")
 
     def operands_to_round(node: Node) -> tuple[Node, ...]:
+        if node.op == "recur" and precision == "float16" and not is_constant(node):
+            # Rounding the state would gain nothing, and its errors would add up from step to step.
+            weights = node.inputs[1]
+            return (weights,) * (
+                weights.dtype == node.dtype == FLOAT32 and (activations or is_constant(weights))
+            )
         if (
             node.op not in _PRODUCTS
             or is_constant(node)

@@ -195,8 +195,10 @@ class _Body:
     def evaluate(self, root: Term) -> str:
         for term in terms_of([root]):
             width = self.width if term in self.varying else 1
+            if term in self.names:
+                continue
             if term.op == "value":
-                self.names[term] = "value"
+                self.names[term] = "value" if term.value is None else f"values[{term.value}]"
             elif term.op == "literal":
                 self.names[term] = f"as_{value_type(term.dtype)}({int(term.value.view(np.uint64)):#x}UL)"
             elif term.op == "number":
@@ -278,6 +280,12 @@ def reader(builder: Builder, name: str, field: Field, groups: Groups, width: int
     What the other lanes hold is not defined.
     """
     _generate(builder, name, field, None, groups, width)
+
+
+def statements(builder: Builder, roots: Sequence[Term], width: int) -> tuple[list[str], list[str]]:
+    """Statements that compute terms of the vectors in the array `values`, and the names of the results."""
+    body = _Body(builder, (width,), roots, {"lane": [0]}, width)
+    return body.lines, [body.evaluate(root) for root in roots]
 
 
 def writer(builder: Builder, name: str, epilogue: Epilogue, indices: Sequence[str], width: int) -> None:

@@ -39,7 +39,7 @@ class Term:
     position  offset + strides . coordinates itself
     number    `value`: a number, a size or a Parameter
     literal   `value`: a float64 or an int64 that is written into the source
-    value     what the kernel has just computed, in an epilogue
+    value     what the kernel has just computed, in an epilogue; of several, the one numbered `value`
     beside    its first operand, after storing its second in `memory` where a load would read
     """
 

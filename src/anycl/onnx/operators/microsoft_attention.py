@@ -6,19 +6,12 @@ from typing import Any
 import anycl.array as xp
 from anycl.array import Array, nn
 from anycl.array.core import apply
+from anycl.array.nn import attention
+from anycl.array.nn.attention import attend, join_heads, split_heads, within_window
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import INT64
 from anycl.graph.sizes import Size
-from anycl.onnx.operators.attention import (
-    Attended,
-    attend,
-    bias_from,
-    join_heads,
-    rotary_embedding,
-    rotate,
-    split_heads,
-    within_window,
-)
+from anycl.onnx.operators.attention import rotary_embedding
 from anycl.onnx.operators.quantized_products import matmul_to_float
 from anycl.onnx.registry import operator
 from anycl.onnx.values import known_scalar
@@ -45,35 +38,26 @@ def _allowed_keys(mask: Array, batch: Size, queries: Size, keys: Size) -> Array:
 
 def _attend_masked(
     heads: Sequence[Array],
-    past: Sequence[Array] | None,
+    past: Sequence[Array | None],
     mask: Array | None,
     bias: Array | None,
-    *,
     mask_filter_value: float,
     scale: float,
     unidirectional: int,
-) -> tuple[Attended, Array, Array]:
-    q, k, v = heads
-    if past is not None:
-        k, v = xp.concat([past[0], k], axis=2), xp.concat([past[1], v], axis=2)
-    queries, keys = q.shape[2], k.shape[2]
-    biases = [] if bias is None else [bias]
+) -> tuple[Array, Array, Array, Array]:
+    """The output, all keys and values, and the scores."""
+    q, (k, v) = heads[0], map(attention.after_past, past, heads[1:])
+    queries, keys, visible = q.shape[2], k.shape[2], None
     if mask is not None:
-        biases.append(bias_from(_allowed_keys(mask, q.shape[0], queries, keys), q.dtype, mask_filter_value))
+        mask = attention.bias_from(_allowed_keys(mask, q.shape[0], queries, keys), q.dtype, mask_filter_value)
     if unidirectional and queries > 1:
-        visible = within_window(queries, keys, 0 if past is None else past[0].shape[2], -1, 0)
-        biases += [] if visible is None else [bias_from(visible, q.dtype)]
-    return attend(q, k, v, biases, scale=scale or None), k, v
+        visible = within_window(queries, keys, keys - heads[1].shape[2], -1, 0)
+    result = attend(q, k, v, [bias, mask, visible], scale=scale or None)
+    return join_heads(result.output), k, v, result.biased
 
 
 def _attend_projected(
-    projected: Array,
-    sizes: Sequence[Size] | None,
-    num_heads: int,
-    mask: Array | None,
-    past: Array | None,
-    bias: Array | None,
-    **options: Any,
+    projected: Array, sizes: Sequence[Size] | None, num_heads: int, past: Array | None, *others: Any
 ) -> tuple[Array, Array | None]:
     sizes = sizes or [projected.shape[-1] // 3] * 3
     if len(sizes) != 3 or sum(sizes) != projected.shape[-1]:
@@ -81,8 +65,8 @@ def _attend_projected(
     first, second = sizes[0], sizes[0] + sizes[1]
     parts = projected[..., :first], projected[..., first:second], projected[..., second:]
     heads = [split_heads(part, num_heads) for part in parts]
-    result, k, v = _attend_masked(heads, None if past is None else (past[0], past[1]), mask, bias, **options)
-    return join_heads(result.output), xp.stack([k, v]) if k.shape == v.shape else None
+    output, k, v, _ = _attend_masked(heads, (None, None) if past is None else (past[0], past[1]), *others)
+    return output, xp.stack([k, v]) if k.shape == v.shape else None
 
 
 @operator("Attention", domain=_DOMAIN)
@@ -106,9 +90,9 @@ def packed_attention(
 ) -> tuple[Array, Array | None]:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = x @ weights if bias is None else x @ weights + bias
-    options = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
+    options = mask_filter_value, scale, unidirectional
     return _attend_projected(
-        projected, qkv_hidden_sizes, num_heads, mask_index, past, attention_bias, **options
+        projected, qkv_hidden_sizes, num_heads, past, mask_index, attention_bias, *options
     )
 
 
@@ -133,8 +117,8 @@ def quantized_attention(
 ) -> tuple[Array, Array | None]:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
-    options = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
-    return _attend_projected(projected, None, num_heads, mask_index, past, None, **options)
+    options = mask_filter_value, scale, unidirectional
+    return _attend_projected(projected, None, num_heads, past, mask_index, None, *options)
 
 
 @operator("MultiHeadAttention", domain=_DOMAIN)
@@ -172,28 +156,9 @@ def multi_head_attention(
             start, width = number * num_heads * heads[0].shape[3], heads[number].shape[3]
             part = xp.reshape(bias[start : start + num_heads * width], (num_heads, 1, width))
             heads[number] = heads[number] + part
-    result, k, v = _attend_masked(
-        heads,
-        None if past_key is None or past_value is None else (past_key, past_value),
-        key_padding_mask,
-        attention_bias,
-        mask_filter_value=mask_filter_value,
-        scale=scale,
-        unidirectional=unidirectional,
-    )
-    return join_heads(result.output), k, v, result.biased
-
-
-def _cached(past: Array | None, new: Array, offset: Array, room: Size) -> Array:
-    """A cache of `room` tokens: those of `past` up to each row's `offset`, then the `new` ones."""
-    token = xp.arange(room)
-    place = token[:, None] - offset
-    fresh = xp.take_along_axis(new, xp.clip(place, 0, new.shape[2] - 1), axis=2)
-    old: Any = 0
-    if past is not None and past.shape[2] != 0:
-        # Gathering, unlike padding, needs no copy of its own.
-        old = xp.take(past, xp.minimum(token, past.shape[2] - 1), axis=2)
-    return xp.where(place < 0, old, xp.where(place < new.shape[2], fresh, 0))
+    past = (None, None) if past_key is None or past_value is None else (past_key, past_value)
+    options = mask_filter_value, scale, unidirectional
+    return _attend_masked(heads, past, key_padding_mask, attention_bias, *options)
 
 
 @operator("GroupQueryAttention", domain=_DOMAIN)
@@ -243,11 +208,7 @@ def group_query_attention(
         packed = split_heads(query, num_heads + 2 * kv_num_heads)
         q, k, v = packed[:, :num_heads], packed[:, num_heads:-kv_num_heads], packed[:, -kv_num_heads:]
     else:
-        q, k, v = (
-            split_heads(query, num_heads),
-            split_heads(key, kv_num_heads),
-            split_heads(value, kv_num_heads),
-        )
+        q, k, v = map(split_heads, (query, key, value), (num_heads, kv_num_heads, kv_num_heads))
     if q_norm_weight is not None and k_norm_weight is not None:
         q = nn.normalize(q, 3, q_norm_epsilon or qk_norm_epsilon, center=False) * q_norm_weight
         k = nn.normalize(k, 3, k_norm_epsilon or qk_norm_epsilon, center=False) * k_norm_weight
@@ -262,28 +223,24 @@ def group_query_attention(
             raise ModelError("do_rotary needs cos_cache and sin_cache")
         if position_ids is None or position_ids.shape != (batch, queries):
             position_ids = offset[:, 0, 0] + xp.arange(queries)
-        cos, sin = (xp.take(table, position_ids, axis=0) for table in (cos_cache, sin_cache))
-        q, k = (rotate(x, cos, sin, interleaved=bool(rotary_interleaved)) for x in (q, k))
+        angles = cos_cache, sin_cache, position_ids
+        q, k = (attention.rotate(x, *angles, interleaved=bool(rotary_interleaved)) for x in (q, k))
     keys, values = (
-        _cached(past, new, offset, room) if new.shape[2] != 0 or past is None else past
+        attention.updated_cache(past, new, offset, room) if new.shape[2] != 0 or past is None else past
         for past, new in ((past_key, k), (past_value, v))
     )
     left = local_window_size - 1 if local_window_size > 0 else -1
-    allowed, visible = (
-        xp.arange(total) < lengths,
-        within_window(queries, total, offset, left, 0 if causal else -1),
-    )
-    allowed = allowed if visible is None else allowed & visible
-    biases = [bias_from(allowed, q.dtype), *([] if attention_bias is None else [attention_bias[..., :total]])]
+    visible = within_window(queries, total, offset, left, 0 if causal else -1)
+    allowed = xp.arange(total) < lengths if visible is None else (xp.arange(total) < lengths) & visible
+    masks = [allowed, None if attention_bias is None else attention_bias[..., :total]]
     if head_sink is None and smooth_softmax == 1:
         head_sink = xp.zeros(num_heads, dtype=q.dtype)
     k, v = keys[:, :, :total], values[:, :, :total]
-    result = attend(q, k, v, biases, scale=scale or None, softcap=softcap, sink=head_sink)
     # Only the padding of a prompt can see no key at all, through a window.
-    output = (
-        result.output if left < 0 else xp.where(xp.any(allowed, axis=-1, keepdims=True), result.output, 0)
+    result = attend(
+        q, k, v, masks, scale=scale or None, softcap=softcap, sink=head_sink, zero_if_all_masked=left >= 0
     )
-    return join_heads(output), keys, values, result.weights if qk_output == 2 else result.products
+    return join_heads(result.output), keys, values, result.weights if qk_output == 2 else result.products
 
 
 @operator("RotaryEmbedding", domain=_DOMAIN)

@@ -1,0 +1,212 @@
+"""Recurrent layers: how the work of a step is shared out, and the set-up of recurrence.cl."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anycl.graph.dtypes import BOOL
+from anycl.graph.functions import FUNCTIONS
+from anycl.graph.primitives import Cell
+from anycl.graph.sizes import Size, derive, divide_up
+from anycl.kernels.codegen.accessors import reader, statements
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.c_types import converted, decoded, storage_type, value_type
+from anycl.kernels.codegen.fields import Field, Term
+from anycl.kernels.teams import power_of_two
+from anycl.runtime import Capabilities
+
+# Up to these many weights, one task runs a step in less time than a launch takes.
+_MOST_WEIGHTS_OF_A_GROUP = 4 * 192 * 192
+_MOST_WEIGHTS_OF_A_CORE = 4 * 256 * 256
+_SPARE_REGISTERS = 48  # of an item that holds weights
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A task's share of a step, in the words of recurrence.cl."""
+
+    units: int
+    rows: int
+    tile_rows: int
+    vectors: int = 1
+    slices: int = 1
+    group_size: int = 1
+    held_weights: int = 0  # of each item
+    unrolled_turns: int = 2
+
+
+def _typical_batch(batch: Size) -> int:
+    """One of a few classes, each of which gets a kernel of its own."""
+    return next((size for size in (1, 4, 16) if batch <= size), 64)
+
+
+def _floor_power_of_two(at_most: int) -> int:
+    return 1 << max(at_most, 1).bit_length() - 1
+
+
+def _on_cpu(batch: int, hidden: int, width: int, whole: bool, capabilities: Capabilities) -> Blocking:
+    vectors = min(8 if batch == 1 else capabilities.vector_registers // 8, power_of_two(-(-hidden // width)))
+    tile_rows, panel = min(batch, 4), vectors * width
+    if whole:
+        return Blocking(-(-hidden // panel) * panel, tile_rows, tile_rows, vectors)
+    return Blocking(panel, batch, tile_rows, vectors)
+
+
+def _on_gpu(
+    batch: int, layers: int, hidden: int, gates: int, room: int, whole: bool, capabilities: Capabilities
+) -> Blocking:
+    """`room` is how many partial sums fit in local memory."""
+    if whole:
+        units = -(-hidden // 4) * 4
+        rows = 1 if batch * layers <= 2 * capabilities.compute_units else 4
+    else:
+        units, rows = 8, min(batch, 32)
+        while rows > 4 and layers * (hidden // units) * (batch // rows) < 0.9 * capabilities.compute_units:
+            rows //= 2
+    rows = min(rows, _floor_power_of_two(room // (gates * units)))
+    tile_rows, largest = min(rows, 8), min(512 if whole else 256, capabilities.max_group_size)
+    jobs = gates * units // 4 * (rows // tile_rows)
+    slices = _floor_power_of_two(min(largest // jobs, room // (gates * units * rows), hidden // 8, 32))
+    group_size = min(-(-max(jobs * slices, rows * units) // 32) * 32, largest)
+    # Only these devices are known to give a group 65,536 registers.
+    holds = whole and capabilities.inline_ptx and jobs * slices <= group_size
+    held = min(65536 // power_of_two(group_size), 255) - _SPARE_REGISTERS if holds else 0
+    return Blocking(units, rows, tile_rows, 1, slices, group_size, held, 4 if tile_rows < 8 else 2)
+
+
+def blocking_for(
+    weights: Sequence[Size], batch: Size, dtype: np.dtype, capabilities: Capabilities
+) -> Blocking:
+    """For the shape of the `weights` of a recurrence that is computed in `dtype`."""
+    phases, layers, hidden, gates, _ = map(int, weights)
+    on_gpu, rows = capabilities.uses_work_groups, _typical_batch(batch)
+    # Blocks need a launch for each phase, so a single task pays for longer.
+    whole = gates * hidden**2 <= phases**2 * (_MOST_WEIGHTS_OF_A_GROUP if on_gpu else _MOST_WEIGHTS_OF_A_CORE)
+    if not on_gpu:
+        return _on_cpu(rows, hidden, vector_width(dtype, capabilities), whole, capabilities)
+    room = capabilities.local_memory * 3 // 4 // dtype.itemsize
+    whole = whole and 2 * gates * (hidden + 4) <= room
+    return _on_gpu(rows, layers, hidden, gates, room * gates // (gates + whole), whole, capabilities)
+
+
+def panel_of(blocking: Blocking, gates: int, dtype: np.dtype, capabilities: Capabilities) -> int:
+    """How many columns of packed weights lie side by side."""
+    if capabilities.uses_work_groups:
+        return gates * blocking.units
+    return blocking.vectors * vector_width(dtype, capabilities)
+
+
+def _declare_operands(builder: Builder, operands: Sequence[Field], cell_type: str, width: int) -> None:
+    indices = ["time", "layer", "row", "part", "unit"]
+    calls = []
+    for number, field in enumerate(operands):
+        reader(builder, f"operand{number}", field, {name: [axis] for axis, name in enumerate(indices)}, width)
+        calls += [
+            f"operand{number}(ARGUMENTS, time, layer, row, {part}, unit, count)"
+            for part in range(field.shape[3])
+        ]
+    builder.function(
+        f"INLINE void operands(PARAMETERS, {cell_type} *values, "
+        "const INDEX time, const INDEX layer, const INDEX row, const INDEX unit, const int count) {\n"
+        + "".join(f"    values[{number}] = {call};\n" for number, call in enumerate(calls))
+        + "}\n"
+    )
+
+
+def _declare_update(builder: Builder, cells: Sequence[Cell], dtype: np.dtype, width: int) -> None:
+    cell_type, lines = value_type(dtype, width), []
+    for phase, cell in enumerate(cells):
+        terms = [Term("value", dtype, value=number) for number in range(cell.inputs)]
+        terms += [Term("number", dtype, value=dtype.type(number)) for number in cell.numbers]
+        for function, places in cell.calls:
+            operands = tuple(terms[place] for place in places)
+            terms.append(
+                Term(function, BOOL if FUNCTIONS[function].predicate else operands[-1].dtype, operands)
+            )
+        body, results = statements(builder, [terms[place] for place in cell.results], width)
+        body += [f"next[{number}] = {result};" for number, result in enumerate(results)]
+        lines += [f"if (phase == {phase}) {{", *[f"    {line}" for line in body], "}"]
+    builder.function(
+        f"INLINE void update(PARAMETERS, const int phase, const {cell_type} *values, {cell_type} *next) {{\n"
+        + "".join(f"    {line}\n" for line in lines)
+        + "}\n"
+    )
+
+
+def _at_most(steps: int, most: int) -> int:
+    return max(1, min(steps, most))
+
+
+def steps_in_round(steps: Size, work: int, iterations: int, capabilities: Capabilities) -> Size:
+    """How many steps one launch may run, if a step costs a task this `work` and these `iterations`."""
+    most = 1 << 20
+    if capabilities.launch_work_limit is not None:
+        # A task whose steps wait for each other gets far less done than a busy compute unit.
+        most = min(most, capabilities.launch_work_limit // capabilities.compute_units // (8 * work + 10**5))
+    if capabilities.loop_limit is not None:
+        most = min(most, capabilities.loop_limit // iterations)
+    return derive(_at_most, steps, most)
+
+
+def recur(
+    history: Field,
+    packed: Field,
+    operands: Sequence[Field],
+    cells: Sequence[Cell],
+    gates: int,
+    blocking: Blocking,
+    capabilities: Capabilities,
+) -> Kernel:
+    """Fill the `history` of the primitive of that name, whose first step holds the initial states."""
+    states, length, layers, batch, hidden = history.shape
+    dtype, steps, hidden, layers = history.dtype, length - 1, int(hidden), int(layers)
+    on_gpu, width = capabilities.uses_work_groups, vector_width(dtype, capabilities)
+    cell_width, blocks = 1 if on_gpu else width, -(-hidden // blocking.units)
+    chunk = 4 if on_gpu and hidden % 4 == 0 else 1
+    held = (
+        blocking.held_weights // (chunk * width * blocking.vectors * dtype.itemsize // 4) * (len(cells) == 1)
+    )
+    stored = (
+        f"*(global const {storage_type(packed.dtype, width)} *)(at)" if on_gpu else f"vload{width}(0, at)"
+    )
+
+    builder = Builder("recurrence", capabilities)
+    builder.vectors(dtype, width, width if on_gpu else hidden)
+    builder.define(HIDDEN=hidden, PITCH=divide_up(hidden, width) * width, LAYERS=layers, GATES=gates)
+    builder.define(STATES=states, PHASES=len(cells), GIVEN=cells[0].inputs)
+    builder.define(BLOCKS=blocks, UNITS=blocking.units, ROWS=blocking.rows, TILE_ROWS=blocking.tile_rows)
+    builder.define(VECTORS=blocking.vectors, SLICES=blocking.slices, CHUNK=chunk)
+    builder.define(HELD_TURNS=min(held, hidden // chunk // blocking.slices))
+    builder.define(UNROLL_TURNS=f'_Pragma("unroll {blocking.unrolled_turns}")')
+    builder.define(PANEL=panel_of(blocking, gates, dtype, capabilities) // width)
+    builder.define(
+        STORED=storage_type(packed.dtype), CELL=value_type(dtype, cell_width), CELL_WIDTH=cell_width
+    )
+    macros = {
+        "READ_WEIGHTS(at)": converted(decoded(stored, packed.dtype, width), packed.dtype, dtype, width),
+        "READ_CELL(at)": "*(at)" if on_gpu else f"vload{width}(0, at)",
+        "WRITE_CELL(value, at)": "*(at) = (value)" if on_gpu else f"vstore{width}(value, 0, at)",
+    }
+    builder.define(**macros)
+    builder.pointer("history", history.memory, writes=True)
+    builder.pointer("weights", packed.memory)
+    builder.fused.append("recurrence")
+    _declare_operands(builder, operands, value_type(dtype, cell_width), cell_width)
+    _declare_update(builder, cells, dtype, cell_width)
+
+    work = 2 * blocking.rows * blocking.units * gates * (hidden + 64)
+    iterations = -(-work // (2 * width * blocking.group_size)) + 16
+    together = steps_in_round(steps, work, iterations, capabilities) if blocks == 1 else 1
+    builder.sizes(batch=batch, steps=steps, steps_in_round=together)
+    tasks = divide_up(batch, blocking.rows) * layers * blocks
+    return builder.finish(
+        ["recurrence"],
+        extents=(steps, batch, layers, hidden),
+        tasks=tasks,
+        group_size=blocking.group_size,
+        work=tasks * work * together,
+        iterations=iterations * together,
+        rounds=divide_up(steps, together),
+        variant=f"{blocking.rows}x{blocking.units}",
+    )

@@ -1,0 +1,110 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import anycl.array as xp
+from anycl.array.nn.attention import linear_attention
+from anycl.array.nn.recurrent import GRU, LSTM, RNN, recurrent_layer
+from anycl.compiler.lowering import recurrences
+from anycl.kernels import recurrence
+from tests.comparing import Compiled, check, random, weights
+
+CELLS = {"rnn": (RNN(), 1), "gru": (GRU(), 3), "two phases": (GRU(reset_after=False), 3), "lstm": (LSTM(), 4)}
+
+
+def layer(name, hidden, backwards=(False,), dtype=np.float32):
+    """A function of the inputs' share of the gates, and of the first state."""
+    (cell, gates), count = CELLS[name], len(backwards)
+
+    def run(x, state, lengths=None):
+        matrix = xp.astype(weights(count, hidden, gates * hidden) * hidden**-0.5, dtype)
+        return recurrent_layer(
+            [cell] * count,
+            x,
+            lambda rows: rows,
+            matrix,
+            [state, -state][: 1 + (name == "lstm")],
+            backwards=backwards,
+            lengths=lengths,
+        )
+
+    return run
+
+
+def inputs(name, length, batch, hidden, directions=1, dtype=np.float32):
+    return random(length, batch, CELLS[name][1] * hidden, dtype=dtype), random(
+        directions, batch, hidden, dtype=dtype
+    )
+
+
+def changed(device, **changes):
+    return device.simulating(dataclasses.replace(device.capabilities, **changes))
+
+
+def launches(compiled, *arrays):
+    compiled.check(*arrays)
+    before = compiled.device.stats().launches
+    compiled.run(*arrays)
+    return compiled.device.stats().launches - before - sum(name != "recurrence" for name in compiled.steps)
+
+
+@pytest.fixture
+def in_blocks(monkeypatch):
+    """Small layers are shared out as large ones are."""
+    monkeypatch.setattr(recurrence, "_MOST_WEIGHTS_OF_A_GROUP", 0)
+    monkeypatch.setattr(recurrence, "_MOST_WEIGHTS_OF_A_CORE", 0)
+
+
+def test_a_small_layer_runs_all_its_steps_in_one_launch(opencl_device):
+    device = changed(opencl_device, launch_work_limit=None)
+    compiled = Compiled(layer("two phases", 13, (False, True)), device)
+    assert launches(compiled, *inputs("two phases", 9, 5, 13, 2), np.int64([9, 0, 3, 8, 1])) == 1
+
+
+def test_a_large_layer_takes_one_launch_a_step(opencl_device, in_blocks):
+    compiled = Compiled(layer("lstm", 68), opencl_device, labels=[["time"]])
+    assert [launches(compiled, *inputs("lstm", length, 3, 68)) for length in (7, 2)] == [7, 2]
+
+
+def test_a_watchdog_limits_the_steps_of_a_launch(opencl_device):
+    device = changed(opencl_device, launch_work_limit=10**6, compute_units=1)
+    assert 1 < launches(Compiled(layer("rnn", 8), device), *inputs("rnn", 30, 1, 8)) < 30
+
+
+def test_weights_held_in_registers(opencl_device, monkeypatch):
+    if not opencl_device.capabilities.uses_work_groups or opencl_device.capabilities.max_group_size < 32:
+        pytest.skip("only groups hold weights")
+    blocking = recurrence.Blocking(units=20, rows=1, tile_rows=1, slices=2, group_size=32, held_weights=16)
+    monkeypatch.setattr(recurrences, "blocking_for", lambda *arguments: blocking)
+    check(layer("gru", 20), opencl_device, *inputs("gru", 5, 2, 20))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
+def test_any_size_on_any_group(opencl_device, seed, request):
+    choose = np.random.default_rng(seed).choice
+    name, hidden, batch = (
+        choose(list(CELLS)),
+        int(choose([1, 6, 32, 75, 136])),
+        int(choose([1, 2, 7, 37, 70])),
+    )
+    backwards = [(False,), (True,), (False, True)][seed % 3]
+    real, stored = [(np.float32,) * 2, (np.float32, np.float16), (np.float64,) * 2][choose(3)]
+    if seed % 2:
+        request.getfixturevalue("in_blocks")
+    limit = min(int(choose([1, 32, 256])), opencl_device.capabilities.max_group_size)
+    device = changed(opencl_device, max_group_size=limit, local_memory=int(choose([4, 16])) << 10)
+    check(
+        layer(name, hidden, backwards, stored), device, *inputs(name, 4, batch, hidden, len(backwards), real)
+    )
+
+
+@pytest.mark.parametrize("keeps_states", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_linear_attention_carries_its_state_between_launches(opencl_device, keeps_states):
+    def attend(q, k, v, decay, rate):
+        return linear_attention(q, k, v, decay=decay, rate=rate, keeps_states=keeps_states)
+
+    shapes = (2, 4, 19, 3), (2, 2, 19, 3), (2, 2, 19, 6), (2, 2, 19, 1), (2, 2, 19)
+    device = changed(opencl_device, launch_work_limit=10**6, compute_units=1)
+    check(attend, device, *[0.5 * np.sin(random(*shape)) for shape in shapes])
