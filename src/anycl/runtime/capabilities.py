@@ -16,6 +16,7 @@ SHUFFLE_FUNCTIONS = {
 _GPUS_THAT_PREFER_MAD = ("amd", "qualcomm")
 # llvmpipe silently ends a work-item's loops after 65,535 trips in all. Counts are rough, hence the margin.
 _LLVMPIPE_LOOP_LIMIT = 49152
+_APPLE_SILICON_TICK = 125e-9 / 3  # Apple's driver gives its 24 MHz clock's count, and not nanoseconds
 _SIMD_BYTES = {"avx512": 64, "avx2": 32, "sse": 16, "neon": 16}
 
 
@@ -43,6 +44,7 @@ class Capabilities:
     shuffle_extension: str = ""  # the one that lets a sub-group's items exchange values
     hides_widening: bool = False  # from a compiler that gets a widened int wrong (see prelude.py)
     checks_bounds: bool = False  # the driver reports stray accesses, which spare room would hide
+    profiling_tick: float = 1e-9  # seconds, in which the driver's events count
     vendor: str = "other"
     architecture: str = ""
     gpu_family: GpuFamily = UNKNOWN
@@ -85,6 +87,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         shuffle_extension="" if is_cpu else next(iter(shuffle_extensions(facts)), ""),
         hides_widening="widening" in failed,
         checks_bounds=facts.driver == "oclgrind",
+        profiling_tick=_APPLE_SILICON_TICK if facts.driver == facts.maker == "apple" else 1e-9,
         vendor=facts.maker,
         architecture=simd or facts.model,
         gpu_family=gpu_family(facts),

@@ -93,6 +93,7 @@ class OpenCLDevice(Device):
             shuffle_extension=shuffle if shuffle in shuffle_extensions(real.facts) else "",
             hides_widening=own.hides_widening,
             checks_bounds=own.checks_bounds,
+            profiling_tick=own.profiling_tick,
             inline_ptx=min(capabilities.inline_ptx, own.inline_ptx),
             max_group_size=min(capabilities.max_group_size, own.max_group_size),
             local_memory=min(capabilities.local_memory, own.local_memory),
@@ -106,6 +107,10 @@ class OpenCLDevice(Device):
                 device._real = real
                 real._simulations[capabilities] = device
             return real._simulations[capabilities]
+
+    @property
+    def is_simulated(self) -> bool:
+        return self._real is not None
 
     def open(self) -> _Parts:
         """Create the context and the queue, unless that is done."""

@@ -208,8 +208,18 @@ class Programs:
                 parameters = [astuple(parameter) for parameter in self._kernels[source.name][1].parameters]
                 disk_cache.write(self._entry(source), json.dumps([entry, parameters]).encode())
 
+    def _created(self, program: Any, source: KernelSource) -> Any:
+        try:
+            return cl.Kernel(program, source.user_function or source.name)
+        except cl.Error as error:
+            if error.code != cl.status_code.INVALID_KERNEL:
+                raise
+            # Apple's driver finishes compiling only now, and so refuses a kernel that is too large.
+            message = f"{self._facts.name} built the kernel {source.name}, but refuses it: {error}"
+            raise KernelLimitError(message, source, max(1, source.group_size // 2)) from error
+
     def _register(self, program: Any, source: KernelSource, parameters: list[Parameter]) -> None:
-        kernel, info = cl.Kernel(program, source.user_function or source.name), cl.kernel_work_group_info
+        kernel, info = self._created(program, source), cl.kernel_work_group_info
         group_limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device)
         local_memory = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device)
         required_group = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device))

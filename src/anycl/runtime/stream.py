@@ -62,6 +62,7 @@ class Stream:
         self.is_cpu = capabilities.unified_memory and bool(queue.device.type & cl.device_type.CPU)
         self._brief_work = _BRIEF_WORK * capabilities.compute_units
         self._work_limit = capabilities.launch_work_limit
+        self._tick = capabilities.profiling_tick
         self._queued_work = 0
         self._batches: deque[Any] = deque()
         self._after_event = 0  # launches since the last batch ended
@@ -165,7 +166,8 @@ class Stream:
                 self._queued_work += UNKNOWN_WORK
             self.finish()
             return [
-                sum(event.profile.end - event.profile.start for event in parts) * 1e-9 for parts in events
+                sum(event.profile.end - event.profile.start for event in parts) * self._tick
+                for parts in events
             ]
         except cl.Error as error:
             raise self.fail(error) from error
