@@ -27,7 +27,7 @@ UNKNOWN = GpuFamily("unknown", 32, 4, 96, 32 << 10)
 _AMD = r"\bamd\b|advanced micro devices|radeon"
 # Mesa names a Radeon by its marketing name and its code name, and AMD's own drivers by its instruction set.
 _RDNA = (
-    r"gfx1\d{2}[0-9a-f]|navi|rx \d[4-9][05]0\b|rx 90\d0|pro w?[5-7][3-9]00|radeon [6-8]\d{2,3}[ms]\b"
+    r"gfx1\d{2}[0-9a-f]|navi|(rx|pro) w?[5-9]\d{3}|radeon [6-8]\d{2,3}[ms]\b"
     r"|cichlid|flounder|cavefish|goby|vangogh|yellow_carp|rembrandt|raphael|mendocino|phoenix|strix"
 )
 # The first family whose patterns are all found in a device's names is its own.
@@ -46,12 +46,12 @@ _FAMILIES: list[tuple[GpuFamily, tuple[str, ...]]] = [
     ),
     (
         GpuFamily("Intel Xe", 8, 32, 88, 18 << 10, 16),
-        (r"\bintel\b", r"\b(xe|arc|flex|tgl|adl|rpl|dg[12]|mtl)\b"),
+        (r"\bintel\b", r"\b(xe|arc|flex|tgl|adl|rpl|dg[12]|mtl|arl)\b|uhd graphics 7"),
     ),
     (GpuFamily("Intel Gen", 8, 32, 88, 21 << 10, 8), (r"\bintel\b",)),
     # Mali has no more than 64 registers, and its local memory is its cache.
-    (GpuFamily("Mali", 16, 8, 64, 16 << 10), (r"\bmali\b|immortalis",)),
-    (GpuFamily("Adreno", 64, 2, 64, 16 << 10), (r"adreno|qualcomm|\bfd\d{3}\b",)),
+    (GpuFamily("Mali", 16, 8, 64, 18 << 10), (r"\bmali\b|immortalis",)),
+    (GpuFamily("Adreno", 64, 2, 64, 18 << 10), (r"adreno|qualcomm|\bfd\d{3}\b",)),
     # A SIMD has 512 registers for each lane, which leaves three waves.
     (GpuFamily("NVIDIA", 32, 4, 168, 32 << 10), (r"nvidia|geforce|nouveau",)),
     # It has no more than 128 registers, and runs few waves with that many.
