@@ -13,6 +13,8 @@ from anycl.runtime import OpenCLDevice
 
 # Kept between runs, since building kernels is most of a test's time.
 os.environ.setdefault("ANYCL_CACHE_DIR", platformdirs.user_cache_dir("anycl-tests", appauthor=False))
+# Which kernels a test gets must not depend on a timing.
+os.environ.setdefault("ANYCL_CALIBRATE", "0")
 
 NUMPY = pytest.param("numpy", marks=pytest.mark.on_numpy)
 GPU_FORM = pytest.param("opencl-gpu-form", marks=pytest.mark.gpu_form)

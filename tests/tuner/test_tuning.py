@@ -9,18 +9,18 @@ import pytest
 import anycl.array as xp
 from anycl.array import nn
 from anycl.cli import main
+from anycl.compiler import comparison
+from anycl.compiler.comparison import tune_one
 from anycl.compiler.trial import Trial
 from anycl.graph.sizes import current
 from anycl.kernels.codegen.builder import Alternative, Number
 from anycl.kernels.matmul.tile_selection import Chooser, Kind, choose
 from anycl.kernels.tuning import results as tuning
 from anycl.runtime import Capabilities, disk_cache, tuning_files
-from anycl.tuner import search, supervisor
-from anycl.tuner.search import tune_one
+from anycl.tuner import supervisor
 from anycl.tuner.supervisor import Progress, tune
 from anycl.tuner.workloads import ProductWorkload, tunables
 from tests.comparing import Compiled, check, random, weights
-from tests.conftest import device_named
 
 # As version 1 wrote it: every later release must read this.
 VERSION_1 = """{"version": 1, "results": [
@@ -32,24 +32,6 @@ KIND = Kind("float32", "portable", "dl")
 GPU = Capabilities(
     False, False, uses_work_groups=True, compute_units=20, max_group_size=256, local_memory=32768
 )
-
-
-@pytest.fixture(autouse=True)
-def own_results(tmp_path, monkeypatch):
-    """An empty folder of results, beside the kernels that other tests have built."""
-    shared, own = disk_cache.directory(), tmp_path / "cache"
-    own.mkdir()
-    for folder in shared.iterdir() if shared.exists() and os.name == "posix" else ():
-        if folder.name != "tuning":
-            (own / folder.name).symlink_to(folder)
-    monkeypatch.setenv("ANYCL_CACHE_DIR", str(own))
-
-
-@pytest.fixture
-def gpu(real_device):
-    """A device with so little local memory that it has few tiles to try."""
-    device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
-    return device.simulating(dataclasses.replace(device.capabilities, local_memory=14000))
 
 
 def entry(**changes):
@@ -157,7 +139,7 @@ def test_made_up_masks_leave_a_result_to_compare(gpu):
     compiled = Compiled(lambda x, mask: nn.softmax(xp.where(mask, x @ x.mT, -np.inf)) @ x, gpu)
     inputs = [xp.asarray(value, device=gpu) for value in (random(2, 20, 8), random(20) > 0)]
     (tunable,) = tunables(lambda: compiled.traced(inputs))
-    result = search._result(Trial(gpu), tunable.chosen)
+    result = comparison._result(Trial(gpu), tunable.chosen)
     assert np.isfinite(result).all() and result.std() > 0
 
 
@@ -178,7 +160,7 @@ class FailingOnSmallTiles(ProductWorkload):
     hangs: bool = False
 
     def run(self, device):
-        timed = search._seconds
+        timed = comparison._seconds
 
         def seconds(trial, alternative, best):
             if "32x64" in alternative.choice and best < float("inf"):
@@ -186,7 +168,7 @@ class FailingOnSmallTiles(ProductWorkload):
                 os._exit(1)
             return timed(trial, alternative, best)
 
-        search._seconds = seconds
+        comparison._seconds = seconds
         super().run(device)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from anycl.compiler.calibration import calibrated_for
 from anycl.compiler.chaining import add_chains
 from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.lowering import elements, ordering, products, recurrences, reductions, solves, writes  # noqa: F401
@@ -48,6 +49,8 @@ def compile_plan(
     while True:
         lowering = Lowering(device, capabilities, fold=fold, precision=precision, specialize=specialize)
         program = lowering.lower(inputs, outputs, in_place=in_place)
+        if calibrated_for(program, device):
+            continue
         add_chains(program, device, capabilities)
         try:
             return DevicePlan(program, inputs, [] if in_place else outputs, scope, device, extra_sizes)

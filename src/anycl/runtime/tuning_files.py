@@ -12,6 +12,7 @@ from pathlib import Path
 
 from anycl.errors import InputError
 from anycl.runtime import disk_cache
+from anycl.runtime.device import Device
 
 VERSION = 1
 
@@ -27,6 +28,15 @@ class Entry:
     extents: tuple[int, ...]
     choice: str
     split_k: int  # stored as "parts"
+
+    @classmethod
+    def of(
+        cls, device: Device, kind: str, extents: tuple[int, ...], choice: str, split_k: int = 1
+    ) -> "Entry":
+        capabilities = device.capabilities
+        return cls(
+            device.name, capabilities.vendor, capabilities.architecture, kind, extents, choice, split_k
+        )
 
     @property
     def subject(self) -> tuple[object, ...]:
@@ -88,18 +98,20 @@ def user_entries() -> list[Entry]:
     return entries_in(user_files())
 
 
-def save(entries: Sequence[Entry]) -> None:
+def save(entries: Sequence[Entry]) -> Path:
     """Add results. Each call writes a file of its own, so that processes never overwrite one another's."""
     folder = user_folder()
+    path = folder / f"{time.time_ns():020}-{os.getpid()}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(
             "w", dir=folder, suffix=".draft", delete=False, encoding="utf-8"
         ) as draft:
             draft.write(text_of(entries))
-        os.replace(draft.name, folder / f"{time.time_ns():020}-{os.getpid()}.json")
+        os.replace(draft.name, path)
     except OSError as error:
         raise InputError(f"tuning results cannot be written to {folder}: {error.strerror}") from error
+    return path
 
 
 def compact() -> None:

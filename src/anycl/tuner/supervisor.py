@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
+from anycl.compiler.comparison import Subject, Tuned
 from anycl.errors import DeviceError, Error
 from anycl.runtime import OpenCLDevice, tuning_files
 from anycl.runtime.multiply_add import tune_multiply_add
-from anycl.tuner.search import Subject, Trying, Tuned, search
+from anycl.tuner.search import Trying, search
 from anycl.tuner.workloads import Workload
 
 _log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """Which tile a GPU product runs on: a tuned result for the same or a like shape, else the expected best."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.tiles import Tile
@@ -30,8 +30,11 @@ class Kind:
         return f"matmul {self.multiplier.label} {self.arithmetic} {self.loader}"
 
 
-@cache
-def _tiles(kind: Kind, capabilities: Capabilities) -> dict[Tile, float]:
+@lru_cache(maxsize=256)
+def _tiles(kind: Kind, capabilities: Capabilities, results: Results) -> dict[Tile, float]:
+    if kind.multiplier is PORTABLE and kind.arithmetic == "float32":
+        leaders = {str(tile): tile for tile in PORTABLE.leaders(kind.arithmetic, capabilities)[1:]}
+        return PORTABLE.tiles(kind.arithmetic, capabilities, leaders.get(results.calibrated_tile or ""))
     return kind.multiplier.tiles(kind.arithmetic, capabilities)
 
 
@@ -49,7 +52,7 @@ class Chooser:
 
     @property
     def tiles(self) -> dict[Tile, float]:
-        return _tiles(self.kind, self.capabilities)
+        return _tiles(self.kind, self.capabilities, self.results)
 
     def __call__(self, *extents: int) -> int:
         tile, split_k = choose(self, extents)

@@ -1,6 +1,7 @@
 """Which tuning results apply to a device: the user's own, and those that ship with anycl."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -10,6 +11,7 @@ from pathlib import Path
 from anycl.runtime import Device
 from anycl.runtime.tuning_files import Entry, entries_in, parse, user_files
 
+CALIBRATION = "calibration portable float32"  # the kind of the result that names the best large tile
 # A result serves shapes whose sizes differ from its own by at most this factor, all taken together.
 _FARTHEST = math.log(1.5)
 
@@ -34,6 +36,11 @@ class Results:
                 return entry
         return None
 
+    @property
+    def calibrated_tile(self) -> str | None:
+        entry = self.nearest(CALIBRATION, (), lambda entry: True)
+        return entry.choice if entry else None
+
 
 @cache
 def _shipped() -> list[Entry]:
@@ -47,8 +54,8 @@ def _shipped() -> list[Entry]:
 
 
 @lru_cache(maxsize=16)
-def _results(name: str, vendor: str, architecture: str, files: tuple[Path, ...]) -> Results:
-    of_vendor = [entry for entry in _shipped() if entry.vendor == vendor]
+def _results(name: str, vendor: str, architecture: str, files: tuple[Path, ...], shipped: bool) -> Results:
+    of_vendor = [entry for entry in _shipped() if shipped and entry.vendor == vendor]
     return Results(
         [
             [entry for entry in entries_in(files) if entry.device == name],
@@ -61,4 +68,5 @@ def _results(name: str, vendor: str, architecture: str, files: tuple[Path, ...])
 
 
 def results_for(device: Device) -> Results:
-    return _results(device.name, device.capabilities.vendor, device.capabilities.architecture, user_files())
+    capabilities, shipped = device.capabilities, os.environ.get("ANYCL_SHIPPED_TUNING") != "0"
+    return _results(device.name, capabilities.vendor, capabilities.architecture, user_files(), shipped)
