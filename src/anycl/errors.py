@@ -5,6 +5,13 @@ class Error(Exception):
     """The base of every error that anycl raises on purpose."""
 
 
+class InternalError(Error):
+    """One of anycl's checks of its own work failed, so it stopped rather than give a wrong answer."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}. This is a bug in anycl"
+
+
 class DeviceError(Error):
     """A device is missing, broken or out of memory, or cannot do what was asked of it."""
 

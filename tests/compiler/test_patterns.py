@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 
+import anycl
 import anycl.array as xp
 from anycl.array import nn
-from tests.comparing import check, random, weights
+from anycl.array.core import constant
+from tests.comparing import Compiled, assert_close, check, random, weights
 
 SAME = {"strides": (1, 1), "dilations": (1, 1)}
 
@@ -98,3 +101,25 @@ def test_a_long_chain_of_views_after_a_product(any_device):
         return y @ y.T
 
     check(function, any_device, random(4, 4))
+
+
+def test_rounding_by_a_large_offset_survives_a_product(device):
+    magic, matrix, bias = np.float32(12582912), random(8, 8, seed=1), random(8, seed=1)
+
+    def function(x):
+        y = x @ weights(8, 8)
+        halves = (x @ weights(8, 8).T + weights(8) + magic) * constant(np.full(8, 0.5, np.float32))
+        return (y + magic) - magic, halves - magic / 2
+
+    x = random(4, 8)
+    whole, halves = Compiled(function, device).run(x)
+    np.testing.assert_array_equal(whole, np.rint(x @ matrix))
+    np.testing.assert_array_equal(halves, np.rint(x @ matrix.T + bias) / 2)
+
+
+@pytest.mark.parametrize("scale", [1e30, 1e-30])
+def test_an_extreme_scale_stays_out_of_the_weights(scale):
+    matrix, x = random(8, 8) * np.float32(scale**0.5), random(4, 8) / np.float32(scale)
+    scales = np.full(8, scale, np.float32)
+    (found,) = Compiled(lambda x: x @ constant(matrix) * constant(scales), anycl.get_device("numpy")).run(x)
+    assert_close(found, x @ matrix * scales)

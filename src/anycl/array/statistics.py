@@ -8,12 +8,12 @@ import numpy as np
 from anycl.array.complex_parts import each_part, inexact, parts, promoted
 from anycl.array.core import Array, ComplexArray, evaluate, on_array
 from anycl.array.creation import arange, astype, full, ones
-from anycl.array.elementwise import isnan, sqrt, where
+from anycl.array.elementwise import isnan, maximum, minimum, sqrt, where
 from anycl.array.manipulation import broadcast_to, concat, moveaxis, reshape
 from anycl.array.promotion import checked_axes, checked_axis, real_dtype
 from anycl.errors import InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, INT64, computed_as, identity, is_float, kind_of
+from anycl.graph.dtypes import BOOL, FLOAT32, INT64, computed_as, identity, is_float, kind_of
 from anycl.graph.sizes import product
 
 Axes = int | Sequence[int] | None
@@ -92,8 +92,31 @@ def _working(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.kind == "c" else computed_as(inexact(dtype))
 
 
+def has_wide_integers(x: Array) -> bool:
+    """Whether float32 would round some values of the dtype of `x`."""
+    return x.dtype.kind in "iu" and x.dtype.itemsize >= 4
+
+
+def integer_mean(x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Array]:
+    """The exact mean of one or more integers: its floor in 64 bits, and the sum's remainder."""
+    count = _count(x, axis)
+    if x.dtype.itemsize < 8:
+        total = sum(x, axis=axis, keepdims=keepdims)
+        return total // count, total % count
+    # The sum itself could overflow, so this is a long division of the sums of the two halves.
+    high = sum(x >> 32, axis=axis, keepdims=keepdims)
+    low = sum(x & 0xFFFFFFFF, axis=axis, dtype=np.uint64, keepdims=keepdims)
+    rest = (astype(high % count, np.uint64) << 32) + low
+    return (high // count << 32) + astype(rest // count, x.dtype), astype(rest % count, x.dtype)
+
+
 @on_array
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    if has_wide_integers(x) and (count := _count(x, axis)) > 0:
+        whole, rest = integer_mean(x, axis, keepdims)
+        # With both parts of one sign, a small negative mean does not cancel.
+        is_negative = astype(whole < 0, whole.dtype)
+        return astype(whole + is_negative, FLOAT32) + astype(rest - is_negative * count, FLOAT32) / count
     total = sum(x, axis=axis, dtype=_working(x.dtype), keepdims=keepdims)
     return astype(total / _count(x, axis), inexact(x.dtype), copy=False)
 
@@ -108,15 +131,27 @@ def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bo
     return astype(sqrt(_variance(x, axis, correction, keepdims)), real_dtype(inexact(x.dtype)), copy=False)
 
 
+def _deviations(x: Array, axis: Axes) -> Array:
+    if not has_wide_integers(x) or _count(x, axis) == 0:
+        x = astype(x, _working(x.dtype), copy=False)
+        return x - mean(x, axis=axis, keepdims=True)
+    whole, rest = integer_mean(x, axis, True)
+    whole = astype(whole, x.dtype)
+    # Only the unsigned type holds the distance between any two values.
+    distances = astype(astype(maximum(x, whole) - minimum(x, whole), f"uint{8 * x.dtype.itemsize}"), FLOAT32)
+    return where(x < whole, -distances, distances) - astype(rest, FLOAT32) / _count(x, axis)
+
+
 def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
     if isinstance(x, ComplexArray):
         real, imaginary = (_variance(part, axis, correction, keepdims) for part in parts(x))
         return real + imaginary
-    x = astype(x, _working(x.dtype), copy=False)
-    deviations = x - mean(x, axis=axis, keepdims=True)
+    # The squares of 64-bit integers fit float32, but their sum need not.
+    unit = 2.0**16 if has_wide_integers(x) else 1
+    deviations = _deviations(x, axis) / unit
     squares = sum(deviations * deviations, axis=axis, keepdims=keepdims)
     freedom = _count(x, axis) - (int(correction) if correction == int(correction) else correction)
-    return squares / freedom if freedom > 0 else squares * np.nan
+    return squares / freedom * unit**2 if freedom > 0 else squares * np.nan
 
 
 @on_array

@@ -97,7 +97,9 @@ def _is_tame(size: Any, dtype: np.dtype) -> bool:
     """Whether a size neither wraps in `dtype`, nor is an expression that more products would blow up."""
     if isinstance(size, Symbolic) and (len(size.terms) > SMALL or max(map(len, size.terms)) > 16):
         return False
-    return dtype.kind == "b" or np.iinfo(dtype).min <= current(size) <= np.iinfo(dtype).max
+    # These comparisons are guards, so a shape at which the size would wrap gets another plan.
+    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return lowest <= size <= highest
 
 
 def followed_sizes(node: Node) -> np.ndarray | None:

@@ -132,7 +132,9 @@ FUNCTIONS: dict[str, Function] = {
     "add": _wrapping(np.add, "+", "{0} | {1}"),
     "subtract": _wrapping(np.subtract, "-"),
     "multiply": _wrapping(np.multiply, "*", "{0} & {1}"),
-    "divide": _row(np.divide, "{0} / {1}"),
+    # OpenCL lets a quotient be 2.5 ulp off. The compiler picks the exact form where that would show.
+    "divide": _row(np.divide, "quotient_{T}({0}, {1})"),
+    "exact_divide": _row(np.divide, "exact_quotient_{T}({0}, {1})"),
     "floor_divide": _row(
         np.floor_divide, "floor_quotient_{T}({0}, {1})", "floor_divide_{T}({0}, {1})", cheap=False
     ),

@@ -168,6 +168,17 @@ def is_dense(shape: Shape, strides: Shape) -> bool:
     return all(count == 1 or same(stride, dense) for count, stride, dense in pairs)
 
 
+def reach(offset: Size, strides: Shape, shape: Shape) -> tuple[Size, Size]:
+    """The lowest and the highest element of a view that is not empty."""
+    lowest = highest = offset
+    for extent, stride in zip(shape, strides, strict=True):
+        if current(stride) > 0:
+            highest = highest + stride * (extent - 1)
+        elif current(stride) < 0:
+            lowest = lowest + stride * (extent - 1)
+    return lowest, highest
+
+
 def strided(x: Node, offset: Size, strides: Shape, shape: Shape) -> Node:
     """Any view of `x`, whose elements `offset` and `strides` count in row-major order."""
     x, count = x.inputs[0] if x.op == "reshape" else x, product(shape)

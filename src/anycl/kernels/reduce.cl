@@ -1,6 +1,17 @@
 // Reduces `source` over its `reduced` index, for each `kept` one. A long reduction is cut into parts, whose
 // results a second launch reduces. Each item keeps SPAN sums, so that SPAN loads are in flight.
 
+// A long sum of similar floats drifts, since every addition rounds the same way. So only a STRETCH of values is
+// added up plainly. Each stretch then joins the total by Kahan's method, which keeps what rounding has `lost`.
+#if COMPENSATED
+#define ADD_STRETCH(total, lost, stretch) { \
+    const VECTOR added = (stretch) + lost, next = total + added; \
+    lost = fabs(next) < (VECTOR)INFINITY ? added - (next - total) : (VECTOR)0; \
+    total = next; }
+#else
+#define ADD_STRETCH(total, lost, stretch) total = COMBINE(total, stretch);
+#endif
+
 KERNEL(PARAMETERS) {
 #if ALONG
     // Lanes and team members lie along the reduced index.
@@ -9,23 +20,30 @@ KERNEL(PARAMETERS) {
         const INDEX part = DIVIDE(task, kept_blocks);
         const INDEX kept = (task - part * kept_blocks) * (GROUP_SIZE / TEAM) + ITEM / TEAM;
         const INDEX end = kept < kept_count ? min((part + 1) * part_size, reduced_count) : 0;
-        VECTOR sums[SPAN];
-        UNROLL for (int turn = 0; turn < SPAN; turn++) sums[turn] = (VECTOR)(IDENTITY);
+        const INDEX last_whole = end - ((SPAN - 1) * TEAM + 1) * WIDTH;
+        VECTOR total = (VECTOR)(IDENTITY), lost = (VECTOR)0, rest = (VECTOR)(IDENTITY);
         INDEX at = part * part_size + MEMBER * WIDTH;
-        for (; at + ((SPAN - 1) * TEAM + 1) * WIDTH <= end; at += SPAN * TEAM * WIDTH) {
-            UNROLL for (int turn = 0; turn < SPAN; turn++) {
-                const VECTOR value = source(ARGUMENTS, kept, at + turn * TEAM * WIDTH, WIDTH);
-                sums[turn] = COMBINE(sums[turn], value);
+        while (at <= last_whole) {
+            const INDEX last = min(at + (STRETCH - 1) * SPAN * TEAM * WIDTH, last_whole);
+            VECTOR sums[SPAN];
+            UNROLL for (int turn = 0; turn < SPAN; turn++) sums[turn] = (VECTOR)(IDENTITY);
+            for (; at <= last; at += SPAN * TEAM * WIDTH) {
+                UNROLL for (int turn = 0; turn < SPAN; turn++) {
+                    const VECTOR value = source(ARGUMENTS, kept, at + turn * TEAM * WIDTH, WIDTH);
+                    sums[turn] = COMBINE(sums[turn], value);
+                }
             }
+            UNROLL for (int turn = 1; turn < SPAN; turn++) sums[0] = COMBINE(sums[0], sums[turn]);
+            ADD_STRETCH(total, lost, sums[0])
         }
         for (; at < end; at += TEAM * WIDTH) {
             const int count = LANES_BEFORE(at, end);
             const VECTOR value = FILL_LANES(source(ARGUMENTS, kept, at, count), count, IDENTITY);
-            sums[0] = COMBINE(sums[0], value);
+            rest = COMBINE(rest, value);
         }
-        UNROLL for (int turn = 1; turn < SPAN; turn++) sums[0] = COMBINE(sums[0], sums[turn]);
+        ADD_STRETCH(total, lost, rest)
         SCALAR result;
-        FOLD_LANES(COMBINE, result, sums[0])
+        FOLD_LANES(COMBINE, result, total)
         FOLD_TEAM(COMBINE, result)
         if (MEMBER == 0 && kept < kept_count) store(ARGUMENTS, result, part, kept, 1);
     }
@@ -37,10 +55,15 @@ KERNEL(PARAMETERS) {
         const INDEX kept = ((task - part * kept_blocks) * TEAM_STEP + ITEM % TEAM_STEP) * WIDTH;
         const INDEX end = kept < kept_count ? min((part + 1) * part_size, reduced_count) : 0;
         const int count = LANES_BEFORE(kept, kept_count);
-        VECTOR result = (VECTOR)(IDENTITY);
-        _Pragma("unroll 8") for (INDEX at = part * part_size + MEMBER; at < end; at += TEAM) {
-            const VECTOR value = source(ARGUMENTS, at, kept, count);
-            result = COMBINE(result, value);
+        VECTOR result = (VECTOR)(IDENTITY), lost = (VECTOR)0;
+        for (INDEX start = part * part_size + MEMBER; start < end; start += STRETCH * TEAM) {
+            const INDEX stop = min(start + STRETCH * TEAM, end);
+            VECTOR sum = (VECTOR)(IDENTITY);
+            _Pragma("unroll 8") for (INDEX at = start; at < stop; at += TEAM) {
+                const VECTOR value = source(ARGUMENTS, at, kept, count);
+                sum = COMBINE(sum, value);
+            }
+            ADD_STRETCH(result, lost, sum)
         }
         FOLD_TEAM(COMBINE, result)
         if (MEMBER == 0 && kept < kept_count) store(ARGUMENTS, result, part, kept, count);
@@ -51,17 +74,26 @@ KERNEL(PARAMETERS) {
         const INDEX part = DIVIDE(task, kept_blocks), first = (task - part * kept_blocks) * SPAN * WIDTH;
         const INDEX end = min((part + 1) * part_size, reduced_count);
         const int vectors = min((INDEX)SPAN, (kept_count - first + WIDTH - 1) / WIDTH);
-        VECTOR sums[SPAN];
-        for (int slot = 0; slot < vectors; slot++) sums[slot] = (VECTOR)(IDENTITY);
-        for (INDEX at = part * part_size; at < end; at++)
+        VECTOR sums[SPAN], totals[SPAN], lost[SPAN];
+        for (int slot = 0; slot < vectors; slot++) {
+            sums[slot] = totals[slot] = (VECTOR)(IDENTITY);
+            lost[slot] = (VECTOR)0;
+        }
+        for (INDEX start = part * part_size; start < end; start += STRETCH) {
+            for (INDEX at = start; at < min(start + STRETCH, end); at++)
+                for (int slot = 0; slot < vectors; slot++) {
+                    const INDEX kept = first + slot * WIDTH;
+                    const VECTOR value = source(ARGUMENTS, at, kept, LANES_BEFORE(kept, kept_count));
+                    sums[slot] = COMBINE(sums[slot], value);
+                }
             for (int slot = 0; slot < vectors; slot++) {
-                const INDEX kept = first + slot * WIDTH;
-                const VECTOR value = source(ARGUMENTS, at, kept, LANES_BEFORE(kept, kept_count));
-                sums[slot] = COMBINE(sums[slot], value);
+                ADD_STRETCH(totals[slot], lost[slot], sums[slot])
+                sums[slot] = (VECTOR)(IDENTITY);
             }
+        }
         for (int slot = 0; slot < vectors; slot++) {
             const INDEX kept = first + slot * WIDTH;
-            store(ARGUMENTS, sums[slot], part, kept, LANES_BEFORE(kept, kept_count));
+            store(ARGUMENTS, totals[slot], part, kept, LANES_BEFORE(kept, kept_count));
         }
     }
 #endif

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anycl.graph.dtypes import BOOL, INT32, computed_as, identity
+from anycl.graph.dtypes import BOOL, INT32, computed_as, identity, is_float
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product
 from anycl.kernels.codegen.accessors import can_vectorize, reader, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
@@ -17,7 +17,8 @@ from anycl.kernels.tuning.results import Results
 from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
-_LONGEST_RUN = 1024  # values that one accumulator takes in, which bounds both rounding and a launch's time
+_LONGEST_RUN = 1024  # values that one accumulator takes in, which bounds a launch's time
+_STRETCH = 16  # values that are added up plainly; see reduce.cl
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ def _launch(
         builder.define(SHUFFLES=False)
     start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
     builder.define(ALONG=layout.along, SPAN=layout.span, COMBINE=reduction.upper(), IDENTITY=start)
+    builder.define(STRETCH=_STRETCH, COMPENSATED=reduction == "sum" and is_float(dtype))
     builder.sizes(kept_count=kept_count, reduced_count=count, part_size=part_size)
     blocks = divide_up(kept_count, layout.outputs)
     builder.divisor("kept_blocks", blocks)

@@ -21,6 +21,26 @@
 #endif
 #define FOLD_ROW(combine, result, vector) \
     SCALAR result; FOLD_LANES(combine, result, vector) FOLD_TEAM(combine, result)
+// A long sum of similar floats drifts. So where a member has many slots, it sums them a stretch at a time.
+#define IS_SHORT (SLOTS && USES_WORK_GROUPS)
+#define SUM_ROW(result, value) \
+    VECTOR result##_lanes = (VECTOR)0, result##_stretch = (VECTOR)0; \
+    EACH_VECTOR { \
+        result##_stretch += (value); \
+        if (!IS_SHORT && (slot & 63) == 63) result##_lanes += result##_stretch, result##_stretch = (VECTOR)0; \
+    } \
+    result##_lanes = IS_SHORT ? result##_stretch : result##_lanes + result##_stretch; \
+    FOLD_ROW(SUM, result, result##_lanes)
+// What is left of the mean's error would be divided by the tiny spread of a flat row. The deviations from that
+// mean show the error, so they are summed too. A short sum that ends in a tree of shuffles has next to none.
+#define CORRECTS_MEAN (CENTER && !(IS_SHORT && SHUFFLES))
+
+#if !SOFTMAX
+INLINE VECTOR squared(const VECTOR deviation, VECTOR *sums) {
+    *sums += deviation;
+    return deviation * deviation;
+}
+#endif
 
 KERNEL(PARAMETERS) {
     TEAM_SCRATCH(SCALAR);
@@ -30,32 +50,36 @@ KERNEL(PARAMETERS) {
         VECTOR kept[SLOTS];
 #endif
 #if SOFTMAX
-        VECTOR peaks = (VECTOR)(-INFINITY), sums = (VECTOR)0;
+        VECTOR peaks = (VECTOR)(-INFINITY);
         EACH_VECTOR {
             const VECTOR value = KEEP(FILL_LANES(READ, COUNT, -INFINITY));
             peaks = LARGER(value, peaks);
         }
         FOLD_ROW(LARGER, peak, peaks)
-        EACH_VECTOR sums += KEEP(EXP(RECALL(FILL_LANES(READ, COUNT, -INFINITY)) - peak));
-        FOLD_ROW(SUM, total, sums)
+        SUM_ROW(total, KEEP(EXP(RECALL(FILL_LANES(READ, COUNT, -INFINITY)) - peak)))
         const SCALAR scale = 1 / total;
         EACH_VECTOR store(ARGUMENTS, RECALL(EXP(READ - peak)) * scale, row, column, COUNT);
 #else
-        VECTOR sums = (VECTOR)0, squares = (VECTOR)0;
-        EACH_VECTOR sums += KEEP(FILL_LANES(READ, COUNT, 0));
 #if CENTER
-        FOLD_ROW(SUM, total, sums)
-        const SCALAR mean = total / columns;
+        SUM_ROW(total, KEEP(FILL_LANES(READ, COUNT, 0)))
+        SCALAR mean = total / columns;
 #else
+#if SLOTS
+        EACH_VECTOR kept[slot] = READ;
+#endif
         const SCALAR mean = 0;
 #endif
         // Squares of deviations, since the mean square less the squared mean can cancel to nothing.
-        EACH_VECTOR {
-            const VECTOR deviation = FILL_LANES(RECALL(READ) - mean, COUNT, 0);
-            squares += deviation * deviation;
-        }
-        FOLD_ROW(SUM, spread, squares)
-        const SCALAR scale = 1 / sqrt(spread / columns + epsilon);
+        VECTOR deviations = (VECTOR)0;
+        SUM_ROW(squares, squared(FILL_LANES(RECALL(READ) - mean, COUNT, 0), &deviations))
+        SCALAR variance = squares / columns;
+#if CORRECTS_MEAN
+        FOLD_ROW(SUM, excess, deviations)
+        const SCALAR error = excess / columns;
+        mean += error;
+        variance = fabs(variance - error * error);
+#endif
+        const SCALAR scale = 1 / sqrt(variance + epsilon);
         EACH_VECTOR store(ARGUMENTS, (RECALL(READ) - mean) * scale, row, column, COUNT);
 #endif
     }

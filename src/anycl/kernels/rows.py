@@ -14,7 +14,7 @@ from anycl.kernels.tuning.results import Results
 from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
-# Past this one team for a row leaves the device idle, and its sums grow inexact: reductions serve better.
+# Past this one team for a row leaves the device idle, so reductions serve better.
 LONGEST_ROW = 1 << 16
 _CPU_KEPT_ELEMENTS = 4096
 _MOST_SLOTS = 8

@@ -28,6 +28,10 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
     for (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) {
         const INDEX y = out_y * STRIDE_Y - top + tap_y * DILATION_Y;
         if (y < 0 || y >= height) continue;
+#if SUMS_LINES
+        VECTOR earlier_lines[SPAN];
+        UNROLL for (int step = 0; step < SPAN; step++) earlier_lines[step] = sums[step], sums[step] = (VECTOR)0;
+#endif
 #if SPAN > 1
         VECTOR line[REACH];
         if (!USES_WORK_GROUPS && first_x >= 0 && first_x + REACH <= width) {
@@ -51,6 +55,9 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
             TAKE_IN(sums[0], value);
 #endif
         }
+#if SUMS_LINES
+        UNROLL for (int step = 0; step < SPAN; step++) sums[step] += earlier_lines[step];
+#endif
     }
     const INDEX first_row = (image * out_height + out_y) * out_width + out_x;
 #if USES_WORK_GROUPS

@@ -14,6 +14,7 @@ from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 _LONGEST_LINE = 16  # vectors of one input row that an item holds in registers
+_LONGEST_SUM = 64  # taps
 
 
 def slide(
@@ -51,6 +52,8 @@ def slide(
             builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
         start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
         builder.define(SPAN=span, WEIGHTED=weights is not None, COMBINE=reduction.upper(), IDENTITY=start)
+        # One long sum would drift, so each line of a large window has its own.
+        builder.define(SUMS_LINES=reduction == "sum" and not weights and taps > _LONGEST_SUM)
         builder.sizes(images=images, height=height, width=width, channels=channels, out_width=extents[1])
         builder.sizes(top=before[0], left=before[1])
         line_spans, vectors = divide_up(extents[1], span), divide_up(channels, lanes)

@@ -1,14 +1,16 @@
 """What each primitive computes, from the shape and dtype of its result, its operands and its attributes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from anycl.graph.dtypes import BOOL, computed_as, identity
+from anycl.errors import InternalError
+from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
-from anycl.graph.primitives import Cell, Window
+from anycl.graph.primitives import Cell, Window, reach
 
 Extents = tuple[int, ...]
 Array = np.ndarray
@@ -16,10 +18,20 @@ Array = np.ndarray
 BODIES: dict[str, Callable[..., Any]] = {}
 _COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _BLOCK = 1 << 15  # elements whose temporaries stay in a core's cache
+_LONGEST_SUM = 64  # terms that are added up in float32
 
 
 def _body(function: Callable[..., Any]) -> Callable[..., Any]:
-    BODIES[function.__name__.lstrip("_")] = function
+    name = function.__name__.lstrip("_")
+
+    def checked(shape: Extents, dtype: np.dtype, *operands: Array, **attributes: Any) -> Array:
+        # A kernel would read past the end of a folded constant that is too small.
+        result = np.asarray(function(shape, dtype, *operands, **attributes)).astype(dtype, copy=False)
+        if result.shape != shape:
+            raise InternalError(f"{name} gave a value of shape {result.shape} instead of {shape}")
+        return result
+
+    BODIES[name] = checked
     return function
 
 
@@ -32,6 +44,20 @@ def _unrepeated(x: Array) -> Array:
 
 def _widened(x: Array) -> Array:
     return x.astype(computed_as(x.dtype), copy=False) if x.itemsize == 2 else x
+
+
+def _summed_as(dtype: np.dtype, terms: int) -> np.dtype:
+    """NumPy adds one term at a time along most axes, and a long sum of that kind drifts in float32."""
+    dtype = computed_as(dtype)
+    return FLOAT64 if dtype == FLOAT32 and terms > _LONGEST_SUM else dtype
+
+
+def _row_sums(x: Array) -> Array:
+    return x.sum(-1, _summed_as(x.dtype, x.shape[-1]), keepdims=True)
+
+
+def _row_means(x: Array) -> Array:
+    return (_row_sums(x) / x.shape[-1]).astype(x.dtype)
 
 
 def _slices(starts: Extents, steps: Extents, shape: Extents) -> tuple[Any, ...]:
@@ -112,6 +138,9 @@ def _update(
 
 @_body
 def _strided(shape: Extents, dtype: np.dtype, x: Array, *, offset: int, strides: Extents) -> Array:
+    lowest, highest = reach(offset, strides, shape)
+    if 0 not in shape and (lowest < 0 or highest >= x.size):
+        raise InternalError(f"a view reaches from element {lowest} to {highest} of an array of {x.size}")
     steps = [stride * x.itemsize for stride in strides]
     return np.lib.stride_tricks.as_strided(np.ravel(x)[offset:], shape, steps)
 
@@ -167,7 +196,8 @@ IN_PLACE: dict[str, Callable[..., None]] = {"strided_update": _write_strided, "s
 @_body
 def _reduce(shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, axes: Extents) -> Array:
     x = _widened(x)
-    return _COMBINE[reduction].reduce(x, axes, x.dtype, keepdims=True, initial=identity(reduction, dtype))
+    working = _summed_as(dtype, math.prod(x.shape[axis] for axis in axes)) if reduction == "sum" else x.dtype
+    return _COMBINE[reduction].reduce(x, axes, working, keepdims=True, initial=identity(reduction, dtype))
 
 
 @_body
@@ -243,17 +273,17 @@ def _triangular_solve(
 
 def _windows(x: Array, shape: Extents, window: Window, before: Extents, outside: Any) -> Array:
     """A view [image, y, x, window row, window column, channel] of what each output reads."""
-    reach = [(size - 1) * dilation + 1 for size, dilation in zip(window.size, window.dilations, strict=True)]
+    sides = [(size - 1) * dilation + 1 for size, dilation in zip(window.size, window.dilations, strict=True)]
     spans = [(shape[1 + axis] - 1) * window.strides[axis] + 1 for axis in (0, 1)]
-    after = [max(0, spans[axis] + reach[axis] - 1 - before[axis] - x.shape[1 + axis]) for axis in (0, 1)]
+    after = [max(0, spans[axis] + sides[axis] - 1 - before[axis] - x.shape[1 + axis]) for axis in (0, 1)]
     if any((*before, *after)):
         height, width = (before[axis] + x.shape[1 + axis] + after[axis] for axis in (0, 1))
         padded = np.full((len(x), height, width, x.shape[3]), outside, x.dtype)
         padded[:, before[0] : height - after[0], before[1] : width - after[1]] = x
         x = padded
-    windows = np.moveaxis(sliding_window_view(x, reach, (1, 2)), 3, -1)  # type: ignore[call-overload]
+    windows = np.moveaxis(sliding_window_view(x, sides, (1, 2)), 3, -1)  # type: ignore[call-overload]
     steps = (*window.strides, *window.dilations)
-    return windows[:, *map(slice, (0,) * 4, (*spans, *reach), steps)]
+    return windows[:, *map(slice, (0,) * 4, (*spans, *sides), steps)]
 
 
 @_body
@@ -288,7 +318,8 @@ def _conv(
 def _pool(
     shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, window: Window, before: Extents
 ) -> Array:
-    result = np.full(shape, identity(reduction, dtype), computed_as(dtype))
+    working = _summed_as(dtype, math.prod(window.size)) if reduction == "sum" else computed_as(dtype)
+    result = np.full(shape, identity(reduction, dtype), working)
     if result.size:
         windows = _windows(_widened(x), shape, window, before, identity(reduction, dtype))
         for row, column in np.ndindex(*window.size):
@@ -301,7 +332,7 @@ def _softmax(shape: Extents, dtype: np.dtype, x: Array) -> Array:
     x = _widened(x)
     result = x - x.max(-1, keepdims=True, initial=-np.inf)
     np.exp(result, out=result)
-    result /= result.sum(-1, keepdims=True)
+    result /= _row_sums(result).astype(result.dtype)
     return result
 
 
@@ -309,5 +340,5 @@ def _softmax(shape: Extents, dtype: np.dtype, x: Array) -> Array:
 def _normalize(shape: Extents, dtype: np.dtype, x: Array, *, epsilon: float, center: bool) -> Array:
     x = _widened(x)
     if center:
-        x = x - x.sum(-1, keepdims=True) / shape[-1]
-    return x / np.sqrt((x * x).sum(-1, keepdims=True) / shape[-1] + epsilon)
+        x = x - _row_means(x)
+    return x / np.sqrt(_row_means(x * x) + epsilon)

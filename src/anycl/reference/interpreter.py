@@ -18,8 +18,7 @@ def compute(
         return node.payload
     shape, attributes = substitute((node.shape, node.attributes), resolve)
     with np.errstate(all="ignore"):
-        result = BODIES[node.op](shape, node.dtype, *operands, **attributes)
-        return np.asarray(result).astype(node.dtype, copy=False)
+        return BODIES[node.op](shape, node.dtype, *operands, **attributes)
 
 
 def evaluate(

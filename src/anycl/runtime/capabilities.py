@@ -38,6 +38,8 @@ class Capabilities:
     unified_memory: bool = True
     multiply_add: str = "a*b+c"
     multiply_add_forms: tuple[str, ...] = MULTIPLY_ADD_FORMS  # those that a tuner may choose from
+    # Of floats: "exact", "approximate" as OpenCL allows, or "reciprocal" to simulate a * (1 / b) as on AMD.
+    division: str = "approximate"
     loop_limit: int | None = None  # loop trips of one work-item
     launch_work_limit: int | None = None  # operations in one launch, where a watchdog may end it
     inline_ptx: int = 0  # NVIDIA's compute capability, on its own driver
@@ -81,6 +83,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         unified_memory=facts.host_unified_memory,
         multiply_add=forms[0],
         multiply_add_forms=forms,
+        division="exact" if is_cpu and facts.driver == "pocl" else "approximate",
         loop_limit=_LLVMPIPE_LOOP_LIMIT if facts.is_llvmpipe or "long_loops" in failed else None,
         launch_work_limit=None if "global_offset" in failed else _launch_work_limit(facts),
         inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,

@@ -22,6 +22,8 @@ def prelude(capabilities: Capabilities) -> str:
         "UNROLL": '_Pragma("unroll")',
         "GROUP_INDEX": f"({group_index})",
     }
+    if capabilities.division != "approximate":
+        definitions["DIVIDES_EXACTLY" if capabilities.division == "exact" else "DIVIDES_BY_RECIPROCAL"] = 1
     if capabilities.shuffle_extension:
         extensions["cl_khr_subgroups"] = capabilities.shuffle_extension == "cl_khr_subgroup_shuffle"
         definitions["SUB_GROUP_SHUFFLE_XOR"] = SHUFFLE_FUNCTIONS[capabilities.shuffle_extension]

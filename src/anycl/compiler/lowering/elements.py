@@ -97,7 +97,11 @@ def _gather(lowering: Lowering, node: Node) -> Field:
             stride = term.strides[axis]
             displacement = checked if same(stride, 1) else Term("multiply", INT64, (checked, number(stride)))
             return replace(
-                term, operands=(displacement,), strides=replaced(term.strides, axis, 0), value=stride
+                term,
+                operands=(displacement,),
+                strides=replaced(term.strides, axis, 0),
+                index_stride=stride,
+                index_extent=source.shape[axis],
             )
 
         return field.rewritten(node.shape, displaced).term

@@ -12,10 +12,11 @@ from anycl.compiler.constants import LARGE_MASK, folded, should_fold
 from anycl.compiler.lowering.fusion import Producer, as_epilogue, shared_nodes, siblings
 from anycl.compiler.steps import HostStep, Program
 from anycl.compiler.stored import Stored
+from anycl.errors import InternalError
 from anycl.graph.dtypes import FLOAT64
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, consumers_of, in_order
-from anycl.graph.sizes import Shape, same
+from anycl.graph.sizes import Shape, current, same
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
 from anycl.kernels.map import store
@@ -116,6 +117,8 @@ class Lowering:
     def field(self, node: Node) -> Field:
         if node not in self._fields:
             field = self._lower(node)
+            if (field.dtype, *map(current, field.shape)) != (node.dtype, *map(current, node.shape)):
+                raise InternalError(f"{node} became a value of {field.dtype}{list(field.shape)}")
             self._fields[node] = field
             if node in self._shared and not self.is_cheap(field):
                 self.tensor(node)

@@ -182,6 +182,16 @@ def simple_convolutions(node: Node, context: Context) -> Node | None:
     return None
 
 
+def whole_image_pool(node: Node, context: Context) -> Node | None:
+    """One window over the whole image is a reduction, which shares out the work and does not drift."""
+    if node.op != "pool" or node["window"].dilations != (1, 1):
+        return None
+    (x,) = node.inputs
+    found = (*node.shape[1:3], *node["before"], *x.shape[1:3])
+    is_whole = all(map(same, found, (1, 1, 0, 0, *node["window"].size)))
+    return graph.reduce(x, node["reduction"], (1, 2)) if is_whole else None
+
+
 def _mean_of(node: Node) -> Node | None:
     """x, if the node is the mean of x along its last axis."""
     for total, factor in either_way(call(node, "divide", "multiply"))[:1]:
@@ -249,6 +259,8 @@ def long_rows(node: Node, context: Context) -> Node | None:
         x = graph.apply("exp", graph.apply("subtract", x, over_row(x, "max")))
         return graph.cast(graph.apply("divide", x, over_row(x, "sum")), node.dtype)
     if node["center"]:
+        # Measured from its first element, a flat row has a mean of exactly 0.
+        x = graph.apply("subtract", x, graph.broadcast(graph.narrow(x, x.ndim - 1, 0, 1), x.shape))
         x = graph.apply("subtract", x, over_row(x, "sum", mean))
     return graph.cast(graph.apply("divide", x, over_row(graph.power(x, 2), "sum", deviation)), node.dtype)
 
@@ -293,6 +305,28 @@ def biased_product(node: Node, context: Context) -> tuple[Node, Node | None] | N
     return None
 
 
+def _magnitudes(vector: Node) -> np.ndarray:
+    return np.abs(reference.evaluate([vector])[0].astype(np.float64))
+
+
+def _is_moderate_scale(scale: Node) -> bool:
+    """Whether weights can take the scale without overflowing or vanishing, even if they become float16."""
+    sizes = _magnitudes(scale)
+    return bool(((sizes == 0) | ((sizes >= 2.0**-14) & (sizes <= 2.0**10))).all())
+
+
+def _is_moderate_offset(offset: Node) -> bool:
+    """Adding a large number rounds away low digits, which may be its purpose: (y + 12582912) - 12582912."""
+    return bool((_magnitudes(offset) <= 64).all())
+
+
+def _joined_offset(function: str, bias: Node, offset: Node) -> Node | None:
+    """One bias for both, unless that would change the result by more than a rounding."""
+    joined = graph.apply(function, bias, offset)
+    cancels = _magnitudes(joined).max(initial=0) < _magnitudes(bias).max(initial=0) / 16
+    return joined if _is_moderate_offset(bias) and _is_moderate_offset(offset) and not cancels else None
+
+
 def fold_into_weights(node: Node, context: Context) -> Node | None:
     """Fold a scale for each column into the weights, and gather what is added into one bias: batch norm."""
     if not context.fold or not is_float(node.dtype) or context.is_constant(node):
@@ -312,14 +346,15 @@ def fold_into_weights(node: Node, context: Context) -> Node | None:
             # A scalar costs an epilogue nothing, and 16-bit weights would be rounded again.
             if number_in(operand) is not None or weights.dtype != node.dtype or node.dtype.itemsize == 2:
                 continue
-            if not np.isfinite(reference.evaluate([vector])[0]).all():
+            if not _is_moderate_scale(vector) or (bias and not _is_moderate_offset(bias)):
                 continue
             inner = inner.with_inputs(
                 [a, graph.apply("multiply", weights, graph.broadcast(vector, weights.shape))]
             )
             bias = bias and graph.apply("multiply", bias, vector)
         elif bias is not None:
-            bias = graph.apply(function, bias, vector)
+            if (bias := _joined_offset(function, bias, vector)) is None:
+                continue
         elif path or x is not node.inputs[0] or function == "subtract":
             bias = vector if function == "add" else graph.apply("negative", vector)
         else:
@@ -360,6 +395,7 @@ CANONICAL = (
     flat_matmul,
     narrow_operands,
     simple_convolutions,
+    whole_image_pool,
     spelt_out_norm,
     long_rows,
 )

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from anycl.compiler.passes import attention_patterns, patterns
+from anycl.compiler.passes.division import make_divisions_exact
 from anycl.compiler.passes.merging import merge_projections
 from anycl.compiler.passes.patterns import Context
+from anycl.compiler.passes.statistics import widen_statistics
 from anycl.compiler.static import fingerprint, is_constant
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import structure
@@ -58,7 +60,8 @@ def _rewrite(
 
 
 def simplify(outputs: Sequence[Node], *, fold: bool) -> list[Node]:
+    outputs = widen_statistics(outputs)
     outputs = _rewrite(outputs, patterns.CANONICAL + attention_patterns.CANONICAL, fold)
     # A second pass, as these rules need to know how often each node of the canonical graph is used.
     outputs = _rewrite(outputs, patterns.FUSING + attention_patterns.FUSING, fold)
-    return merge_projections(outputs) if fold else outputs
+    return make_divisions_exact(merge_projections(outputs) if fold else outputs)

@@ -12,6 +12,7 @@ import numpy as np
 
 from anycl.graph.dtypes import BOOL, INT64, is_integer, kind_of
 from anycl.graph.functions import FUNCTIONS
+from anycl.graph.primitives import reach
 from anycl.graph.sizes import Shape, Size, always_multiple, product, same
 from anycl.kernels.codegen import c_types
 from anycl.kernels.codegen.builder import Builder
@@ -75,7 +76,7 @@ class _Body:
     def __init__(
         self, builder: Builder, shape: Shape, roots: Sequence[Term], groups: Groups, width: int
     ) -> None:
-        self.builder, self.width = builder, width
+        self.builder, self.shape, self.width = builder, shape, width
         self.lines: list[str] = []
         self.names: dict[Term, str] = {}
         self.coordinates: list[tuple[str, Run]] = []
@@ -113,15 +114,14 @@ class _Body:
 
     def _address(self, term: Term, *, writes: bool) -> tuple[str, str, bool]:
         """Where a load's first lane is, the stride between lanes, and whether the vector is aligned."""
-        assert term.memory is not None
         name = self.builder.new_name("output" if writes else "input")
-        start = self.builder.pointer(name, term.memory, term.offset, writes=writes)
+        start = self.builder.tensor(name, self.shape, term, writes=writes)
         displacement, step = self._displacement(term, name)
         address = " + ".join(
             [start, f"({displacement})", *[self.names[operand] for operand in term.operands]]
         )
         others = [term.strides[run.axis] for _, run in self.coordinates if run.axis != self.lane_axis]
-        steps = [term.offset, *others, *[term.value] * len(term.operands)]
+        steps = [term.offset, *others, term.index_stride]
         # GPUs load 16 bytes at once only through a pointer that promises alignment. CPUs do not mind.
         aligned = self.builder.capabilities.uses_work_groups and all(
             always_multiple(size, self.width) for size in steps
@@ -161,6 +161,8 @@ class _Body:
     def _position(self, term: Term, width: int) -> str:
         name = self.builder.number(self.builder.new_name("start"), term.offset, INT64)
         displacement, step = self._displacement(term, name)
+        lowest, highest = reach(0, term.strides, self.shape)
+        self.builder.counts_to(highest - lowest)
         lanes = f" + (long){step} * (long{width})({', '.join(map(str, range(width)))})" if width > 1 else ""
         return f"{name} + ({displacement}){lanes}"
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from anycl.errors import InternalError
 from anycl.graph.dtypes import INT32, INT64
+from anycl.graph.primitives import reach
 from anycl.graph.sizes import Shape, Size, always_multiple, derive, divide_up
 from anycl.kernels.codegen.c_types import register_dtype, storage_type, value_type
-from anycl.kernels.codegen.fields import Memory
+from anycl.kernels.codegen.fields import Memory, Term
 from anycl.kernels.codegen.source import Body, Signature, assemble, shared, template
 from anycl.runtime import Capabilities, KernelSource
 
@@ -166,6 +168,24 @@ class Builder:
         self._pointers[name] = Pointer(memory, offset, writes)
         self.counts_to(memory.size)
         return f"{name} + {name}_offset"
+
+    def tensor(self, name: str, shape: Shape, term: Term, *, writes: bool = False) -> str:
+        """A pointer for a load or a store, after checking that its memory holds all that it can touch.
+
+        Comparing symbolic sizes records guards, so a plan repeats the check whenever it takes new sizes.
+        """
+        assert term.memory is not None
+        strides, extents = term.strides, shape
+        if term.operands:
+            strides, extents = (*strides, term.index_stride), (*shape, term.index_extent)
+        lowest, highest = reach(term.offset, strides, extents)
+        fits = lowest >= 0 and highest < term.memory.size and term.dtype == term.memory.dtype
+        if not fits and 0 not in extents:
+            raise InternalError(
+                f"a {self.family} kernel would {'write' if writes else 'read'} {term.dtype} elements "
+                f"{lowest} to {highest} of a buffer of {term.memory.size} {term.memory.dtype} elements"
+            )
+        return self.pointer(name, term.memory, term.offset, writes=writes)
 
     def fault(self) -> None:
         self._can_fault = True

@@ -35,7 +35,7 @@ class Term:
     """A node of an element-wise expression. `op` is a scalar function, "cast", "bitcast" or one of these:
 
     load      the element of `memory` at offset + strides . coordinates, plus an optional operand,
-              which is a multiple of `value`
+              which is `index_stride` times an index below `index_extent`
     position  offset + strides . coordinates itself
     number    `value`: a number, a size or a Parameter
     literal   `value`: a float64 or an int64 that is written into the source
@@ -50,6 +50,8 @@ class Term:
     strides: Shape = ()
     offset: Size = 0
     value: Any = None
+    index_stride: Size = 0
+    index_extent: Size = 1
 
     @property
     def is_strided(self) -> bool:

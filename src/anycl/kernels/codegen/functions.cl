@@ -149,6 +149,30 @@ INLINE $T ${NAME}_$T($T x, $T y) {  // fmod pow atan2 hypot nextafter
 #endif
 }
 
+INLINE $T quotient_$T($T x, $T y) {
+#if defined(DIVIDES_BY_RECIPROCAL) && !$IS_DOUBLE
+    return x * (1 / y);
+#else
+    return x / y;
+#endif
+}
+
+INLINE $T exact_quotient_$T($T x, $T y) {
+#if defined(DIVIDES_EXACTLY) || $IS_DOUBLE
+    return x / y;
+#else
+    // Scaling both keeps the reciprocal and the remainders clear of overflow and of denormals.
+    const $T scale = fabs(y) > 0x1p64f ? ($T)0x1p-64f : fabs(y) < 0x1p-64f ? ($T)0x1p64f : ($T)1;
+    const $T dividend = x * scale, divisor = y * scale, rough = quotient_$T(($T)1, divisor);
+    // Newton's method, in which fma gives each remainder without rounding.
+    const $T reciprocal = fma(fma(-divisor, rough, ($T)1), rough, rough), first = dividend * reciprocal;
+    const $T second = fma(fma(-divisor, first, dividend), reciprocal, first);
+    const $T third = fma(fma(-divisor, second, dividend), reciprocal, second);
+    // Those steps lose the sign of a zero, and turn infinities into NaN.
+    return (third != 0) & (fabs(third) < INFINITY) ? third : dividend * rough;
+#endif
+}
+
 INLINE $T floor_modulus_$T($T x, $T y) {
     const $T rest = fmod_$T(x, y);
     return rest == 0 ? copysign(($T)0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
@@ -156,7 +180,7 @@ INLINE $T floor_modulus_$T($T x, $T y) {
 
 INLINE $T floor_quotient_$T($T x, $T y) {
     // From the exact remainder, since the rounded x / y can fall on the wrong side of a whole number.
-    const $T rest = fmod_$T(x, y), toward_zero = rint((x - rest) / y);
+    const $T rest = fmod_$T(x, y), toward_zero = rint(exact_quotient_$T(x - rest, y));
     const $T quotient = (rest != 0) & ((rest < 0) != (y < 0)) ? toward_zero - 1 : toward_zero;
     return y == 0 ? x / y : quotient == 0 ? copysign(($T)0, x / y) : quotient;
 }

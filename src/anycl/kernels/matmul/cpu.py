@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from anycl.graph.dtypes import computed_as
-from anycl.graph.primitives import Window, replaced
+from anycl.graph.primitives import Window
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product, same
 from anycl.kernels.codegen.accessors import reader, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
@@ -115,7 +115,7 @@ def _with_joined_taps(problem: Problem) -> Problem:
     ):
         return problem
     joined = Window((window.size[0], 1), window.strides, window.dilations)
-    a = Field(replaced(a.shape, 4, a.shape[4] * window.size[1]), a.term)
+    a = Field((*a.shape[:3], a.shape[3] - window.size[1] + 1, a.shape[4] * window.size[1]), a.term)
     return replace(problem, a=a, patches=replace(patches, window=joined))
 
 

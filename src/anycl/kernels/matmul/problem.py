@@ -67,7 +67,7 @@ class Problem:
 
 def declare_operand(builder: Builder, name: str, tensor: Field, batch_rank: int) -> None:
     """Declare the pointer `name`, and `name`_start, which gives the offset of one matrix of the batch."""
-    builder.pointer(name, tensor.memory, tensor.term.offset)
+    builder.tensor(name, tensor.shape, tensor.term)
     starts = Field(tensor.shape[:batch_rank], Term("position", INT64, strides=tensor.strides[:batch_rank]))
     reader(builder, f"{name}_start", starts, {"batch": range(batch_rank)}, 1)
 

@@ -6,11 +6,10 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array import nn
-from anycl.array.core import Array, apply, known_values
+from anycl.array.core import Array, known_values
 from anycl.array.promotion import checked_axes
-from anycl.array.statistics import reduce
-from anycl.graph.dtypes import INT64, is_float
-from anycl.graph.sizes import product
+from anycl.array.statistics import has_wide_integers, integer_mean, reduce
+from anycl.graph.dtypes import FLOAT64, INT64, is_float
 from anycl.onnx.operators.activations import rounded_once
 from anycl.onnx.operators.arithmetic import as_float
 from anycl.onnx.registry import operator
@@ -22,8 +21,15 @@ Axes = tuple[int, ...]
 def _mean(x: Array, axes: Axes, keep: bool) -> Array:
     if is_float(x.dtype):
         return xp.mean(x, axis=axes, keepdims=keep)
-    count = product(x.shape[axis] for axis in axes)
-    return apply("truncate_divide", xp.sum(x, axis=axes, keepdims=keep), max(count, 1))
+    if x.size == 0:
+        return xp.sum(x, axis=axes, keepdims=keep)
+    whole, rest = integer_mean(x, axes, keep)
+    return whole + xp.astype((whole < 0) & (rest != 0), whole.dtype)  # rounded toward zero
+
+
+def _as_float(x: Array) -> Array:
+    """The result is an integer again, so it needs float64 even where that means work on the host."""
+    return xp.astype(x, FLOAT64) if has_wide_integers(x) else as_float(x)
 
 
 def _sum_of_squares(x: Array, axes: Axes, keep: bool) -> Array:
@@ -31,7 +37,7 @@ def _sum_of_squares(x: Array, axes: Axes, keep: bool) -> Array:
 
 
 def _log_sum_exp(x: Array, axes: Axes, keep: bool) -> Array:
-    x = as_float(x)
+    x = _as_float(x)
     peak = reduce(x, "max", axes, True)
     peak = xp.where(xp.isinf(peak), 0, peak)
     result = xp.log(reduce(xp.exp(x - peak), "sum", axes, True)) + peak
@@ -60,8 +66,8 @@ _register("ReduceMin", 18, lambda x, axes, keep: reduce(x, "min", axes, keep))
 _register("ReduceMean", 18, _mean)
 _register("ReduceSumSquare", 18, _sum_of_squares)
 _register("ReduceL1", 18, lambda x, axes, keep: reduce(xp.abs(x), "sum", axes, keep))
-_register("ReduceL2", 18, lambda x, axes, keep: xp.sqrt(_sum_of_squares(as_float(x), axes, keep)))
-_register("ReduceLogSum", 18, lambda x, axes, keep: xp.log(reduce(as_float(x), "sum", axes, keep)))
+_register("ReduceL2", 18, lambda x, axes, keep: xp.sqrt(_sum_of_squares(_as_float(x), axes, keep)))
+_register("ReduceLogSum", 18, lambda x, axes, keep: xp.log(reduce(_as_float(x), "sum", axes, keep)))
 _register("ReduceLogSumExp", 18, _log_sum_exp)
 
 

@@ -84,19 +84,11 @@ def _coordinates(stretch: _Stretch, transformation: str) -> tuple[Array, Size]:
     raise ModelError(f"there is no coordinate_transformation_mode {transformation!r}")
 
 
-def quotient(x: Array, divisor: Size) -> Array:
-    """`x / divisor`, exact where that is whole. A GPU's division may be 2 ulp off, which `ceil` shows."""
-    near = x / divisor
-    return xp.where(xp.round(near) * divisor == x, xp.round(near), near)
-
-
 def _crop_coordinates(stretch: _Stretch, start: Array, end: Array) -> Array:
     if stretch.after == 1:
         return ((start + end) * 0.5 * (stretch.before - 1))[None]
     place = xp.arange(stretch.after, dtype=start.dtype)
-    return start * (stretch.before - 1) + quotient(
-        place * (end - start) * (stretch.before - 1), stretch.after - 1
-    )
+    return start * (stretch.before - 1) + place * (end - start) * (stretch.before - 1) / (stretch.after - 1)
 
 
 def _rounds_up(remainder: Array, denominator: Size, nearest_mode: str) -> Array:

@@ -12,7 +12,7 @@ from anycl.array.statistics import reduce as reduce_axes
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import FLOAT32, INT64, computed_as, is_float
 from anycl.graph.sizes import Size, product
-from anycl.onnx.operators.resize import cubic_weight, from_floats, linear_weight, quotient
+from anycl.onnx.operators.resize import cubic_weight, from_floats, linear_weight
 from anycl.onnx.operators.windows import paired
 from anycl.onnx.registry import operator
 from anycl.onnx.values import known_scalar
@@ -168,7 +168,7 @@ def roi_align(
     taps, counts, used = [], [], []
     for axis, (bins, size) in enumerate(zip((output_height, output_width), x.shape[2:], strict=True)):
         start, length = corners[:, 1 - axis], corners[:, 3 - axis] - corners[:, 1 - axis]
-        step = quotient(length if transformation == "half_pixel" else xp.maximum(length, 1), bins)
+        step = (length if transformation == "half_pixel" else xp.maximum(length, 1)) / bins
         count = xp.full_like(step, sampling_ratio) if sampling_ratio > 0 else xp.ceil(step)
         # Every region takes as many samples as the largest needs, and leaves out those past its own count.
         sample = xp.arange(sampling_ratio if sampling_ratio > 0 else _most(count), dtype=step.dtype)
@@ -200,7 +200,7 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_
     taps, used = [], []
     for axis, (bins, size) in enumerate(zip(pooled_shape, x.shape[2:], strict=True)):
         start, number = corners[:, 1 - axis], xp.arange(bins, dtype=scaled.dtype)[:, None]
-        step = quotient(xp.maximum(corners[:, 3 - axis] - start + 1, 1), bins)
+        step = xp.maximum(corners[:, 3 - axis] - start + 1, 1) / bins
         first = xp.clip(_whole(xp.floor(number * step) + start), 0, size)
         stop = xp.clip(_whole(xp.ceil((number + 1) * step) + start), 0, size)
         index = first + xp.arange(_most(stop - first))
