@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+from anycl.cli import COMMANDS
 from anycl.cli.saving import whole_file
 from anycl.errors import Error
 from tests.cli.models import DIGITS, DOUBLE, TWO_WAY, save_model
@@ -45,11 +46,27 @@ def test_kernel_builds_are_shown(real_device, tmp_path):
     assert b"Building" not in second.stderr
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, anycl.cli; anycl.cli.main(['--help']); print(*sys.modules)"
-    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "explain" in output
-    assert not {"onnx", "pyopencl", "PIL", "distributed", "anycl.model"} & set(output.split())
+HEAVY = "onnx google.protobuf huggingface_hub PIL rich sqlite3 distributed openpyxl pyopencl"
+PARTS = "anycl.model anycl.array anycl.sheet anycl.blas anycl.tuner anycl.caffe.net anycl.batching"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "needs"),
+    [
+        ("--help", ""),
+        ("cache", ""),
+        ("run model.onnx x.npy", "anycl.model anycl.array"),
+        ("run model.onnx . -o out", "anycl.model anycl.array anycl.batching sqlite3 rich"),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(scratch, arguments, needs):
+    np.save("x.npy", X)
+    save_model(DOUBLE)
+    code = "import sys, anycl.cli; assert not anycl.cli.main(sys.argv[1:]); print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code, *arguments.split()], text=True)
+    imported = set(output.splitlines()[-1].split())
+    assert imported & set(f"{HEAVY} {PARTS}".split()) == set(needs.split())
+    assert {name for name in COMMANDS if f"anycl.cli.{name}" in imported} <= set(arguments.split())
 
 
 @pytest.mark.usefixtures("scratch")
@@ -176,6 +193,21 @@ class TestBadInput:
         message = refusal("run", "model.onnx", "-o", "kept.npy", *arguments.split())
         assert all(word in message for word in words), message
         assert {path: path.read_bytes() for path in scratch.iterdir()} == before
+
+    @pytest.mark.parametrize(
+        ("name", "content", "cause"),
+        [
+            ("labels.txt", b"\r\n", "has no labels"),
+            ("labels.txt", "a\nb\nc".encode("utf-16"), "save it as UTF-8"),
+            ("labels.json", b'["a", null, "c"]', "class 1 is null"),
+            ("labels.json", b'{"1": "a", "2": "b", "3": "c"}', "none is 0"),
+            ("labels.json", b'"abc"', "a single value"),
+            ("labels.json", b'["a", "b", "c",]', "line 1 column"),
+        ],
+    )
+    def test_labels(self, refusal, scratch, name, content, cause):
+        (scratch / name).write_bytes(content)
+        assert cause in refusal("run", save_model(DOUBLE), "--labels", name)
 
     def test_several_outputs_do_not_fit_in_npy(self, refusal):
         assert "sum, file" in refusal("run", save_model(TWO_WAY), "-o", "y.npy")

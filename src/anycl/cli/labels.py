@@ -19,17 +19,33 @@ def read_labels(path: Path) -> list[str]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     if path.suffix.lower() != ".json":
-        return [line.strip() for line in text.split("\n") if line.strip()]
-    try:
-        names = json.loads(text)
-        if isinstance(names, dict):
-            names = names.get("id2label", names)
-            names = [names[str(index)] for index in range(len(names))]
-        return [str(name[-1] if isinstance(name, list) else name) for name in names]
-    except (ValueError, LookupError, TypeError) as error:
-        raise InputError(
-            f"{path} is neither a JSON list of names, nor names by number from 0 ({error})"
-        ) from None
+        names = [line.strip() for line in text.split("\n") if line.strip()]
+    else:
+        try:
+            names = _names_in(json.loads(text))
+        except ValueError as error:
+            raise InputError(
+                f"{path} is neither a JSON list of names, nor names by number from 0: {error}"
+            ) from None
+    if not names:
+        raise InputError(f"{path} has no labels")
+    return names
+
+
+def _names_in(document: Any) -> list[str]:
+    entries = document.get("id2label", document) if isinstance(document, dict) else document
+    if isinstance(entries, dict):
+        if missing := [number for number in range(len(entries)) if str(number) not in entries]:
+            raise ValueError(f"it has {len(entries)} keys, and none is {missing[0]}")
+        entries = [entries[str(number)] for number in range(len(entries))]
+    if not isinstance(entries, list):
+        raise ValueError("it holds a single value")
+    # Keras's index pairs each name with its WordNet number.
+    names = [entry[-1] if entry and isinstance(entry, list) else entry for entry in entries]
+    for number, name in enumerate(names):
+        if not isinstance(name, str | int | float):
+            raise ValueError(f"class {number} is {json.dumps(name)}")
+    return list(map(str, names))
 
 
 def scores_output(outputs: Mapping[str, Any], labels: list[str]) -> str:

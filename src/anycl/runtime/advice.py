@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sysconfig
 
 from anycl.runtime.discovery import Discovery
 from anycl.runtime.drivers import System
@@ -26,6 +27,8 @@ _PACKAGES = {
 def advice(found: Discovery) -> list[str]:
     """Sentences for the user; none where the hardware is already in use."""
     system = found.system
+    if system.pyopencl is None and sysconfig.get_platform() == "win-arm64":
+        return ["pyopencl has no wheel for Arm64 Python on Windows. Install anycl with x64 Python instead."]
     if system.pyopencl is None:
         return ["Install pyopencl: `pip install pyopencl`. Where it has no wheel, that needs a C++ compiler."]
     lines = []
