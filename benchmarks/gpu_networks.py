@@ -1,13 +1,21 @@
-"""ResNet-50 and BERT-base on an NVIDIA GPU, against PyTorch under a CUDA graph.
+"""Networks on an NVIDIA GPU, against PyTorch under a CUDA graph.
 
-python benchmarks/gpu_networks.py [--precisions native,float16] [--batches 1,32] [--compile] [--profile]
+python benchmarks/gpu_networks.py [--models NAMES] [--precisions native,float16] [--batches 1,32]
+                                  [--compile] [--profile] [--export-only]
+
+A name is bert, any of torchvision's classifiers, or a two-layer lstm or gru, as in lstm-512x100 for a hidden
+size of 512 and 100 steps. densenet121:8 gives one model a batch of its own. `recurrent` and `untuned` stand
+for several.
 
 The networks have random weights, so nothing is downloaded. Both sides start and end with data on the device.
 """
 
 import argparse
 import copy
+import multiprocessing
+import os
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +26,45 @@ import anycl
 import anycl.array as xp
 
 NAMES = ("resnet50", "bert")
+GROUPS = {
+    "recurrent": "lstm-128x200:1,lstm-256x200:16,lstm-512x100:32,lstm-1024x50:64,gru-512x100:32",
+    "untuned": "densenet121:8,mobilenet_v3_large:8,efficientnet_b0:8,convnext_tiny:8,swin_t:8,vit_b_16:8",
+}
 TOKENS = 128
+
+
+def recurrent_sizes(name: str) -> tuple[int, ...] | None:
+    """The hidden size and the number of steps, if the network is recurrent."""
+    kind, _, sizes = name.partition("-")
+    return tuple(map(int, (sizes or "512x100").split("x"))) if kind in ("lstm", "gru") else None
+
+
+def example(name: str, batch: int, tokens: int = TOKENS) -> dict[str, np.ndarray]:
+    if sizes := recurrent_sizes(name):
+        return {"x": np.random.default_rng(0).standard_normal((batch, sizes[1], sizes[0]), np.float32)}
+    return inputs_for(name if name == "bert" else "resnet50", batch, tokens)
 
 
 def network(name: str):
     import torch
 
     torch.manual_seed(0)
-    if name == "resnet50":
+    if sizes := recurrent_sizes(name):
+
+        class Recurrent(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                kind = torch.nn.LSTM if name.startswith("lstm") else torch.nn.GRU
+                self.inner = kind(sizes[0], sizes[0], num_layers=2, batch_first=True)
+
+            def forward(self, x):
+                return self.inner(x)[0]
+
+        module = Recurrent()
+    elif name != "bert":
         import torchvision
 
-        module = torchvision.models.resnet50()
+        module = torchvision.models.get_model(name)
     else:
         import transformers
 
@@ -45,34 +81,52 @@ def network(name: str):
     for key, value in module.state_dict().items():
         if value.ndim == 1 and value.is_floating_point():
             value += 0.05 * (torch.rand_like(value) if "var" in key else torch.randn_like(value))
+        elif value.is_floating_point() and value.abs().max() < 1e-5:  # which would hide all that feeds it
+            value += 0.05 * torch.randn_like(value)
     return module.eval()
 
 
-def exported(name: str, module=None) -> Path:
-    path = CACHE / f"{name}-random.onnx"
+def path_of(name: str, batch: int) -> Path:
+    """The two networks of NAMES are exported once for all sizes, and the others for each batch."""
+    return CACHE / (f"{name}-random.onnx" if name in NAMES else f"{name}-random-{batch}.onnx")
+
+
+def exported(name: str, batch: int = 2) -> Path:
+    path = path_of(name, batch)
     if not path.exists():
         import torch
 
         CACHE.mkdir(parents=True, exist_ok=True)
-        inputs = inputs_for(name, 2, 16)
-        axes = {0: torch.export.Dim("batch")} | (
-            {1: torch.export.Dim("tokens", max=512)} if name == "bert" else {}
-        )
+        inputs = example(name, 2 if name in NAMES else batch, 16)
+        # The older exporter keeps a recurrent layer whole in all versions of PyTorch.
+        options = {"input_names": list(inputs), "verbose": False, "dynamo": not recurrent_sizes(name)}
+        if name in NAMES:
+            tokens = {1: torch.export.Dim("tokens", max=512)} if name == "bert" else {}
+            options["dynamic_shapes"] = [{0: torch.export.Dim("batch")} | tokens] * len(inputs)
         examples, draft = tuple(map(torch.from_numpy, inputs.values())), path.with_suffix(".draft")
-        options = {"input_names": list(inputs), "dynamic_shapes": [axes] * len(inputs), "verbose": False}
-        torch.onnx.export(module or network(name), examples, draft, external_data=False, **options)
+        torch.onnx.export(network(name), examples, draft, external_data=False, **options)
         draft.replace(path)
     return path
 
 
-def check_against_onnxruntime(name: str, model, path: Path) -> None:
+def exported_together(cases: list[tuple[str, int]]) -> dict[tuple[str, int], Path]:
+    """Each export takes one core for many seconds."""
+    paths = {case: path_of(*case) for case in cases}
+    if missing := {path: case for case, path in paths.items() if not path.exists()}.values():
+        workers = min(len(missing), os.cpu_count() or 1)
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(exported, *zip(*missing, strict=True)))
+    return paths
+
+
+def check_against_onnxruntime(name: str, model, path: Path, batch: int) -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    for batch, length in ((1, 128), (3, 37), (8, 64)):
-        inputs = inputs_for(name, batch, length)
+    for sizes in ((1, 128), (3, 37), (8, 64)) if name in NAMES else [(batch, TOKENS)]:
+        inputs = example(name, *sizes)
         (found,), (expected,) = model.run(inputs).values(), session.run(None, inputs)
-        error = require_close(f"{name} at batch {batch}", found, expected, 1e-4)
+        error = require_close(f"{name} at batch {sizes[0]}", found, expected, 1e-4)
         print(f"{name} {next(iter(inputs.values())).shape}: {error:.1e} of the peak from ONNX Runtime")
     assert model.device.stats().host_steps == 0
 
@@ -107,15 +161,18 @@ def print_profile(model, inputs) -> None:
 
 
 def compare(name: str, module, model, exact, batch: int, options) -> float:
-    inputs, half = inputs_for(name, batch, TOKENS), model is not exact
+    inputs, half = example(name, batch), model is not exact
     arrays = {key: xp.asarray(value, device=model.device) for key, value in inputs.items()}
     (found,), (expected,) = model.run(inputs).values(), exact.run(inputs).values()
     error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
     if not error <= 1e-2:
         raise SystemExit(f"{name} in float16 is {error:.1e} from float32")
+    before = model.device.stats().launches
+    model.run_on_device(arrays)
+    launches = model.device.stats().launches - before
     contenders = {"ours": (lambda: model.run_on_device(arrays), model.device.synchronize)}
     contenders["numpy"] = (lambda: model.run(inputs), nothing)
-    layouts = (False, True) if name == "resnet50" else (False,)
+    layouts = (False, True) if "pixel_values" in inputs else (False,)
     for channels_last in layouts:
         contenders[f"torch {channels_last}"], result = graphed(module, inputs, half, channels_last)
         require_close(f"PyTorch's {name}", result, expected, 5e-2 if half else 1e-4)
@@ -124,9 +181,9 @@ def compare(name: str, module, model, exact, batch: int, options) -> float:
     times = {who: seconds * 1e3 for who, seconds in alternating(contenders, rounds=5, seconds=0.06).items()}
     peer = min(times[f"torch {channels_last}"] for channels_last in layouts)
     print(
-        f"{name:9} {batch:5} {'float16' if half else 'float32':8} {times['ours']:7.2f} {peer:8.2f} "
+        f"{name:18} {batch:5} {'float16' if half else 'float32':8} {times['ours']:7.2f} {peer:8.2f} "
         f"{peer / times['ours']:6.2f} {times['numpy']:9.2f} {times.get('compiled', np.nan):9.2f} "
-        f"{error:9.1e}",
+        f"{error:9.1e} {launches:9}",
         flush=True,
     )
     if options.profile:
@@ -143,23 +200,27 @@ def main() -> None:
     parser.add_argument("--batches", default="1,32")
     parser.add_argument("--compile", action="store_true", help="time torch.compile in float16 too")
     parser.add_argument("--profile", action="store_true", help="print where our time goes")
-    options, ratios = parser.parse_args(), []
+    parser.add_argument("--export-only", action="store_true", help="fill the cache, which needs no GPU")
+    options, ratios, cases = parser.parse_args(), [], []
+    for word in ",".join(GROUPS.get(word, word) for word in options.models.split(",")).split(","):
+        name, _, batch = word.partition(":")
+        cases += [(name, int(size)) for size in (batch or options.batches).split(",")]
+    paths = exported_together(cases)
+    if options.export_only:
+        return
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     print(
         f"Device: {anycl.get_device().name}. PyTorch {torch.__version__} on {torch.cuda.get_device_name()}."
     )
-    for name in options.models.split(","):
-        module = network(name)
-        path = exported(name, module)
-        exact = anycl.load(path)
-        check_against_onnxruntime(name, exact, path)
-        print("model     batch type     ours ms  PyTorch  ratio  NumPy ms  compiled  from fp32")
+    for path in dict.fromkeys(paths.values()):
+        names, batches = zip(*[case for case in cases if paths[case] == path], strict=True)
+        module, exact = network(names[0]), anycl.load(path)
+        check_against_onnxruntime(names[0], exact, path, batches[0])
+        print(f"{'model':18} batch type     ours ms  PyTorch  ratio  NumPy ms  compiled from fp32  launches")
         for precision in options.precisions.split(","):
             model = exact if precision == "native" else anycl.load(path, precision=precision)
-            ratios += [
-                compare(name, module, model, exact, int(size), options) for size in options.batches.split(",")
-            ]
+            ratios += [compare(names[0], module, model, exact, batch, options) for batch in batches]
     print(f"Speed ratios: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
 
 
