@@ -1,14 +1,23 @@
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
 
+import anycl
 import anycl.array as xp
+from anycl import reference
+from anycl.array.context import using
 from anycl.array.nn.attention import linear_attention
 from anycl.array.nn.recurrent import GRU, LSTM, RNN, recurrent_layer
 from anycl.compiler.lowering import recurrences
+from anycl.compiler.passes.simplify import simplify
+from anycl.compiler.passes.wavefront import join_stacked_layers
+from anycl.graph import primitives
+from anycl.graph.node import in_order
 from anycl.kernels import recurrence
-from tests.comparing import Compiled, check, random, weights
+from anycl.runtime import Capabilities
+from tests.comparing import Compiled, assert_close, check, random, weights
 
 CELLS = {"rnn": (RNN(), 1), "gru": (GRU(), 3), "two phases": (GRU(reset_after=False), 3), "lstm": (LSTM(), 4)}
 
@@ -30,6 +39,26 @@ def layer(name, hidden, backwards=(False,), dtype=np.float32):
         )
 
     return run
+
+
+def stacked(name, x, state, change=None):
+    (cell, gates), hidden = CELLS[name], state.shape[2]
+
+    def run(seed, x, project, state):
+        matrix, states = (
+            weights(1, hidden, gates * hidden, seed=seed) / 4,
+            [state, -state][: 1 + (name == "lstm")],
+        )
+        parameters = {"bias": weights(1, hidden, seed=seed)} if name == "gru" else {}
+        return recurrent_layer([cell], x, project, matrix, states, parameters=parameters)
+
+    def project(rows):
+        product = rows @ (weights(1, hidden, gates * hidden, seed=4) / 4)
+        return product if change == "has no bias" else product + weights(gates * hidden)
+
+    y, *last = run(2, x, lambda rows: rows, state)
+    y = y[::-1, 0] if change == "reversed" else y[:, 0]
+    return [*run(3, y, project, last[0] if change == "starts from the last state" else state / 2), *last]
 
 
 def inputs(name, length, batch, hidden, directions=1, dtype=np.float32):
@@ -65,6 +94,28 @@ def test_a_small_layer_runs_all_its_steps_in_one_launch(opencl_device):
 def test_a_large_layer_takes_one_launch_a_step(opencl_device, in_blocks):
     compiled = Compiled(layer("lstm", 68), opencl_device, labels=[["time"]])
     assert [launches(compiled, *inputs("lstm", length, 3, 68)) for length in (7, 2)] == [7, 2]
+
+
+@pytest.mark.parametrize("name", ["lstm", pytest.param("gru", marks=pytest.mark.slow)])
+def test_stacked_layers_share_their_launches_on_a_gpu(opencl_device, in_blocks, name):
+    if not opencl_device.capabilities.uses_work_groups:
+        pytest.skip("a CPU gains nothing from it")
+    compiled = Compiled(partial(stacked, name), opencl_device, labels=[["time", "batch"], [None, "batch"]])
+    assert [launches(compiled, *inputs(name, length, 3, 12)) for length in (7, 2)] == [8, 3]
+
+
+@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize("change", [None, "reversed", "starts from the last state", "has no bias"])
+def test_joining_stacked_layers_keeps_their_results(in_blocks, name, change):
+    with using(anycl.get_device("numpy"), tracing=True):
+        given = {primitives.placeholder(x.shape, x.dtype): x for x in inputs(name, 5, 5, 6)}
+        arrays = [xp.Array(node, anycl.get_device("numpy")) for node in given]
+        outputs = simplify([x.node for x in stacked(name, *arrays, change)], fold=True)
+    joined = join_stacked_layers(outputs, Capabilities(False, False, uses_work_groups=True))
+    can_join = name != "two phases" and change in (None, "has no bias")
+    assert sum(node.op == "recur" for node in in_order(joined)) == 2 - can_join
+    for pair in zip(reference.evaluate(joined, given), reference.evaluate(outputs, given), strict=True):
+        assert_close(*pair)
 
 
 def test_a_watchdog_limits_the_steps_of_a_launch(opencl_device):

@@ -12,6 +12,7 @@ from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.numpy_plan import NumPyPlan
 from anycl.compiler.passes.precision import lowered
 from anycl.compiler.passes.simplify import simplify
+from anycl.compiler.passes.wavefront import join_stacked_layers
 from anycl.compiler.plan import Plan
 from anycl.compiler.probes import matrix_unit
 from anycl.graph.node import Node
@@ -43,6 +44,7 @@ def compile_plan(
     if not isinstance(device, OpenCLDevice):
         return NumPyPlan(inputs, outputs, scope, device, extra_sizes)
     capabilities = device.capabilities
+    outputs = join_stacked_layers(outputs, capabilities) if fold else outputs
     if precision == "float16" or (precision == "tf32" and matrix_unit(device, "tf32", capabilities)):
         # A CPU multiplies in float32 whatever it reads, so only smaller weights gain it anything.
         outputs = lowered(outputs, precision, activations=capabilities.uses_work_groups)

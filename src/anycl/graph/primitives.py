@@ -301,6 +301,12 @@ class Cell:
             tuple(map(place.__getitem__, results)),
         )
 
+    def applied(self, inputs: Sequence[Node]) -> list[Node]:
+        values = [*inputs, *[fill(number, inputs[0].shape, inputs[0].dtype) for number in self.numbers]]
+        for function, places in self.calls:
+            values.append(apply(function, *[values[place] for place in places]))
+        return [values[place] for place in self.results]
+
 
 def recur(initial: Node, weights: Node, operands: Sequence[Node], cells: Sequence[Cell]) -> Node:
     """The history [states, 1 + time * phases, layers, batch, hidden] of independent recurrent layers.

@@ -1,7 +1,7 @@
 """Recurrent layers: how the work of a step is shared out, and the set-up of recurrence.cl."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from anycl.runtime import Capabilities
 # Up to these many weights, one task runs a step in less time than a launch takes.
 _MOST_WEIGHTS_OF_A_GROUP = 4 * 192 * 192
 _MOST_WEIGHTS_OF_A_CORE = 4 * 256 * 256
-_SPARE_REGISTERS = 48  # of an item that holds weights
+_WORK_IN_A_LAUNCH = 1 << 19  # multiplications that a GPU's core does in the time of a launch
 
 
 @dataclass(frozen=True)
@@ -53,26 +53,55 @@ def _on_cpu(batch: int, hidden: int, width: int, whole: bool, capabilities: Capa
     return Blocking(panel, batch, tile_rows, vectors)
 
 
-def _on_gpu(
-    batch: int, layers: int, hidden: int, gates: int, room: int, whole: bool, capabilities: Capabilities
-) -> Blocking:
-    """`room` is how many partial sums fit in local memory."""
-    if whole:
-        units = -(-hidden // 4) * 4
-        rows = 1 if batch * layers <= 2 * capabilities.compute_units else 4
+def _cores(capabilities: Capabilities) -> int:
+    return max(1, capabilities.compute_units // capabilities.gpu_family.units_per_core)
+
+
+def _sliced(blocking: Blocking, hidden: int, gates: int, room: int, most_slices: int) -> Blocking:
+    """Slice the depth until the group is busy, or its `room` for partial sums is full."""
+    columns = gates * blocking.units
+    rows = min(blocking.rows, _floor_power_of_two(room // columns))
+    tile_rows = min(rows, blocking.tile_rows)
+    jobs = columns // (4 * blocking.vectors) * (rows // tile_rows)
+    limits = blocking.group_size // jobs, room // (columns * rows), hidden // 8, most_slices
+    slices = _floor_power_of_two(min(limits))
+    group_size = min(-(-max(jobs * slices, rows * blocking.units) // 32) * 32, blocking.group_size)
+    held = blocking.held_weights if jobs * slices <= group_size else 0
+    return replace(
+        blocking, rows=rows, tile_rows=tile_rows, slices=slices, group_size=group_size, held_weights=held
+    )
+
+
+def _whole_on_gpu(rows: int, hidden: int, gates: int, room: int, capabilities: Capabilities) -> Blocking:
+    """For `rows` in all the layers. The group's speed is that at which it can read the weights."""
+    if not capabilities.inline_ptx or rows > 2 * _cores(capabilities):
+        tile_rows, group_size, held, unrolled = 1 if rows <= 2 * _cores(capabilities) else 4, 512, 0, 2
+    elif gates * hidden**2 <= 1 << 16:
+        # Most of the weights fit in the 65,536 registers that these devices give a group.
+        tile_rows, group_size, held, unrolled = 1, 256, 192, 16
     else:
-        units, rows = 8, min(batch, 32)
-        while rows > 4 and layers * (hidden // units) * (batch // rows) < 0.9 * capabilities.compute_units:
-            rows //= 2
-    rows = min(rows, _floor_power_of_two(room // (gates * units)))
-    tile_rows, largest = min(rows, 8), min(512 if whole else 256, capabilities.max_group_size)
-    jobs = gates * units // 4 * (rows // tile_rows)
-    slices = _floor_power_of_two(min(largest // jobs, room // (gates * units * rows), hidden // 8, 32))
-    group_size = min(-(-max(jobs * slices, rows * units) // 32) * 32, largest)
-    # Only these devices are known to give a group 65,536 registers.
-    holds = whole and capabilities.inline_ptx and jobs * slices <= group_size
-    held = min(65536 // power_of_two(group_size), 255) - _SPARE_REGISTERS if holds else 0
-    return Blocking(units, rows, tile_rows, 1, slices, group_size, held, 4 if tile_rows < 8 else 2)
+        tile_rows, group_size, held, unrolled = 1, 1024, 32, 4
+    units, group_size = -(-hidden // 4) * 4, min(group_size, capabilities.max_group_size)
+    blocking = Blocking(units, tile_rows, tile_rows, 1, 1, group_size, held, unrolled)
+    return _sliced(blocking, hidden, gates, room * gates // (gates + 1), 4)
+
+
+def _blocks_on_gpu(
+    batch: int, layers: int, hidden: int, gates: int, room: int, capabilities: Capabilities
+) -> Blocking:
+    rows, cores, registers = min(batch, 16), _cores(capabilities), capabilities.gpu_family.registers
+    groups, largest = layers * (hidden // 8) * (batch // rows), capabilities.max_group_size
+    while rows > 4 and groups < 0.9 * cores:
+        rows, groups = rows // 2, groups * 2
+    if registers < 128:
+        blocking = Blocking(8, rows, 4, group_size=min(256, largest), unrolled_turns=1 if rows > 1 else 2)
+    elif registers > 128 and groups > 2 * cores and batch > 16:
+        blocking = Blocking(16, rows, 8, vectors=2, group_size=min(128, largest))
+    else:
+        blocking = Blocking(
+            8, rows, 8, group_size=min(256, largest), unrolled_turns=4 if registers > 128 else 2
+        )
+    return _sliced(blocking, hidden, gates, room, 32)
 
 
 def blocking_for(
@@ -80,14 +109,29 @@ def blocking_for(
 ) -> Blocking:
     """For the shape of the `weights` of a recurrence that is computed in `dtype`."""
     phases, layers, hidden, gates, _ = map(int, weights)
-    on_gpu, rows = capabilities.uses_work_groups, _typical_batch(batch)
+    rows = _typical_batch(batch)
     # Blocks need a launch for each phase, so a single task pays for longer.
-    whole = gates * hidden**2 <= phases**2 * (_MOST_WEIGHTS_OF_A_GROUP if on_gpu else _MOST_WEIGHTS_OF_A_CORE)
-    if not on_gpu:
-        return _on_cpu(rows, hidden, vector_width(dtype, capabilities), whole, capabilities)
-    room = capabilities.local_memory * 3 // 4 // dtype.itemsize
-    whole = whole and 2 * gates * (hidden + 4) <= room
-    return _on_gpu(rows, layers, hidden, gates, room * gates // (gates + whole), whole, capabilities)
+    count = gates * hidden**2 // phases**2
+    if not capabilities.uses_work_groups:
+        width = vector_width(dtype, capabilities)
+        return _on_cpu(rows, hidden, width, count <= _MOST_WEIGHTS_OF_A_CORE, capabilities)
+    room = min(capabilities.local_memory * 3 // 4, capabilities.gpu_family.local_memory) // dtype.itemsize
+    # A few groups read twice as much in that time, as they have the cache to themselves.
+    most = _MOST_WEIGHTS_OF_A_GROUP * (2 if 8 * rows * layers <= _cores(capabilities) else 1)
+    if count <= most and 2 * gates * (hidden + 4) <= room:
+        return _whole_on_gpu(rows * layers, hidden, gates, room, capabilities)
+    return _blocks_on_gpu(rows, layers, hidden, gates, room, capabilities)
+
+
+def gains_from_wavefront(
+    hidden: int, gates: int, more_gates: int, batch: Size, capabilities: Capabilities
+) -> bool:
+    """Whether a layer's step takes about a launch, and so would that of a layer of twice its width."""
+    if not capabilities.uses_work_groups or gates * hidden**2 <= _MOST_WEIGHTS_OF_A_GROUP:
+        return False
+    # Fewer rows would only wait for the weights.
+    work = (gates + more_gates) * (2 * hidden) ** 2 * max(_typical_batch(batch), 16)
+    return work <= _WORK_IN_A_LAUNCH * _cores(capabilities)
 
 
 def panel_of(blocking: Blocking, gates: int, dtype: np.dtype, capabilities: Capabilities) -> int:
