@@ -10,6 +10,7 @@ import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import constant
 from anycl.array.tracing import running_with
+from anycl.compiler import chaining
 from anycl.compiler.chaining import add_chains, links_of_chains
 from anycl.compiler.probes import matrix_unit
 from anycl.compiler.steps import Program
@@ -32,6 +33,12 @@ AMPERE = Capabilities(
     local_memory=48 << 10,
     inline_ptx=80,
 )
+
+
+@pytest.fixture(autouse=True)
+def passed_probe(request, monkeypatch):
+    if "real_device" not in request.fixturenames:
+        monkeypatch.setattr(chaining, "can_chain", lambda *_: True)
 
 
 def layers(count, rows=64, unit="mma", in_place=False):
@@ -96,6 +103,12 @@ def test_a_driver_that_rejects_a_chain_runs_its_links(caplog):
     program = Program("float16", steps=layers(6))
     add_chains(program, SimpleNamespace(name="A GPU", build=refuse), AMPERE)
     assert not program.chains and "no such instruction in chain_" in caplog.text
+
+
+def test_chains_that_fail_their_probe_are_not_used(monkeypatch):
+    asked = []
+    monkeypatch.setattr(chaining, "can_chain", lambda device, arithmetic, _: asked.append(arithmetic))
+    assert not chained(layers(9)) and asked == ["float16"]
 
 
 def encoder(x):

@@ -28,7 +28,7 @@ _DEBIAN_PACKAGES = {
 }
 # NVIDIA's OpenCL front end exists only inside its driver, so clang and libclc write the PTX for ptxas.
 _NEEDS = {"amd": ["amd"], "intel": ["intel"], "nvidia": ["amd", "nvidia", "libclc"]}
-_CLANG = [FOLDER / "amd/bin/clang", "-x", "cl", "-cl-std=CL1.2", "-O3", "-w", "-S"]
+_CLANG = [FOLDER / "amd/bin/clang", "-x", "cl", "-cl-std=CL1.2", "-O3", "-w", "-S", "-Dasm=__asm__"]
 _MISSING_FROM_LIBCLC = """
 __attribute__((overloadable, always_inline)) size_t get_global_offset(uint axis) {
     uint offset;

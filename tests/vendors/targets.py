@@ -19,13 +19,20 @@ _FACTS = {
     },
     "skl": KNOWN["intel-uhd-gen9-neo"],
     "tgllp": _INTEL,
-    "acm-g10": replace(_INTEL, name="Intel(R) Arc(TM) A770 Graphics", max_compute_units=512, extensions=_XMX),
+    "acm-g10": replace(
+        _INTEL,
+        name="Intel(R) Arc(TM) A770 Graphics",
+        max_compute_units=512,
+        extensions=_XMX,
+        sub_group_sizes=(8, 16, 32),
+    ),
     "pvc": replace(
         _INTEL,
         name="Intel(R) Data Center GPU Max 1100",
         max_compute_units=448,
         local_mem_size=128 << 10,
         extensions=_XMX,
+        sub_group_sizes=(16, 32),
     ),
     **{
         chip: replace(_GEFORCE, name=f"NVIDIA {chip}", compute_capability=generation, max_compute_units=units)

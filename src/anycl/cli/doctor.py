@@ -13,6 +13,7 @@ from anycl.cli import cache
 from anycl.cli.devices import describe, print_device
 from anycl.cli.options import JsonOption
 from anycl.cli.self_test import self_test
+from anycl.compiler.probes import unit_verdicts
 from anycl.errors import DeviceError
 from anycl.runtime import Device, devices, get_device
 from anycl.runtime.advice import advice
@@ -79,6 +80,13 @@ def _test(device: Device, *, show: bool) -> list[dict[str, Any]]:
     return results
 
 
+def _probe_units(device: Device, *, show: bool) -> list[dict[str, Any]]:
+    verdicts = unit_verdicts(device, refresh=True)
+    if show:
+        _print_section(f"Matrix units of {device.name}", list(map(str, verdicts)))
+    return [{"device": device.name, **asdict(verdict)} for verdict in verdicts]
+
+
 def command(
     device: Annotated[
         str | None, typer.Option("--device", "-d", metavar="DEVICE", help="Self-test this device alone.")
@@ -90,6 +98,7 @@ def command(
     if not as_json:
         _print(report)
     tested = [get_device(device)] if device else discover().devices
+    report["units"] = [verdict for each in tested for verdict in _probe_units(each, show=not as_json)]
     report["self_test"] = [result for each in tested for result in _test(each, show=not as_json)]
     if as_json:
         print(json.dumps(report, indent=2))

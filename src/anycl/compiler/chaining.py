@@ -10,9 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from anycl.compiler.probes import can_chain
 from anycl.compiler.steps import Program, Step
 from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError
+from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import current
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Memory
@@ -25,15 +27,16 @@ _MOST_LINKS = 8
 _LARGEST_GROUP = 256  # larger ones leave a link too few registers
 _MOST_WORK = 10**7  # for each compute unit; it takes about as long as a launch
 _ARGUMENT_BYTES = 3072
+_PRODUCTS = "matmul", "conv"
 
 
-def _is_small(step: Kernel, units: int) -> bool:
+def _is_small(step: Kernel, compute_units: int) -> bool:
     """A chain has the registers and local memory of its largest link, so few of its groups run at once."""
     return (
         step.link is not None
         and step.source.group_size <= _LARGEST_GROUP
-        and current(step.groups) <= 2 * units
-        and current(step.work) <= _MOST_WORK * units
+        and current(step.groups) <= 2 * compute_units
+        and current(step.work) <= _MOST_WORK * compute_units
     )
 
 
@@ -68,22 +71,26 @@ def _best_chain(candidates: dict[int, Kernel]) -> list[range]:
 
 
 def links_of_chains(steps: Sequence[Step], capabilities: Capabilities) -> list[list[Kernel]]:
-    units = capabilities.compute_units
     small = {
         number: step
         for number, step in enumerate(steps)
-        if isinstance(step, Kernel) and _is_small(step, units)
+        if isinstance(step, Kernel) and _is_small(step, capabilities.compute_units)
     }
     chains: list[list[Kernel]] = []
     # Products are links only on matrix units. Elsewhere they take longer than their launch.
-    if any(kernel.family in ("matmul", "conv") for kernel in small.values()):
+    if any(kernel.family in _PRODUCTS for kernel in small.values()):
         while places := _best_chain(small):
             chains += [[small.pop(number) for number in place] for place in places]
     return chains
 
 
 def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
-    if not capabilities.inline_ptx:
+    arithmetics = {
+        "tf32" if (dtype := step.pointers[0].memory.dtype) == FLOAT32 else dtype.name
+        for step in program.steps
+        if isinstance(step, Kernel) and step.link and step.family in _PRODUCTS
+    }
+    if not arithmetics or not all(can_chain(device, name, capabilities) for name in arithmetics):
         return
     counters = Memory(np.dtype(np.uint32), COUNTER_WORDS)
     limit = capabilities.launch_work_limit

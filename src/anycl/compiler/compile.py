@@ -14,13 +14,14 @@ from anycl.compiler.passes.precision import lowered
 from anycl.compiler.passes.simplify import simplify
 from anycl.compiler.passes.wavefront import join_stacked_layers
 from anycl.compiler.plan import Plan
-from anycl.compiler.probes import matrix_unit
+from anycl.compiler.probes import matrix_unit, overlapping_probes
 from anycl.graph.node import Node
 from anycl.graph.sizes import Scope, Size
 from anycl.kernels.codegen.builder import Kernel
 from anycl.runtime import Device, KernelLimitError, OpenCLDevice
 
 
+@overlapping_probes
 def compile_plan(
     inputs: Sequence[Node],
     outputs: Sequence[Node],

@@ -17,6 +17,7 @@ _VENDORS = {
     "qualcomm": r"\bqualcomm\b",
 }
 _DRIVERS = {
+    "amd": r"^amd accelerated parallel processing",
     "apple": r"^apple$",
     "clover": r"\bclover\b",
     "nvidia": r"^nvidia cuda$",
@@ -56,6 +57,7 @@ class DeviceFacts:
     native_vector_width_float: int = 4
     endian_little: bool = True
     compute_capability: int = 0  # NVIDIA's, as 90 for 9.0
+    sub_group_sizes: tuple[int, ...] = ()  # that Intel's driver lets a kernel require
     kernel_exec_timeout: bool = True  # only NVIDIA's driver says when there is no watchdog
     host_simd: str = ""  # of a CPU device: "avx512", "avx2", "sse" or "neon"
     failed_probes: tuple[str, ...] = ()  # features that it claims and got wrong (see trial.py)

@@ -95,6 +95,8 @@ class OpenCLDevice(Device):
             checks_bounds=own.checks_bounds,
             profiling_tick=own.profiling_tick,
             inline_ptx=min(capabilities.inline_ptx, own.inline_ptx),
+            amd_builtins=capabilities.amd_builtins if capabilities.amd_builtins == own.amd_builtins else "",
+            xmx_lanes=capabilities.xmx_lanes if capabilities.xmx_lanes == own.xmx_lanes else 0,
             max_group_size=min(capabilities.max_group_size, own.max_group_size),
             local_memory=min(capabilities.local_memory, own.local_memory),
             max_allocation=min(capabilities.max_allocation, own.max_allocation),

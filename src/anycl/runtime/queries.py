@@ -1,8 +1,10 @@
 """Asks the loader for its devices, and each device for its facts."""
 
 import contextlib
+import ctypes
 import logging
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -12,6 +14,7 @@ import pyopencl as cl
 from anycl.runtime.facts import DeviceFacts
 
 _log = logging.getLogger(__name__)
+_SUB_GROUP_SIZES_INTEL = 0x4108
 
 
 def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFacts]]:
@@ -67,6 +70,16 @@ def _host_simd() -> str:
     return next((simd for feature, simd in names.items() if features.get(feature)), "")
 
 
+def _sub_group_sizes(device: Any) -> tuple[int, ...]:
+    """pyopencl does not know this query, so it goes straight to the loader that pyopencl has loaded."""
+    sizes = (ctypes.c_size_t * 16)()
+    with contextlib.suppress(OSError, AttributeError):
+        loader = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+        room = ctypes.c_size_t(ctypes.sizeof(sizes))
+        loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, room, sizes, None)
+    return tuple(filter(None, sizes))
+
+
 def read_facts(device: Any) -> DeviceFacts:
     record = {field.name: _ask(device, field.name) for field in fields(DeviceFacts)}
     record["name"] = record["name"] or "unnamed device"
@@ -78,6 +91,8 @@ def read_facts(device: Any) -> DeviceFacts:
         record[flag] = None if record[flag] is None else bool(record[flag])
     if record["type"] == "CPU":
         record["host_simd"] = _host_simd()
+    if "cl_intel_required_subgroup_size" in (record["extensions"] or "").split():
+        record["sub_group_sizes"] = _sub_group_sizes(device)
     if "cl_nv_device_attribute_query" in (record["extensions"] or "").split():
         major, minor = (
             _ask(device, "compute_capability_major_nv"),

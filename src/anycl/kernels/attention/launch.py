@@ -46,7 +46,7 @@ def _launch(
     builder = Builder("attention", capabilities)
     widest = vector_width(FLOAT32, capabilities)
     value_width = next(lanes for lanes in (16, 8, 4, 2) if lanes <= widest and value_depth % lanes == 0)
-    width = 1 if blocks.on_unit else portable.score_width(blocks, capabilities)
+    width = unit.score_width if unit and blocks.on_unit else portable.score_width(blocks, capabilities)
     builder.vectors(FLOAT32, width, keys)
     builder.define(QUERIES=blocks.queries, KEYS=blocks.keys, DEPTH=depth, VALUE_DEPTH=value_depth)
     builder.define(ZERO_FOR_NAN=attention.zero_for_nan)
@@ -78,7 +78,7 @@ def _launch(
         iterations=divide_up(keys, blocks.keys) * (2 * depth + 2 * blocks.keys),
         standalone=True,
         variant=str(blocks),
-        linkable=blocks.on_unit,
+        linkable=bool(unit and blocks.on_unit and unit.can_be_chained),
     )
 
 

@@ -14,22 +14,10 @@
 #define ITEMS_ACROSS (B_LINES / ITEM_COLUMNS)
 #define TEAM_SIZE (ITEMS_DOWN * ITEMS_ACROSS)
 #define STEPS (SLICE_STEPS / TEAMS)
+#define A_TILE(stage) a_tiles[stage]
+#define B_TILE(stage) b_tiles[stage]
 #define SQUARE_ROW(down) (block.row + (down * ITEMS_DOWN + y) * 4)
 #define SQUARE_COLUMN(across) (block.column + (across * ITEMS_ACROSS + x) * 4)
-
-// In each turn an item moves one chunk of an operand from global memory, through registers, to local memory.
-#define DECLARE_A(turn) \
-    const Place a_line##turn = a_line_at(ARGUMENTS, block.row + A_LINE(turn)); \
-    A_STORED_CHUNK a_chunk##turn;
-#define DECLARE_B(turn) \
-    const Place b_line##turn = b_line_at(ARGUMENTS, block.column + B_LINE(turn)); \
-    B_STORED_CHUNK b_chunk##turn;
-#define FETCH_A(turn) if (A_HAS_TURN(turn)) a_chunk##turn = a_fetch(ARGUMENTS, a_matrix, a_line##turn, at + A_DEPTH(turn));
-#define FETCH_B(turn) if (B_HAS_TURN(turn)) b_chunk##turn = b_fetch(ARGUMENTS, b_matrix, b_line##turn, at + B_DEPTH(turn));
-#define STAGE_A(turn) if (A_HAS_TURN(turn)) a_stage(a_tiles[stage], a_chunk##turn, turn);
-#define STAGE_B(turn) if (B_HAS_TURN(turn)) b_stage(b_tiles[stage], b_chunk##turn, turn);
-#define FETCH(start) { const INDEX at = (start); EACH_A_TURN(FETCH_A) EACH_B_TURN(FETCH_B) }
-#define STAGE EACH_A_TURN(STAGE_A) EACH_B_TURN(STAGE_B) barrier(CLK_LOCAL_MEM_FENCE);
 
 // With SHORT_SUMS, one slice's products are summed in the staged type, and only then added to the sums.
 #if SHORT_SUMS
@@ -68,17 +56,11 @@ KERNEL(PARAMETERS) {
 #else
     const int x = member % ITEMS_ACROSS, y = member / ITEMS_ACROSS;
 #endif
-    global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1);
-    global const B_STORED *const b_matrix = b + b_offset + b_start(ARGUMENTS, block.batch, 1);
-    EACH_A_TURN(DECLARE_A)
-    EACH_B_TURN(DECLARE_B)
+    DECLARE_LOADERS
     EACH_SUM(DECLARE_SUM)
 
-    int stage = 0;
-    FETCH(block.begin)
-    STAGE
-    for (INDEX next = block.begin + TILE_DEPTH; next < block.end + TILE_DEPTH; next += TILE_DEPTH) {
-        FETCH(next < block.end ? next : block.begin)  // a needless last fetch costs less than a branch
+    EACH_SLICE {
+        FETCH_NEXT
         EACH_SUM(BEGIN_SLICE)
         // Compilers read ahead by themselves here, and do it better than when it is written out.
         UNROLL for (int turn = 0; turn < STEPS; turn++) {
@@ -88,8 +70,7 @@ KERNEL(PARAMETERS) {
             EACH_SUM(MULTIPLY)
         }
         EACH_SUM(END_SLICE)
-        stage ^= 1;
-        STAGE
+        STAGE_NEXT
     }
 
 #if TEAMS > 1

@@ -161,14 +161,11 @@ class Portable(Multiplier):
         builder.repeat("EACH_ACROSS", across)
         builder.repeat("EACH_SQUARE", down, across)
         builder.repeat("EACH_SUM", down, 4, across)
-        builder.repeat("EACH_IN_CHUNK", _WIDTH * self.step_depth)
-        for name, lines in (("A", tile.rows), ("B", tile.columns)):
-            builder.repeat(f"EACH_{name}_TURN", -(-lines * tile.depth // (_WIDTH * tile.group_size)))
         templates = ["matmul/squares", "matmul/portable"]
         if tile.shuffles:
             templates = [*shuffle_templates(tiling.capabilities), "matmul/squares", "matmul/shuffled"]
         before = self.declare_arithmetic(builder, tiling)
-        return tiling.finish(builder, _WIDTH, "matmul/staging", templates, before_loader=before)
+        return tiling.finish_staged(builder, _WIDTH, "matmul/staging", templates, before_loader=before)
 
 
 PORTABLE = Portable()

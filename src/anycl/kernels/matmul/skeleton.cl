@@ -1,14 +1,6 @@
 // What every GPU multiply tile starts from: which block of the result, and which stretch of the depth, is this
 // group's. With the depth in several parts, `slot` tells the parts' results apart.
 
-// The last LOADERS items of a group fetch its operands.
-#define LOADER (ITEM - (GROUP_SIZE - LOADERS))
-// Chunk number turn * LOADERS + LOADER in rows of `across`, written so that turns differ by a constant.
-#define INDEX_OVER(turn, across) \
-    (LOADERS % (across) ? \
-        ((turn) * LOADERS + LOADER) / (across) : (turn) * (LOADERS / (across)) + LOADER / (across))
-#define INDEX_WITHIN(turn, across) (LOADERS % (across) ? ((turn) * LOADERS + LOADER) % (across) : LOADER % (across))
-
 typedef struct {
     INDEX slot, batch, row, column, begin, end;
 } Block;

@@ -146,20 +146,20 @@ class Tiling:
         self,
         builder: Builder,
         width: int,
-        loader: str,
+        loaders: Sequence[str],
         templates: Sequence[str],
         *,
         before_loader: Sequence[str] = (),
         **options: Any,
     ) -> Kernel:
-        """The `loader` template is written out for each operand. `options` go to `Builder.finish`."""
+        """The `loaders` templates are written out for each operand. `options` go to `Builder.finish`."""
         tile = self.tile
         builder.define(BAND=_BAND_ROWS // tile.rows if tile.rows * tile.columns >= 64 * 128 else 1)
         builder.fused.append(builder.family)
         writer(builder, "store", self.epilogue, ["batch", "row", "column"], width)
-        for name in ("matmul/patches", "matmul/skeleton", *before_loader):
+        for name in ("turns", "matmul/patches", "matmul/skeleton", *before_loader):
             builder.function(template(name))
-        for name in ("matmul/operand", loader):
+        for name in ("matmul/operand", *loaders):
             for operand, count in (("a", "rows"), ("b", "columns")):
                 text = Template(template(name)).substitute(x=operand, X=operand.upper(), count=count)
                 builder.function(text)
@@ -173,3 +173,15 @@ class Tiling:
             variant=str(tile),
             **defaults | options,
         )
+
+    def finish_staged(
+        self, builder: Builder, width: int, staging: str, templates: Sequence[str], **options: Any
+    ) -> Kernel:
+        """For a tile that moves its operands through registers, and then stores them by `staging`."""
+        tile, dtype = self.tile, self.problem.a.dtype
+        chunk, depth = self.multiplier.chunk(dtype), self.multiplier.tile_depth(tile, dtype)
+        builder.repeat("EACH_IN_CHUNK", chunk)
+        for name, lines in (("A", tile.rows), ("B", tile.columns)):
+            builder.repeat(f"EACH_{name}_TURN", -(-lines * depth // (chunk * tile.group_size)))
+        loaders = "matmul/fetching", staging
+        return self.finish(builder, width, loaders, ["matmul/two_stages", *templates], **options)

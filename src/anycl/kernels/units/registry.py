@@ -1,12 +1,15 @@
 """Every matrix and dot-product unit."""
 
+from anycl.kernels.units.amd.matrix import MFMA, WMMA_GFX11, WMMA_GFX12
+from anycl.kernels.units.intel.xmx import XMX_8, XMX_16
 from anycl.kernels.units.nvidia.mma import Mma
 from anycl.kernels.units.nvidia.wgmma import Wgmma
 from anycl.kernels.units.unit import Unit
 from anycl.runtime import Capabilities
 
 # Where a chip has several, the first that passes its probe is used.
-UNITS: dict[str, Unit] = {unit.name: unit for unit in (Wgmma(tma=True), Wgmma(tma=False), Mma())}
+_ORDER = [Wgmma(tma=True), Wgmma(tma=False), Mma(), WMMA_GFX11, WMMA_GFX12, MFMA, XMX_8, XMX_16]
+UNITS: dict[str, Unit] = {unit.name: unit for unit in _ORDER}
 
 
 def candidates(arithmetic: str, capabilities: Capabilities) -> list[Unit]:
@@ -14,5 +17,7 @@ def candidates(arithmetic: str, capabilities: Capabilities) -> list[Unit]:
     return [
         unit
         for unit in UNITS.values()
-        if arithmetic in unit.arithmetics and unit.exists(arithmetic, capabilities)
+        if arithmetic in unit.arithmetics
+        and unit.exists(arithmetic, capabilities)
+        and any(unit.tiles(arithmetic, capabilities).values())
     ]

@@ -22,10 +22,18 @@ class Unit(Multiplier):
     """
 
     arithmetics: tuple[str, ...]
+    instruction: str  # a pattern for its name in the machine code
+    builds_on: tuple[str, ...] = ()  # other units whose kernels it also offers, and which must work too
+    can_be_chained = False  # its products may be links of a chain
+    score_width = 1  # for how many keys at once its attention evaluates the scores' expression
 
     @abstractmethod
     def exists(self, arithmetic: str, capabilities: Capabilities) -> bool:
         """Whether the chip and its driver should have it for one of its `arithmetics`. A probe follows."""
+
+    def is_proven(self, capabilities: Capabilities) -> bool:
+        """Whether the tests and benchmarks have run on such a chip. Its probe then checks only a product."""
+        return False
 
     def chunk(self, dtype: np.dtype) -> int:
         return CHUNK_BYTES // dtype.itemsize
@@ -38,8 +46,11 @@ class Unit(Multiplier):
         return dtype.itemsize == 2
 
     def probe_tile(self, arithmetic: str, capabilities: Capabilities) -> Tile:
-        """The tile whose results stand for them all. The smallest is the quickest to build."""
-        return min(self.tiles(arithmetic, capabilities), key=lambda tile: tile.rows * tile.columns)
+        """The tile that stands for all: the best, or where the probe times none, the quickest to build."""
+        tiles = self.tiles(arithmetic, capabilities)
+        if self.is_proven(capabilities):
+            return min(tiles, key=lambda tile: tile.rows * tile.columns)
+        return max(tiles, key=tiles.__getitem__)
 
     def attention_blocks(self, attention: Attention, capabilities: Capabilities) -> list[Blocks]:
         """The valid choices, the default first. With none, attention takes the portable kernel."""

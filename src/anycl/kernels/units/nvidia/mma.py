@@ -1,6 +1,8 @@
 """NVIDIA's mma.sync, with which a warp multiplies fragments that it holds in registers."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from anycl.graph.sizes import current
 from anycl.kernels.attention.blocks import Blocks
@@ -19,14 +21,29 @@ _FORMS = {
     "tf32": "m16n8k8.row.col.f32.tf32.tf32.f32",
     "float64": "m16n8k8.row.col.f64.f64.f64.f64",
 }
-_ATTENTION_LOCAL_MEMORY = 96 << 10  # that every chip with the unit has
+_TURING_FORM = "m16n8k8.row.col.f32.f16.f16.f32"
+_TURING, _AMPERE, _HOPPER = 75, 80, 90
+# Hopper's driver allows a kernel more local memory than it reports. Other chips' may, so the tuner tries it.
+_UNREPORTED_LOCAL_MEMORY = 96 << 10
+_RESERVED_BYTES = 1024  # of local memory, for the driver, a ballot and a chain's ticket
 
 _tile = partial(Tile, "mma", lanes=32)
-_TILES = {
+_LARGE_TILES = {
     _tile(128, 128, 128, 64, 64, stages=3): 0.5,
     _tile(128, 64, 128, 64, 32, stages=3): 0.4,
     _tile(64, 64, 128, 32, 32, stages=4): 0.3,
 }
+# Within the 48 KB that the driver reports, of which it takes a few bytes itself.
+_SMALL_TILES = {
+    _tile(128, 128, 64, 64, 64, stages=2): 0.45,
+    _tile(128, 64, 64, 64, 32, stages=3): 0.38,
+    _tile(64, 64, 64, 32, 32, stages=4): 0.28,
+    _tile(128, 128, 64, 64, 32, stages=2): 0,
+    _tile(64, 128, 64, 32, 64, stages=3): 0,
+    _tile(64, 64, 128, 32, 32, stages=2): 0,
+}
+# Turing cannot copy to local memory in the background, so more than two stages gain nothing.
+_TURING_TILES = {replace(tile, stages=2): share for tile, share in _SMALL_TILES.items()}
 _FLOAT64_TILES = {
     _tile(128, 64, 128, 32, 64, stages=3): 0.8,
     _tile(64, 64, 128, 32, 32, stages=3): 0.75,
@@ -40,10 +57,10 @@ def templates(*names: str) -> list[str]:
 
 def define_fragments(builder: Builder, arithmetic: str) -> None:
     """What fragments.cl needs."""
-    is_double = arithmetic == "float64"
-    builder.define(
-        MMA_FORM=f'"{_FORMS[arithmetic]}"', SUMS_ARE_DOUBLE=is_double, SUM_BYTES=8 if is_double else 4
-    )
+    is_double, is_turing = arithmetic == "float64", builder.capabilities.inline_ptx < _AMPERE
+    form = _TURING_FORM if is_turing else _FORMS[arithmetic]
+    builder.define(MMA_FORM=f'"{form}"', IS_TURING=is_turing)
+    builder.define(SUMS_ARE_DOUBLE=is_double, SUM_BYTES=8 if is_double else 4)
     builder.define(
         SUM_REGISTER='"d"' if is_double else '"f"', FRAGMENT_REGISTER='"d"' if is_double else '"r"'
     )
@@ -67,16 +84,25 @@ def padded_value_depth(attention: Attention) -> int:
 
 class Mma(Unit):
     name = "mma"
+    instruction = "[HD]MMA"
+    can_be_chained = True
     arithmetics: tuple[str, ...] = tuple(_FORMS)
 
     def exists(self, arithmetic: str, capabilities: Capabilities) -> bool:
         if arithmetic == "float64":
             # Other generations lack this shape, or have few float64 units of any kind.
             return capabilities.inline_ptx in (90, 100)
-        return capabilities.inline_ptx >= 80
+        return capabilities.inline_ptx >= (_TURING if arithmetic == "float16" else _AMPERE)
+
+    def is_proven(self, capabilities: Capabilities) -> bool:
+        return capabilities.inline_ptx == _HOPPER
 
     def tiles(self, arithmetic: str, capabilities: Capabilities) -> dict[Tile, float]:
-        return _FLOAT64_TILES if arithmetic == "float64" else _TILES
+        if arithmetic == "float64":
+            return _FLOAT64_TILES
+        if capabilities.inline_ptx < _AMPERE:
+            return _TURING_TILES
+        return _LARGE_TILES if self.is_proven(capabilities) else _SMALL_TILES | dict.fromkeys(_LARGE_TILES, 0)
 
     def pace(
         self, tile: Tile, arithmetic: str, turns: int, capabilities: Capabilities
@@ -84,18 +110,18 @@ class Mma(Unit):
         return {2: 4096, 4: 2048, 8: 128}[ITEMSIZES[arithmetic]], 200
 
     def product_kernel(self, tiling: Tiling) -> Kernel:
-        builder = tiling.start(self.store_width(tiling))
+        width = self.store_width(tiling)
+        builder = tiling.start(width)
         define_fragments(builder, tiling.arithmetic)
-        builder.define(STAGES=tiling.tile.stages)
-        return tiling.finish(
-            builder,
-            self.store_width(tiling),
-            "units/nvidia/matmul/copying",
-            templates("shuffle", "matmul/mma", "matmul/ring", "matmul/finish", "matmul/pipeline"),
-            before_loader=templates("fragments"),
-            work=tiling.problem.work // 4,
-            linkable=True,
-        )
+        builder.define(STAGES=tiling.tile.stages, SLICE_BYTES=tiling.tile.depth)
+        names = templates("shuffle", "matmul/mma", "matmul/ring", "matmul/finish")
+        options: dict[str, Any] = {"work": tiling.problem.work // 4, "linkable": True}
+        options["before_loader"] = templates("fragments")
+        if tiling.capabilities.inline_ptx < _AMPERE:
+            names += templates("matmul/turing")
+            return tiling.finish_staged(builder, width, "units/nvidia/matmul/copying", names, **options)
+        names += templates("matmul/pipeline")
+        return tiling.finish(builder, width, templates("matmul/copying"), names, **options)
 
     def store_width(self, tiling: Tiling) -> int:
         """The epilogue stores 16 bytes at a time where it can."""
@@ -105,7 +131,13 @@ class Mma(Unit):
         sizes = [(64, 32), (64, 64), (128, 32)]
         if attention.values.dtype.itemsize == 2:
             sizes = [(64, 64), (64, 32), (128, 64), (32, 64)]
-        return blocks_that_fit(attention, "mma", sizes, _ATTENTION_LOCAL_MEMORY)
+        large = blocks_that_fit(attention, "mma", sizes, _UNREPORTED_LOCAL_MEMORY)
+        if self.is_proven(capabilities):
+            return large
+        room = capabilities.local_memory - _RESERVED_BYTES
+        small = blocks_that_fit(attention, "mma", [*sizes, (32, 32), (32, 16)], room)
+        has_more = small and capabilities.inline_ptx >= _AMPERE
+        return list(dict.fromkeys(small + large)) if has_more else small
 
     def declare_attention(self, builder: Builder, attention: Attention, blocks: Blocks) -> list[str]:
         dtype, arithmetic = attention.values.dtype, attention.arithmetic(blocks.on_unit)

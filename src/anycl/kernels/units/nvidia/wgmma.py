@@ -78,9 +78,11 @@ class Wgmma(Mma):
 
     arithmetics = tuple(_FORMS)
     label = "wgmma"
+    instruction = "HG?MMA"
 
     def __init__(self, *, tma: bool) -> None:
         self.name = "wgmma with TMA" if tma else "wgmma"
+        self.builds_on = ("mma", "wgmma") if tma else ("mma",)
         self._has_tma = tma
 
     def exists(self, arithmetic: str, capabilities: Capabilities) -> bool:
@@ -112,7 +114,7 @@ class Wgmma(Mma):
         if tma:
             builder.pointer("maps", Memory(np.dtype(np.uint32), tasks * 2 * _MAP_WORDS), writes=True)
         define_fragments(builder, tiling.arithmetic)
-        builder.define(TMA=tma, STAGES=tile.stages)
+        builder.define(TMA=tma, STAGES=tile.stages, SLICE_BYTES=tile.depth)
         transposes = "".join(f", {int(not along)}" for along in along_depth(problem))
         rest = f"%{tile.columns // 2}, %{tile.columns // 2 + 1}, 1, 1, 1"
         rest += "" if tiling.arithmetic == "tf32" else transposes
@@ -121,7 +123,7 @@ class Wgmma(Mma):
         return tiling.finish(
             builder,
             self.store_width(tiling),
-            f"units/nvidia/matmul/{'tma' if tma else 'copying'}",
+            templates("matmul/tma" if tma else "matmul/copying"),
             templates("shuffle", "matmul/wgmma", "matmul/ring", "matmul/finish", schedule),
             before_loader=templates("fragments", *["matmul/maps"] * tma),
             tasks=tasks,

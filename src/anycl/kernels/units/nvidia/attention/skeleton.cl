@@ -8,7 +8,7 @@
 #define COPY_VALUES(block) \
     copy_tile(value_tile, KEYS, COLUMNS / CHUNK, value_matrix, value_stride, block, keys, VALUE_DEPTH)
 #define AWAIT_TILES \
-    asm volatile("cp.async.wait_all;" ::: "memory"); \
+    AWAIT_ALL_COPIES; \
     PUBLISH_TILES; \
     barrier(CLK_LOCAL_MEM_FENCE)
 #define MATRIX_OF(name) (name + name##_offset + name##_start(ARGUMENTS, batch, 1))
@@ -84,7 +84,7 @@ KERNEL(PARAMETERS) {
             pack_weights(weights, scores);
             add_values(sums, weights, value_tile, lane);
         }
-        asm volatile("cp.async.wait_all;" ::: "memory");  // of a round that had no block
+        AWAIT_ALL_COPIES;  // of a round that had no block
     }
 
     UNROLL for (int low = 0; low < 2; low++) {

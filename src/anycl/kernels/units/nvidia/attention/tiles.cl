@@ -27,7 +27,10 @@ INLINE void pack_weights(uint weights[KEY_STEPS][4], float scores[KEYS / 8][4]) 
     UNROLL for (int part = 0; part < KEYS / 8; part++)
         UNROLL for (int low = 0; low < 2; low++) {
             const float first = scores[part][low * 2], second = scores[part][low * 2 + 1];
-#if ELEMENT_BYTES == 2
+#if IS_TURING
+            asm("{ .reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high}; }"
+                : "=r"(weights[part / 2][part % 2 * 2 + low]) : "f"(first), "f"(second));
+#elif ELEMENT_BYTES == 2
             asm("cvt.rn." PAIR_TYPE ".f32 %0, %1, %2;" : "=r"(weights[part / 2][part % 2 * 2 + low])
                 : "f"(second), "f"(first));
 #else

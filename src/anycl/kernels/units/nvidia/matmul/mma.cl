@@ -31,13 +31,13 @@ INLINE void multiply_slice(SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4], uint a_ti
 // Sixteen lines by 32 bytes of depth. The bits `line_half` and `depth_half` of a lane pick its 8 by 8 matrix.
 #define LOAD_BLOCK(along_depth, to, tile, line, line_half, depth_half) \
     if (along_depth) \
-        LOAD_FRAGMENTS("", to, (tile) + SWIZZLED((line) + (line_half) * 8 + lane % 8, step * 2 + (depth_half))); \
-    else LOAD_FRAGMENTS(".trans", to, (tile) + (line) / 64 * 8192 \
+        LOAD_FRAGMENTS("", to, (tile) + IN_SLICE((line) + (line_half) * 8 + lane % 8, step * 2 + (depth_half))); \
+    else LOAD_FRAGMENTS(".trans", to, (tile) + (line) / 64 * PANEL_BYTES \
         + SWIZZLED(step * 16 + (depth_half) * 8 + lane % 8, (line) % 64 / 8 + (line_half)))
 
 INLINE void multiply_slice(SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4], uint a_tile, uint b_tile, int warp,
     int lane) {
-    UNROLL for (int step = 0; step < 4; step++) {
+    UNROLL for (int step = 0; step < SLICE_BYTES / 32; step++) {
         uint left[SUM_ROWS][4], right[ITEM_COLUMNS / 16][4];
         UNROLL for (int band = 0; band < SUM_ROWS; band++) {
             LOAD_BLOCK(A_ALONG_DEPTH, left[band], a_tile, SUM_ROW(warp, band), lane / 8 % 2, lane / 16);

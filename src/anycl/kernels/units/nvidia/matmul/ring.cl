@@ -1,8 +1,8 @@
-// A matrix-unit tile is fed from a ring of STAGES slices in local memory. A slice is 128 bytes of depth.
+// A matrix-unit tile is fed from a ring of STAGES slices in local memory. A slice is SLICE_BYTES of depth.
 
-#define STAGE_BYTES ((A_LINES + B_LINES) * 128)
+#define STAGE_BYTES ((A_LINES + B_LINES) * SLICE_BYTES)
 #define A_TILE(stage) (ring + (stage) * STAGE_BYTES)
-#define B_TILE(stage) (A_TILE(stage) + A_LINES * 128)
+#define B_TILE(stage) (A_TILE(stage) + A_LINES * SLICE_BYTES)
 
 #define LOCATE_LINES \
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1); \

@@ -1,0 +1,1 @@
+"""AMD's units, which its own drivers offer as builtins of their compiler."""

@@ -1,0 +1,1 @@
+"""Intel's units, which its driver offers through extensions."""
