@@ -6,7 +6,8 @@ from timing import alternating, require_close
 import anycl
 import anycl.array as xp
 from anycl.array import nn
-from anycl.array.tracing import Traced, running_with
+from anycl.array.staging import Staged
+from anycl.execution.cache import running_with
 
 
 def attention(arguments):
@@ -18,7 +19,7 @@ def attention(arguments):
 def measure(device, tokens: int, precision: str) -> None:
     q, k, v = np.random.default_rng(0).standard_normal((3, 12, tokens, 64), np.float32)
     arrays = [xp.asarray(value, device=device) for value in (q, k, v)]
-    traced, reports = Traced(attention, device, precision=precision), []
+    traced, reports = Staged(attention, device, precision=precision), []
     with running_with(lambda plan, call: (plan.run(call), reports.append(plan.report()))[0]):
         result = np.asarray(traced(arrays)[0])
     weights = np.exp(q[:, -1:] @ k.mT / 8)

@@ -7,7 +7,7 @@ from timing import alternating, require_close
 import anycl
 import anycl.array as xp
 from anycl.array import nn
-from anycl.array.tracing import Traced
+from anycl.array.staging import Staged
 
 
 def softmax(x):
@@ -40,7 +40,7 @@ def main() -> None:
     copy = (lambda: cl.enqueue_copy(device.queue, *handles, byte_count=host.nbytes), device.queue.finish)
     print(f"Device: {device.name}. {host.shape[0]} by {host.shape[1]} float32.")
     for name, (function, definition, passes) in CASES.items():
-        traced = Traced(lambda arguments, function=function: [function(*arguments)], device)
+        traced = Staged(lambda arguments, function=function: [function(*arguments)], device)
         require_close(name, traced([x])[0], definition(host), 1e-5)
         times = alternating(
             {"ours": (lambda traced=traced: traced([x]), device.synchronize), "copy": copy}, rounds=5

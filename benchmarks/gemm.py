@@ -13,7 +13,7 @@ from timing import alternating, geometric_mean, nothing, require_close
 
 import anycl
 import anycl.array as xp
-from anycl.array.tracing import running_with
+from anycl.execution.cache import running_with
 from anycl.tuner.workloads import ProductWorkload as Product
 
 GPU_SHAPES = [

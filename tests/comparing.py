@@ -6,7 +6,8 @@ import anycl
 import anycl.array as xp
 from anycl.array.context import using
 from anycl.array.core import constant, evaluate
-from anycl.array.tracing import Traced, running_with
+from anycl.array.staging import Staged
+from anycl.execution.cache import running_with
 
 
 def random(*shape, dtype=np.float32, seed=0):
@@ -47,7 +48,7 @@ class Compiled:
 
     def __init__(self, function, device, **options):
         self.function, self.device, self.report = function, device, None
-        self.traced = Traced(lambda arguments: listed(function(*arguments)), device, **options)
+        self.traced = Staged(lambda arguments: listed(function(*arguments)), device, **options)
 
     def run(self, *inputs):
         def runner(plan, call):

@@ -44,6 +44,13 @@ def pytest_runtest_call(item):
         raise
 
 
+@pytest.fixture(autouse=True)
+def without_stored_plans(request, monkeypatch):
+    """A plan that an earlier run of the tests stored would change what a test counts."""
+    if "stored_plans" not in request.fixturenames:
+        monkeypatch.setattr("anycl.onnx.setting.Setting.plan_files", lambda *arguments: None)
+
+
 def missing(reason):
     """Skip for want of an oracle, a package or a download. CI must have them all."""
     if os.environ.get("CI") == "true":

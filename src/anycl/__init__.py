@@ -7,7 +7,7 @@ from anycl.errors import DeviceError, Error, InputError, ModelError
 from anycl.runtime import Device, devices, get_device
 
 if TYPE_CHECKING:
-    from anycl.array.jitting import jit
+    from anycl.array.jit.function import jit
     from anycl.array.user_kernel import kernel
     from anycl.model import Model, load
 
@@ -29,7 +29,7 @@ __all__ = [
 _LAZY = {
     "Model": "anycl.model",
     "load": "anycl.model",
-    "jit": "anycl.array.jitting",
+    "jit": "anycl.array.jit.function",
     "kernel": "anycl.array.user_kernel",
 }
 

@@ -10,43 +10,35 @@ import numpy as np
 
 from anycl.array.core import Array
 from anycl.caffe import is_caffe
-from anycl.compiler.constants import AFTER_FOLDING
-from anycl.compiler.plan import StepReport
 from anycl.errors import DeviceError, InputError, ModelError
+from anycl.execution.cache import checked_precision
+from anycl.execution.plan import StepReport
 from anycl.onnx import feeds
 from anycl.onnx.binding import check_supported
 from anycl.onnx.files import Files
 from anycl.onnx.inspection import Explanation, Inspection
 from anycl.onnx.reader import read_model
 from anycl.onnx.runner import GraphRunner
+from anycl.onnx.setting import Setting
 from anycl.onnx.structure import Definition, ValueInfo
-from anycl.onnx.tasks import Setting
-from anycl.onnx.values import Value, arrays_in, constant_tensor, take_to_host
+from anycl.onnx.values import Value, take_to_host
 from anycl.runtime import Device, get_device
 
 _log = logging.getLogger(__name__)
-_PRECISIONS = ("native", "tf32", "float16")
 _PICKLE_VERSION = 1
-_LARGE_WEIGHT = 1 << 18  # elements
 
 
 class Model:
     """A network on one device. Get one from `anycl.load`. Several threads may run it at once."""
 
     def __init__(self, definition: Definition, files: Files, device: Device, precision: str) -> None:
-        if precision not in _PRECISIONS:
-            raise InputError(f"precision must be one of {', '.join(_PRECISIONS)}, got {precision!r}")
         graph = definition.graph
         self.device = device
         self.inputs: list[ValueInfo] = [info for info in graph.inputs if info.name not in graph.constants]
         self.outputs: list[ValueInfo] = list(graph.outputs)
         self._definition, self._metadata = definition, definition.metadata
-        self._setting = Setting(device, precision, files)
-        self._constants = {name: constant_tensor(value, device) for name, value in graph.constants.items()}
-        # Otherwise the whole file would be in memory beside the packed weights, until the first run ends.
-        for array in arrays_in(tuple(self._constants.values())):
-            if array.size > _LARGE_WEIGHT:
-                array.node.notes[AFTER_FOLDING] = files.release_pages
+        self._setting = Setting(graph, files, device, checked_precision(precision))
+        self._constants = self._setting.constants_of(graph)
         self._declared = {info.name: info for info in graph.inputs}
         self._output_names = tuple(info.name for info in graph.outputs)
         self._runners: dict[tuple[tuple[str, ...], frozenset[str]], GraphRunner] = {}
@@ -104,7 +96,6 @@ class Model:
                 values[info.name] = None
         if device.kind == "numpy":
             setting.files.check_unchanged()
-        traces = setting.trace_count
         try:
             results = runner(values)
         except InputError as error:
@@ -113,7 +104,8 @@ class Model:
             raise
         except MemoryError as error:
             raise DeviceError(f"the host has no room to run the model: {error}") from error
-        if setting.trace_count != traces:
+        if setting.has_read_weights:
+            setting.has_read_weights = False
             setting.files.release_pages()
         return dict(zip(names, results, strict=True))
 
@@ -142,6 +134,7 @@ class Model:
     def _runner(self, outputs: tuple[str, ...], overridden: frozenset[str]) -> GraphRunner:
         """`overridden` are the inputs that have a default in the file, but were given."""
         if (outputs, overridden) not in self._runners:
+            self._setting.name_weights()
             constants = {name: value for name, value in self._constants.items() if name not in overridden}
             labels = {
                 name: [None if isinstance(size, int) and size else size or "?" for size in info.shape or ()]

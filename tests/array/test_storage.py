@@ -8,6 +8,7 @@ import pytest
 
 import anycl
 import anycl.array as xp
+from anycl.execution import lazy
 from anycl.graph.node import in_order
 
 
@@ -102,7 +103,7 @@ def test_another_number_of_trips_builds_no_kernel(real_device):
             x = x + 1
         total += trips
         assert np.asarray(x).tolist() == [total] * 2
-        plans.append(sum(isinstance(entry, list) for entry in real_device.plans.values()))
+        plans.append(real_device.staged[lazy.__name__].traces)
     assert plans[0] == plans[2]
 
 

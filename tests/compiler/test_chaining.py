@@ -9,12 +9,12 @@ import pytest
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import constant
-from anycl.array.tracing import running_with
 from anycl.compiler import chaining
 from anycl.compiler.chaining import add_chains, links_of_chains
 from anycl.compiler.probes import matrix_unit
 from anycl.compiler.steps import Program
 from anycl.errors import DeviceError
+from anycl.execution.cache import running_with
 from anycl.graph.dtypes import FLOAT16
 from anycl.kernels import map as maps
 from anycl.kernels.codegen.fields import Epilogue, Field

@@ -76,4 +76,4 @@ def test_one_plan_serves_many_sizes():
     compiled = Compiled(lambda x: xp.reshape(xp.exp(x), (-1,)) + 1, NUMPY, labels=[["rows", None]])
     for rows in (3, 7, 3):
         compiled.check(random(rows, 5))
-    assert compiled.traced.trace_count == 1
+    assert compiled.traced.plans.traces == 1

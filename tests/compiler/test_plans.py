@@ -7,8 +7,8 @@ import pytest
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import constant
-from anycl.array.tracing import running_with
 from anycl.compiler import memory
+from anycl.execution.cache import running_with
 from tests.comparing import Compiled, check, random, weights
 
 
@@ -20,7 +20,7 @@ def test_new_sizes_need_neither_a_trace_nor_a_build(opencl_device):
     builds = opencl_device.stats().builds
     for rows in (3, 30, 17, 4):
         compiled.check(random(rows, 32))
-    assert (compiled.traced.trace_count, opencl_device.stats().builds) == (1, builds)
+    assert (compiled.traced.plans.traces, opencl_device.stats().builds) == (1, builds)
 
 
 def test_plans_share_their_packed_weights_and_let_go_of_them(real_device):
@@ -103,7 +103,7 @@ def test_the_checker_names_the_step_that_is_wrong(real_device):
 
     def checking(plan, call):
         findings.append(plan.check(call)[1])
-        spoilt = list(plan.program.bound.values())[-1]
+        spoilt = list(plan.bound.values())[-1]
         real_device.upload(spoilt.buffer, np.ones(4, np.float32))
         results, finding = plan.check(call)
         findings.append(finding)

@@ -36,4 +36,4 @@ def test_one_plan_serves_many_lengths(opencl_device):
     compiled = Compiled(xp.cumulative_sum, opencl_device, labels=[["length"]])
     for length in (100, 300, 33):
         compiled.check(random(length, dtype=np.int64))
-    assert compiled.traced.trace_count == 1
+    assert compiled.traced.plans.traces == 1

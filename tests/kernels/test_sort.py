@@ -28,4 +28,4 @@ def test_one_plan_serves_many_lengths(opencl_device):
     one_tile = 8 * capabilities.max_group_size if capabilities.uses_work_groups else 1500
     for length in (100, 2, min(1500, one_tile)):
         compiled.check(random(length))
-    assert compiled.traced.trace_count == 1
+    assert compiled.traced.plans.traces == 1

@@ -2,10 +2,11 @@ import numpy as np
 
 from anycl.array import Array
 from anycl.array.context import using
-from anycl.compiler.compile import compile_together
-from anycl.compiler.plan import Call
-from anycl.compiler.stored import Stored
+from anycl.execution.cache import PlanCache
+from anycl.execution.stored import Stored
+from anycl.execution.trace import Trace
 from anycl.graph.primitives import placeholder
+from anycl.graph.sizes import Scope
 
 
 def mixed(x, scale):
@@ -20,9 +21,8 @@ def test_an_expression_with_many_numbers_is_one_kernel(opencl_device):
     with opencl_device.lock:
         with using(opencl_device, tracing=True):
             output = mixed(*[Array(node, opencl_device) for node in inputs]).node
-        (plan,) = compile_together([(inputs, [output])], opencl_device)
-        assert plan.accepts(())
+        plan = PlanCache(opencl_device, specialize=True).add((), Trace(Scope(), inputs, [output]))
         before = opencl_device.stats().launches
-        (result,) = plan.run(Call([Stored.of(value, opencl_device) for value in (x, scale)]))
+        (result,) = plan.run([Stored.of(value, opencl_device) for value in (x, scale)])
     np.testing.assert_array_equal(result.read(), mixed(x, scale))
     assert opencl_device.stats().launches == before + 1

@@ -155,13 +155,13 @@ def with_and_without_device(path, formulas, device):
 
 
 def test_traced_plans_agree_with_the_host(path, monkeypatch):
-    compile_together, dtypes = offload.compile_together, set()
+    add_together, dtypes = offload.PlanCache.add_together, set()
 
-    def noting_dtypes(graphs, device):
-        dtypes.update(node.dtype.name for _, outputs in graphs for node in in_order(outputs))
-        return compile_together(graphs, device)
+    def noting_dtypes(plans, traces):
+        dtypes.update(node.dtype.name for trace in traces for node in in_order(trace.outputs))
+        return add_together(plans, traces)
 
-    monkeypatch.setattr(offload, "compile_together", noting_dtypes)
+    monkeypatch.setattr(offload.PlanCache, "add_together", noting_dtypes)
     found, places = with_and_without_device(path, FORMULAS, "numpy")
     assert not found
     assert dtypes == {"float64", "int64", "bool"}

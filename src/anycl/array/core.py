@@ -21,13 +21,14 @@ from anycl.array.promotion import (
     with_number,
 )
 from anycl.array.storage import Versioned, data_node
-from anycl.compiler.eager import realize
 from anycl.compiler.static import static_values
-from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError, DtypeError, InputError
+from anycl.execution.lazy import realize
+from anycl.execution.stored import Stored
 from anycl.graph import primitives
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, product
+from anycl.graph.stand_ins import NumberStandIn, SizeStandIn
 from anycl.runtime import Device
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -80,7 +81,7 @@ def _operators(name: str) -> tuple[Callable[..., Array], Callable[..., Array], C
     def in_place(self: Array, other: Any, /) -> Array:
         return (
             _namespace.shared_memory.fused(update)(self, other)
-            if self._real._is_shared
+            if self._real.is_external
             else update(self, other)
         )
 
@@ -150,7 +151,7 @@ class Array(Versioned):
         node, base, layout = self.node, self._root.node, self._layout
         if node.op in ("constant", "fill") or (node.static and is_tracing()):
             return static_values(node).astype(node.dtype, order="C")
-        if is_tracing() and any(member.op == "placeholder" for member in in_order([node])):
+        if is_tracing() and any(member.op in ("placeholder", "parameter") for member in in_order([node])):
             raise NeedsValueError("a traced function cannot read values that depend on its arguments", node)
         if base.op == "data" and layout is not None and layout.is_dense and node.size:
             return base.payload.read(layout.offset, self._shape)
@@ -304,9 +305,7 @@ def from_stored(stored: Stored) -> Array:
 
 def constant(value: np.ndarray, device: Device | None = None) -> Array:
     """An array that is folded and packed ahead of time, such as a weight. `value` is kept, not copied."""
-    node = primitives.constant(value)
-    node.notes["made in a trace"] = is_tracing()
-    return Array(node, chosen_device(device))
+    return Array(primitives.constant(value), chosen_device(device))
 
 
 def from_numpy(value: np.ndarray, device: Device) -> Array:
@@ -319,11 +318,7 @@ def from_numpy(value: np.ndarray, device: Device) -> Array:
 
 def from_sizes(sizes: Sequence[Size], dtype: np.dtype, device: Device | None = None) -> Array:
     """A vector of sizes that stays known to the host, so `known_values` can give it back."""
-    if not any(isinstance(size, Symbolic) for size in sizes):
-        return constant(np.array(sizes, dtype), device)
-    return Array(
-        primitives.concat([primitives.fill(size, (1,), dtype) for size in sizes], 0), chosen_device(device)
-    )
+    return Array(primitives.size_vector(sizes, dtype), chosen_device(device))
 
 
 def known_values(x: Array) -> list[Any]:
@@ -380,6 +375,11 @@ def as_node(operand: Any, dtype: np.dtype, device: Device) -> Node:
     if isinstance(operand, complex | np.complexfloating | str):
         raise DtypeError(f"{operand!r} does not fit in {dtype}")
     try:
+        if isinstance(operand, NumberStandIn):
+            return operand.as_node(dtype)
+        if isinstance(operand, SizeStandIn) and dtype.kind in "iu":
+            # Out of range, it is refused like any int.
+            operand = operand if np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max else int(operand)
         return primitives.fill(operand, (), dtype)
     except (OverflowError, ValueError, TypeError) as error:
         raise InputError(f"{operand!r} does not fit in {dtype}") from error

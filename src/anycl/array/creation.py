@@ -17,6 +17,7 @@ from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Symbolic
+from anycl.graph.stand_ins import NumberStandIn
 from anycl.runtime import Device
 
 _DEFAULTS = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
@@ -35,7 +36,7 @@ def asarray(
         if copy is False:
             raise InputError(f"an array of {value.dtype} cannot become {dtype} without a copy")
         return astype(value, dtype)
-    if isinstance(value, Symbolic):
+    if isinstance(value, Symbolic | NumberStandIn):
         return full((), value, dtype=dtype, device=device)
     if copy is False:
         raise InputError("an array cannot be moved to a device without a copy")
@@ -67,7 +68,7 @@ def _on_host(value: Any, dtype: np.dtype | None) -> np.ndarray:
             first = value
             while isinstance(first, list | tuple) and first:
                 first = first[0]
-            if dtype is None and type(first) in (bool, int, float, complex, list, tuple):
+            if dtype is None and first.__class__ in (bool, int, float, complex, list, tuple):
                 host = host.astype(_DEFAULTS.get(host.dtype, host.dtype), copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise DtypeError(f"cannot make an array from {type(value).__name__}: {error}") from error

@@ -14,8 +14,9 @@ from anycl.array.promotion import as_size, broadcast_shapes
 from anycl.errors import BoundsError, InputError
 from anycl.graph.dtypes import BOOL, INT64
 from anycl.graph.sizes import Shape, Size, Symbolic, divide_up, product
+from anycl.graph.stand_ins import SizeStandIn
 
-_BASIC = frozenset({int, slice, type(None), type(Ellipsis), Symbolic})
+_BASIC = frozenset({int, slice, type(None), type(Ellipsis), Symbolic, SizeStandIn})
 
 
 def _slice_bounds(part: slice, extent: Size) -> tuple[Size, int, Size]:

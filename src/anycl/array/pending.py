@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import ref
 
-from anycl.compiler.eager import is_compiling, realize
+from anycl.execution.cache import is_compiling
+from anycl.execution.lazy import realize
 from anycl.graph.node import Node, in_order
 from anycl.runtime import Device
 
@@ -42,7 +43,7 @@ class WeakList:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.lazy = WeakList()
-        self.readers = WeakList()  # lazy arrays that read shared memory, as they may within `fused`
+        self.readers = WeakList()  # lazy arrays that read external memory, as they may within `fused`
         self.fusing = 0
         self.new_bytes = 0
 

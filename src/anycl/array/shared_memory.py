@@ -9,14 +9,13 @@ import numpy as np
 
 from anycl.array.context import is_tracing
 from anycl.array.core import Array, ComplexArray, from_numpy
-from anycl.array.layout import Layout
 from anycl.array.pending import thread
 from anycl.array.promotion import as_dtype, real_dtype
-from anycl.array.storage import SHARED, data_node
-from anycl.compiler.eager import realize
-from anycl.compiler.stored import Stored
+from anycl.array.storage import data_node
 from anycl.errors import DeviceError, InputError
-from anycl.graph import primitives
+from anycl.execution.lazy import realize
+from anycl.execution.stored import Stored
+from anycl.graph.layout import Layout
 from anycl.runtime import OpenCLDevice
 
 Arguments = ParamSpec("Arguments")
@@ -57,8 +56,8 @@ def from_pyopencl(value: Any) -> Array:
     if first < 0 or last >= count:
         raise InputError(f"this pyopencl array reaches from element {first} to {last} of a buffer of {count}")
     base = Array(data_node(Stored(device, (count,), part, buffer=buffer)), device)
-    base.node.depth, base._traced = SHARED, False
-    view = base._view(layout.read(base.node), layout)
+    base.node.external, base._traced = True, False
+    view = base.viewed(layout)
     return view if dtype == part else ComplexArray(view)
 
 
@@ -71,22 +70,18 @@ def to_pyopencl(x: Array, /) -> Any:
     real = x._real
     base, layout, step = real._root, real._placed(), real.dtype.itemsize
     with x.device.lock:
-        if not base._is_shared:
-            base._forget_views()
-            base._compute()
-            if not base._is_sole_owner():
-                base._node = primitives.keep(base.node)
-                base._compute()
+        if not base.is_external:
+            base.prepare_overwrite()
             base.node.payload.buffer.leave_pool()
             base.node.payload.host = None
-            base.node.depth, base._traced = SHARED, False
+            base.node.external, base._traced = True, False
             base.node.notes["layout"] = base._placed()
     strides = tuple(stride * step for stride in layout.strides[: x.ndim])
     return x.device.pyopencl_array(base.node.payload.buffer, x.shape, x.dtype, layout.offset * step, strides)
 
 
 def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Let work on shared memory stay lazy, and so fuse, until it is written or `function` returns."""
+    """Let work on external memory stay lazy, and so fuse, until it is written or `function` returns."""
 
     @wraps(function)
     def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:

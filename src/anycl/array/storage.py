@@ -3,38 +3,41 @@
 An array is either a base, whose node is its present value, or a view: a layout over a base. Nodes never
 change their value. A write reuses the old version's memory only where nothing else can see that version.
 
-A base may instead be *shared*: memory that the caller can also change, through pyopencl. Whatever reads or
+A base may instead be *external*: memory that the caller can also change, through pyopencl. Whatever reads or
 writes that is enqueued at once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from threading import get_ident
 from typing import Self
 from weakref import ref
 
 from anycl.array.context import is_tracing
-from anycl.array.layout import Layout
 from anycl.array.pending import WeakList, data_under, lazy_nodes, thread
-from anycl.compiler.eager import DEEPEST_GRAPH, overwrite, realize
-from anycl.compiler.stored import Stored, held_once
 from anycl.errors import InputError
+from anycl.execution.lazy import DEEPEST_GRAPH, overwrite, realize
+from anycl.execution.references import held_once
+from anycl.execution.stored import Stored
 from anycl.graph import primitives
+from anycl.graph.layout import Layout
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape
 from anycl.runtime import Device
 
 _DEEPEST_VIEW = 8  # past this a view is read by its layout rather than through the views it came from
 _CHEAP_COPY = 1 << 14  # elements
-# The depth of a node of shared memory. Nodes that read it inherit the mark, at no cost to other arrays.
-SHARED = 1 << 24
 # For each thread that is tracing a `jit` function: the bases from outside that it has read, and their nodes.
 watchers: dict[int, dict[int, tuple[ref[Versioned], Node | None]]] = {}
 
 
 def data_node(stored: Stored) -> Node:
     return Node("data", (), stored.shape, stored.dtype, None, stored)
+
+
+def _is_external_data(node: Node) -> bool:
+    return node.external and node.op == "data"
 
 
 class Versioned:
@@ -59,20 +62,17 @@ class Versioned:
         self._layout: Layout | None = None  # None for all of the base, in order
         self._views: WeakList | None = None  # those that hold a node
         self._traced = is_tracing()
-        if node.depth and not self._traced:
+        if (node.depth or node.external) and not self._traced:
             self._watch(node)
 
     def _watch(self, node: Node) -> None:
-        if node.depth <= DEEPEST_GRAPH:
-            thread.lazy.add(self)
-            return
-        if node.depth >= SHARED:
-            if (node.inputs[0] if node.op == "reshape" else node).op == "data":
-                self._node = primitives.keep(node)  # a copy, and not another name for that memory
-            if thread.fusing and node.depth <= SHARED + DEEPEST_GRAPH:
-                thread.readers.add(self)
-                return
-        self._compute()
+        """Leave a new value to be computed later if that is safe, and else compute it now."""
+        if _is_external_data(primitives.unreshaped(node)):
+            self._node = primitives.keep(node)  # a copy, and not another name for that memory
+        if node.depth > DEEPEST_GRAPH or (node.external and not thread.fusing):
+            self._compute()
+        else:
+            (thread.readers if node.external else thread.lazy).add(self)
 
     def _compute(self) -> None:
         node = self.node
@@ -89,7 +89,7 @@ class Versioned:
             assert self._base is not None
             base, layout = self._base.node, self._layout
             node = primitives.reshape(base, self._shape) if layout is None else layout.read(base)
-            if base.depth == SHARED:
+            if self.is_external:
                 node.notes["layout"] = self._placed()
             self._remember(node, self._base, base)
         return node
@@ -105,15 +105,15 @@ class Versioned:
         return self if self._base is None else self._base
 
     @property
-    def _is_shared(self) -> bool:
+    def is_external(self) -> bool:
         base = self._root
-        return not base._traced and base.node.depth == SHARED
+        return not base._traced and _is_external_data(base.node)
 
     def _placed(self) -> Layout:
         return self._layout or Layout.dense(self._shape)
 
     def _remember(self, node: Node, base: Versioned, source: Node) -> None:
-        if source.depth != SHARED and (self._traced or node.depth <= source.depth + _DEEPEST_VIEW):
+        if not _is_external_data(source) and (self._traced or node.depth <= source.depth + _DEEPEST_VIEW):
             if base._views is None:
                 base._views = WeakList()
             base._views.add(self)
@@ -126,6 +126,14 @@ class Versioned:
         view._node = view._views = None
         view._remember(node, base, base.node)
         return view
+
+    def viewed(self, layout: Layout | None) -> Self:
+        """A view of this base, or for None the base itself."""
+        return self if layout is None else self._view(layout.read(self.node), layout)
+
+    def memory_name(self) -> Hashable:
+        """Equal for bases that are one buffer, as two of pyopencl's views may be."""
+        return (self.node.payload.buffer.handle.int_ptr, self._dtype) if self.is_external else id(self)
 
     def _sliced(self, starts: Shape, steps: Sequence[int], counts: Shape, shape: Shape) -> Self:
         """A slice of `counts` elements, in a `shape` that adds or drops only axes of size 1."""
@@ -162,8 +170,8 @@ class Versioned:
         base = self._writable_base(layout)
         if value.size == 0:
             return
-        if base._is_shared:
-            base._write_shared(layout or Layout.dense(value.shape), value)
+        if base.is_external:
+            base._write_external(layout or Layout.dense(value.shape), value)
         elif layout is None or (value.size == base.node.size and layout.is_dense):
             base._replace(primitives.reshape(value, base._shape))
         else:
@@ -181,7 +189,7 @@ class Versioned:
     def _replace(self, node: Node) -> None:
         self._forget_views()
         self._node = node
-        if node.depth and not is_tracing():
+        if (node.depth or node.external) and not is_tracing():
             self._watch(node)
 
     def _change(self, change: Callable[[Node], Node], operands: list[Node]) -> None:
@@ -191,10 +199,10 @@ class Versioned:
             return
         self._forget_views()
         self._compute()
-        if self._is_shared:
+        if self.is_external:
             self._start_readers(None)
             if any(map(self._is_read_by, operands)):
-                self._write_shared(self._placed(), change(self.node))
+                self._write_external(self._placed(), change(self.node))
                 return
         elif not self._is_sole_owner():
             if self.node.size > _CHEAP_COPY:
@@ -203,6 +211,17 @@ class Versioned:
                 self._node = data_node(realize([change(self.node)], self.device)[0])
                 return
         overwrite(change(self.node), self.device)
+
+    def prepare_overwrite(self) -> None:
+        """Give this base memory that nothing else will read, copying it if need be."""
+        self._forget_views()
+        self._compute()
+        if self.is_external:
+            self._start_readers(None)
+        elif not self._is_sole_owner():
+            self._release_old_version([])
+            if not self._is_sole_owner():
+                self._node = data_node(self.node.payload.copy())
 
     def _is_sole_owner(self) -> bool:
         return held_once(self, "_node") and held_once(self._node, "payload") and self.node.payload.is_unshared
@@ -214,17 +233,17 @@ class Versioned:
         realize([node for node in nodes if self.node in data_under([node])], self.device)
 
     def _is_read_by(self, node: Node) -> bool:
-        """Whether `node` reads this shared memory, under any name."""
+        """Whether `node` reads this external memory, under any name."""
         handle = self.node.payload.buffer.handle
-        return node.depth >= SHARED and any(
-            data.depth == SHARED and data.payload.buffer.handle == handle for data in data_under([node])
+        return node.external and any(
+            data.external and data.payload.buffer.handle == handle for data in data_under([node])
         )
 
     def _start_readers(self, spared: Node | None) -> None:
         nodes = lazy_nodes(thread.readers, self.device)
         realize([node for node in nodes if node is not spared and self._is_read_by(node)], self.device)
 
-    def _write_shared(self, layout: Layout, value: Node) -> None:
+    def _write_external(self, layout: Layout, value: Node) -> None:
         self._start_readers(value)
         # An element may be computed from its own old value, but not from another that is being written.
         for node in in_order([value], lambda node: node.op not in ("map", "cast")):

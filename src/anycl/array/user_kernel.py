@@ -14,9 +14,9 @@ import numpy as np
 from anycl.array.context import NeedsValueError, is_tracing
 from anycl.array.core import Array, common_device, data_node
 from anycl.array.creation import asarray
-from anycl.compiler.eager import realize
-from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError, DtypeError, InputError
+from anycl.execution.lazy import realize
+from anycl.execution.stored import Stored
 from anycl.graph.dtypes import FLOAT32, FLOAT64, computed_as, kind_of
 from anycl.runtime import BuildError, KernelSource, Launch, OpenCLDevice, prelude
 from anycl.runtime.grid import GridRules

@@ -9,12 +9,14 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array import Array
-from anycl.array.core import common_device
+from anycl.array.complex_parts import from_parts
+from anycl.array.core import ComplexArray, as_node, common_device
 from anycl.array.promotion import real_dtype
+from anycl.array.staging import Results, Staged
 from anycl.blas.operands import as_factor, as_operand, check_shapes, is_number, shared_dtype, uploaded
-from anycl.blas.plans import Job
 from anycl.errors import InputError
 from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
+from anycl.runtime import Device
 
 Body = Callable[..., Any]
 
@@ -59,6 +61,58 @@ class _Routine:
             xp.astype(x, dtype if dtype == FLOAT16 and x.dtype == FLOAT32 else x.dtype) for x in results
         )
 
+    def _run(
+        self, arguments: dict[str, Any], numbers: list[str], targets: list[str | None], device: Device
+    ) -> list[Array]:
+        """Enqueue the work, and write results to their `targets`. Gives at least those that have none.
+
+        Views are read where they lie and `numbers` are arguments of the kernels, so a repeated call builds no
+        graph, copies no operand and compiles nothing.
+        """
+        if (staged := device.staged.get(self)) is None:
+            staged = device.staged[self] = Staged(self._traced, device, fold=False, numbers_vary=True)
+            staged.signatures.has_symbolic_sizes = False  # kernels that know their sizes are quicker
+        arrays, scalars, form = [], [], []
+        for name, value in arguments.items():
+            if isinstance(value, Array):
+                arrays.append(value._real)
+                form.append((name, type(value), None))
+            elif name in numbers:
+                scalars += [value.real, value.imag] if value.dtype.kind == "c" else [value]
+                form.append((name, np.generic, value.dtype.kind == "c"))
+            else:
+                form.append((name, type(value), tuple(value) if isinstance(value, list) else value))
+        # Of several results, each may need the old value of another's target, so they are written afterwards.
+        call = tuple(form), targets[0] if len(targets) == 1 else None
+        try:
+            hash(call)
+        except TypeError as error:
+            raise InputError(f"an option must be a flag, a number or a pair: {error}") from None
+        found = staged(arrays, call, *scalars)
+        results = [
+            ComplexArray(x) if is_complex else x for x, is_complex in zip(found, found.note, strict=True)
+        ]
+        for name, result in zip(targets, found, strict=False):
+            if name is not None:
+                arguments[name]._real.assign(result.node)
+        return results
+
+    def _traced(self, arrays: list[Array], call: Any, *scalars: Any) -> Results:
+        (form, target), device = call, arrays[0].device
+        operands, numbers = iter(arrays), (Array(as_node(x, x.dtype, device), device) for x in scalars)
+        arguments: dict[str, Any] = {}
+        for name, kind, value in form:
+            if kind is np.generic:
+                value = from_parts(next(numbers), next(numbers)) if value else next(numbers)
+            elif issubclass(kind, Array):
+                value = ComplexArray(next(operands)) if kind is ComplexArray else next(operands)
+            arguments[name] = value
+        results = self.compute(arguments)
+        if target is not None:
+            arguments[target]._real.assign(results[0]._real.node)
+            results = ()
+        return Results.noted([x._real for x in results], [isinstance(x, ComplexArray) for x in results])
+
     def __call__(self, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
         given = dict(zip(self._positional, arrays, strict=False)) | options
         if len(given) != len(arrays) + len(options) or not self._required <= given.keys() <= self._names:
@@ -88,7 +142,7 @@ class _Routine:
                 arguments[name] = uploaded(value, device, copy=not on_host)
         numbers = [name for name in self._factors if isinstance(arguments.get(name), np.generic)]
         targets = [name if isinstance(operands[name], Array) else None for name in outputs]
-        results = Job(self.compute, arguments, numbers, targets, device).run()
+        results = self._run(arguments, numbers, targets, device)
         if not outputs:
             values = [np.asarray(result) for result in results] if on_host else results
             return values[0] if len(values) == 1 else tuple(values)

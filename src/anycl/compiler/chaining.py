@@ -12,7 +12,6 @@ import numpy as np
 
 from anycl.compiler.probes import can_chain
 from anycl.compiler.steps import Program, Step
-from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import current
@@ -107,4 +106,4 @@ def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilitie
         _log.warning("%s cannot chain launches, so small networks are slower: %s", device.name, error)
         program.chains.clear()
     if program.chains:
-        program.bound[counters] = Stored.of(np.zeros(COUNTER_WORDS, np.uint32), device)
+        program.state[counters] = np.zeros(COUNTER_WORDS, np.uint32)

@@ -1,83 +1,66 @@
 """The compiler's stages, in order."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from anycl.compiler.calibration import calibrated_for
 from anycl.compiler.chaining import add_chains
-from anycl.compiler.device_plan import DevicePlan
 from anycl.compiler.lowering import elements, ordering, products, recurrences, reductions, solves, writes  # noqa: F401
 from anycl.compiler.lowering.walk import Lowering
-from anycl.compiler.numpy_plan import NumPyPlan
 from anycl.compiler.passes.precision import lowered
 from anycl.compiler.passes.simplify import simplify
 from anycl.compiler.passes.wavefront import join_stacked_layers
-from anycl.compiler.plan import Plan
 from anycl.compiler.probes import matrix_unit, overlapping_probes
+from anycl.compiler.steps import Program
 from anycl.graph.node import Node
-from anycl.graph.sizes import Scope, Size
 from anycl.kernels.codegen.builder import Kernel
 from anycl.runtime import Device, KernelLimitError, OpenCLDevice
 
+# Its inputs, its outputs, and the inputs that may be overwritten.
+Graph = tuple[Sequence[Node], Sequence[Node], Sequence[Node]]
+
 
 @overlapping_probes
-def compile_plan(
-    inputs: Sequence[Node],
-    outputs: Sequence[Node],
-    scope: Scope,
+def compile_programs(
+    graphs: Sequence[Graph],
     device: Device,
     *,
     precision: str = "native",
     fold: bool = True,
-    extra_sizes: Sequence[Size] = (),
-    in_place: bool = False,
     specialize: bool = False,
-) -> Plan:
-    """A plan from the placeholders `inputs` to `outputs`, which also works out `extra_sizes`.
+) -> list[tuple[list[Node], Program | None]]:
+    """Each graph's rewritten outputs and, on an OpenCL device, a program whose kernels have been built.
 
-    With `fold`, whatever depends only on constants is computed now, on the host. With `in_place`, for an
-    OpenCL device that has the dtype, the one output is a strided update or a scatter whose base is an input.
-    The plan then changes that input's memory, and has no results. With `specialize`, numbers are compiled in
-    and expressions may be longer, which gives fewer kernels that no other graph is likely to share.
+    With `fold`, whatever depends only on constants is left for the host to compute once. With `specialize`,
+    numbers are compiled in and expressions may be longer, which gives fewer kernels that no other graph is
+    likely to share.
     """
-    outputs = simplify(outputs, fold=fold)
+    results = [simplify(outputs, fold=fold) for _, outputs, _ in graphs]
     if not isinstance(device, OpenCLDevice):
-        return NumPyPlan(inputs, outputs, scope, device, extra_sizes)
+        return [(outputs, None) for outputs in results]
     capabilities = device.capabilities
-    outputs = join_stacked_layers(outputs, capabilities) if fold else outputs
+    results = [join_stacked_layers(outputs, capabilities) if fold else outputs for outputs in results]
     if precision == "float16" or (precision == "tf32" and matrix_unit(device, "tf32", capabilities)):
         # A CPU multiplies in float32 whatever it reads, so only smaller weights gain it anything.
-        outputs = lowered(outputs, precision, activations=capabilities.uses_work_groups)
+        results = [
+            lowered(outputs, precision, activations=capabilities.uses_work_groups) for outputs in results
+        ]
     while True:
-        lowering = Lowering(device, capabilities, fold=fold, precision=precision, specialize=specialize)
-        program = lowering.lower(inputs, outputs, in_place=in_place)
-        if calibrated_for(program, device):
+        programs = []
+        for (inputs, _, overwritable), outputs in zip(graphs, results, strict=True):
+            lowering = Lowering(device, capabilities, fold=fold, precision=precision, specialize=specialize)
+            programs.append(lowering.lower(inputs, outputs, overwritable))
+        if any(calibrated_for(program, device) for program in programs):
             continue
-        add_chains(program, device, capabilities)
+        for program in programs:
+            add_chains(program, device, capabilities)
         try:
-            return DevicePlan(program, inputs, [] if in_place else outputs, scope, device, extra_sizes)
+            device.build(
+                step.source for each in programs for step in each.launched if isinstance(step, Kernel)
+            )
+            return list(zip(results, programs, strict=True))
         except KernelLimitError as error:
             # A kernel's own limit shows only once it is built.
             if error.group_size >= capabilities.max_group_size or error.source.group_size == 1:
                 raise
             capabilities = replace(capabilities, max_group_size=1 << (error.group_size.bit_length() - 1))
-
-
-def compile_together(graphs: Sequence[tuple[Sequence[Node], Sequence[Node]]], device: Device) -> list[Plan]:
-    """Specialized plans for (inputs, outputs) of fixed sizes, whose kernels share one quicker build."""
-    if isinstance(device, OpenCLDevice):
-        simplified = [(inputs, simplify(outputs, fold=True)) for inputs, outputs in graphs]
-        programs = [
-            Lowering(device, device.capabilities, fold=True, precision="native", specialize=True).lower(
-                *graph
-            )
-            for graph in simplified
-        ]
-        with suppress(KernelLimitError):
-            device.build(
-                [step.source for program in programs for step in program.steps if isinstance(step, Kernel)]
-            )
-            pairs = zip(programs, simplified, strict=True)
-            return [DevicePlan(program, *graph, Scope(), device, ()) for program, graph in pairs]
-    return [compile_plan(*graph, Scope(), device, specialize=True) for graph in graphs]

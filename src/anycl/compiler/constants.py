@@ -1,22 +1,8 @@
-"""Constant folding. A folded value exists once on each device, for as long as some plan holds it."""
+"""Which constant expressions are computed ahead of time."""
 
-from threading import Lock
-from weakref import WeakValueDictionary
-
-import numpy as np
-
-from anycl import reference
-from anycl.compiler.static import SMALL, fingerprint, is_constant
-from anycl.compiler.stored import Stored
+from anycl.compiler.static import is_constant
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
-from anycl.runtime import Device, OpenCLDevice
-
-AFTER_FOLDING = "after folding"  # a constant's note: a function that lets go of the pages that were read
-
-_folded: WeakValueDictionary[tuple[int, bytes], Stored] = WeakValueDictionary()
-_lock = Lock()
-
 
 LARGE_MASK = 1 << 20  # elements past which what is made of repeats is computed where it is used
 _COUNTING = frozenset({*VIEWS, "map", "cast", "fill", "iota"})
@@ -35,23 +21,3 @@ def should_fold(node: Node) -> bool:
             member.op not in _COUNTING for member in in_order([source], lambda other: other.op == "broadcast")
         )
     return source.op not in ("broadcast", "fill", "iota")
-
-
-def folded(node: Node, device: Device) -> Stored:
-    key = (id(device), fingerprint(node))
-    with _lock:
-        stored = _folded.get(key)
-        if stored is None:
-            stored = _folded[key] = _stored(reference.evaluate([node])[0], device)
-            for member in in_order([node]):
-                if (release := member.notes.get(AFTER_FOLDING)) is not None:
-                    release()
-    return stored
-
-
-def _stored(value: np.ndarray, device: Device) -> Stored:
-    if isinstance(device, OpenCLDevice) and value.size > SMALL:
-        # At once, so that the host never holds more than one weight of a model.
-        return Stored(device, value.shape, value.dtype, buffer=device.uploaded(value))
-    # A weight may lie at any offset of its file, and NumPy would align it again in each product.
-    return Stored.of(np.require(value, None, ["C", "ALIGNED"]), device)

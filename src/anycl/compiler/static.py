@@ -1,8 +1,8 @@
 """What the host can know of a node without running anything: constants, and arithmetic on sizes."""
 
 from collections.abc import Callable
+from functools import partial
 from hashlib import blake2b
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,11 @@ from anycl import reference
 from anycl.graph.dtypes import is_float
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
-from anycl.graph.sizes import Size, Symbolic, current, derive, expressions_in, text_of
+from anycl.graph.sizes import Symbolic, current, derive, expressions_in, text_of
 from anycl.reference.bodies import BODIES
 
 SMALL = 64  # the most elements that are followed one by one as sizes
 
-_serials = count()
 # These work on arrays of Python objects, and so on symbolic sizes.
 _SIZE_FUNCTIONS = frozenset({
     "add", "subtract", "multiply", "floor_divide", "truncate_divide", "remainder", "negative", "abs",
@@ -51,14 +50,17 @@ def fingerprint(node: Node) -> bytes:
             repr((member.op, member.shape, member.dtype, member.attributes)).encode(), digest_size=16
         )
         if member.op == "constant":
-            # Hashing weights would take as long as loading them, and they keep their node anyway.
-            by_content = member.payload.size <= SMALL or member.notes.get("made in a trace")
-            digest.update(member.payload.tobytes() if by_content else b"serial %d" % next(_serials))
+            digest.update(member.payload.tobytes())
         for source in member.inputs:
             digest.update(source.notes["fingerprint"])
         return digest.digest()
 
     return _noted(node, "fingerprint", work_out)
+
+
+def name_weight(node: Node, name: bytes) -> None:
+    """Give a constant its fingerprint, since hashing weights would take as long as loading them."""
+    node.notes["fingerprint"] = name
 
 
 def _follow_sizes(node: Node) -> np.ndarray | None:
@@ -134,13 +136,14 @@ def static_values(node: Node) -> np.ndarray:
         for size in expressions_in((member.shape, member.attributes))
     }
 
-    def element(position: Size, *values: int) -> int:
-        known = dict(zip(used, values, strict=True))
-        result = reference.evaluate([node], resolve=lambda size: known[text_of(size)])[0]
-        return int(result.flat[current(position)])
-
+    element = partial(_element_of, node, tuple(used))
     sizes = np.empty(current(node.size), object)
     for position in range(sizes.size):
         sizes[position] = derive(element, position, *used.values())
     node.notes["sizes"] = sizes.reshape(node.shape)  # type: ignore[arg-type]
     return node.notes["sizes"]
+
+
+def _element_of(node: Node, expressions: tuple[str, ...], position: int, *values: int) -> int:
+    known = dict(zip(expressions, values, strict=True))
+    return int(reference.evaluate([node], resolve=lambda size: known[text_of(size)])[0].flat[position])

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from anycl.compiler.stored import Stored
+import numpy as np
+
 from anycl.graph.node import Node
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Field, Memory
@@ -36,10 +37,21 @@ def written_by(step: Step) -> list[Memory]:
 class Program:
     precision: str
     inputs: Sequence[Memory] = ()
-    outputs: Sequence[Memory] = ()
-    bound: dict[Memory, Stored] = field(default_factory=dict)  # constants and captured arrays
+    outputs: Sequence[Memory] = ()  # one that is also an input has been overwritten
+    bound: dict[Memory, Node] = field(default_factory=dict)  # constant expressions and captured arrays
+    # Memory of the plan's own that lasts from run to run, with its first contents.
+    state: dict[Memory, np.ndarray] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     # For a step that is a link, the launch that runs it.
     chains: dict[Kernel, Kernel] = field(default_factory=dict)
     # Where a node's value can be found once that many steps have run.
-    checkpoints: list[tuple[int, Node, Field]] = field(default_factory=list)
+    checkpoints: list[tuple[int, Node, Field]] = field(default_factory=list, metadata={"transient": True})
+
+    @property
+    def launched(self) -> list[Step]:
+        """The steps, with each chain in place of its links."""
+        return list(
+            dict.fromkeys(
+                self.chains.get(step, step) if isinstance(step, Kernel) else step for step in self.steps
+            )
+        )

@@ -14,7 +14,8 @@ class Node:
     """One value: a primitive, named by `op`, applied to other nodes. `graph.primitives` makes them.
 
     A node is `static` if it depends on no array's data, only on constants and sizes. Leaves keep what they
-    stand for in `payload`: a constant's ndarray, or the storage of a "data" node.
+    stand for in `payload`: a constant's ndarray, or the storage of a "data" node. A node is `external` if it
+    is, or reads, memory that the caller may change at any time through pyopencl.
     """
 
     __slots__ = (
@@ -22,6 +23,7 @@ class Node:
         "attributes",
         "depth",
         "dtype",
+        "external",
         "inputs",
         "notes",
         "op",
@@ -46,12 +48,13 @@ class Node:
         self.attributes = attributes or {}
         self.payload = payload
         self.notes: dict[str, Any] = {}  # what later stages have worked out about this node
-        static, depth = op not in ("data", "placeholder", "parameter", "keep"), 0
+        static, external, depth = op not in ("data", "placeholder", "parameter", "keep"), False, 0
         for source in self.inputs:
-            static = static and source.static
+            static, external = static and source.static, external or source.external
             if source.depth >= depth:
                 depth = source.depth + 1
         self.static: bool = static
+        self.external: bool = external
         self.depth: int = depth
 
     @property
@@ -73,7 +76,7 @@ class Node:
     def become_data(self, payload: Any) -> None:
         """Hold the computed value, and let go of the graph that led to it."""
         self.op, self.inputs, self.attributes, self.payload = "data", (), {}, payload
-        self.static, self.depth = False, 0
+        self.static, self.external, self.depth = False, False, 0
 
     def __repr__(self) -> str:
         return f"<{self.attributes.get('function', self.op)} {self.dtype}{list(self.shape)}>"

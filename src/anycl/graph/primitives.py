@@ -17,6 +17,7 @@ from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
+WRITES = frozenset({"strided_update", "scatter"})  # these may change the memory of their first operand
 
 
 def constant(value: np.ndarray) -> Node:
@@ -38,6 +39,12 @@ def fill(value: Any, shape: Shape, dtype: np.dtype) -> Node:
             with np.errstate(over="ignore"):
                 value = dtype.type(value)
     return Node("fill", (), shape, dtype, {"value": value})
+
+
+def size_vector(sizes: Sequence[Size], dtype: np.dtype) -> Node:
+    if not any(isinstance(size, Symbolic) for size in sizes):
+        return constant(np.array(sizes, dtype))
+    return concat([fill(size, (1,), dtype) for size in sizes], 0)
 
 
 def iota(count: Size) -> Node:
@@ -93,14 +100,17 @@ def _view(op: str, x: Node, shape: Shape, **attributes: Any) -> Node:
 
 
 def reshape(x: Node, shape: Sequence[Size]) -> Node:
-    shape = tuple(shape)
-    if x.op == "reshape":
-        x = x.inputs[0]
+    x, shape = unreshaped(x), tuple(shape)
     if _same_shape(shape, x.shape):
         return x
     if product(shape) != x.size:
         raise InputError(f"cannot reshape an array of shape {x.shape} to {shape}")
     return _view("reshape", x, shape)
+
+
+def unreshaped(x: Node) -> Node:
+    """The node whose memory `x` shares, if it is a reshape."""
+    return x.inputs[0] if x.op == "reshape" else x
 
 
 def transpose(x: Node, axes: Sequence[int]) -> Node:
@@ -181,7 +191,7 @@ def reach(offset: Size, strides: Shape, shape: Shape) -> tuple[Size, Size]:
 
 def strided(x: Node, offset: Size, strides: Shape, shape: Shape) -> Node:
     """Any view of `x`, whose elements `offset` and `strides` count in row-major order."""
-    x, count = x.inputs[0] if x.op == "reshape" else x, product(shape)
+    x, count = unreshaped(x), product(shape)
     if count == 0:
         return fill(0, shape, x.dtype)
     order = sorted(range(len(shape)), key=lambda axis: -current(strides[axis]))

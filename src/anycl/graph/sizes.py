@@ -8,7 +8,9 @@ for plain ints is right for symbolic sizes too: at worst its plan serves fewer s
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -17,29 +19,39 @@ Polynomial: TypeAlias = dict[tuple[int, ...], int]
 Size: TypeAlias = "int | Symbolic"
 Shape: TypeAlias = tuple[Size, ...]
 
+_ARITHMETIC = re.compile(r"(?:(?:s|function)\d|[-\d +*/(),<>=!])*")
 
+
+@dataclass(eq=False)
 class Scope:
     """The variables of one trace, and the guards that its decisions rest on."""
 
-    def __init__(self) -> None:
-        self.values: list[int] = []
-        self.guards: dict[str, None] = {}
-        self._symbols: list[int] = []
-        self._derived: dict[str, int] = {}
-        self._functions: dict[Callable[..., int], str] = {}
+    values: list[Any] = field(default_factory=list)  # ints, but for the numbers of `stand_ins`
+    guards: dict[str, None] = field(default_factory=dict)
+    numbers: list[Symbolic] = field(default_factory=list)  # the values of "parameter" nodes
+    _symbols: list[int] = field(default_factory=list)
+    _derived: dict[str, int] = field(default_factory=dict)
+    _functions: dict[Callable[..., int], str] = field(default_factory=dict)
+    is_open: bool = True  # false once a user's function, which may have kept a stand-in, has returned
 
-    def symbol(self, value: int) -> Symbolic:
+    def expression(self, terms: Polynomial, value: int) -> Symbolic:
+        return Symbolic(self, terms, value)
+
+    def symbol_values(self) -> tuple[Any, ...]:
+        return tuple(self.values[number] for number in self._symbols)
+
+    def symbol(self, value: Any) -> Symbolic:
         """A new input size. Evaluators take the symbols' values in order of creation."""
         self._symbols.append(len(self.values))
         self.values.append(value)
-        return Symbolic(self, {(len(self.values) - 1,): 1}, value)
+        return self.expression({(len(self.values) - 1,): 1}, value)
 
     def variable(self, text: str, value: int) -> Symbolic:
         """Name an expression that is no polynomial."""
         if text not in self._derived:
             self._derived[text] = len(self.values)
             self.values.append(value)
-        return Symbolic(self, {(self._derived[text],): 1}, value)
+        return self.expression({(self._derived[text],): 1}, value)
 
     def call(self, function: Callable[..., int], arguments: Sequence[Size]) -> Symbolic:
         name = self._functions.setdefault(function, f"function{len(self._functions)}")
@@ -61,7 +73,11 @@ class Scope:
             lines += guards.get(number, [])
         lines.append(f"    return ({''.join(f'{text_of(size)}, ' for size in sizes)})")
         namespace: dict[str, Any] = {name: function for function, name in self._functions.items()}
-        # The text holds only integers and names made in this module.
+        # A scope may come from a file, which must be able to ask for nothing but arithmetic.
+        if not _ARITHMETIC.fullmatch(
+            " ".join([*self.guards, *self._derived, *namespace, str(self._symbols)[1:-1]])
+        ):
+            raise ValueError("a size's expression is not arithmetic")
         exec("\n".join(lines), namespace)
         return namespace["evaluate"]
 
@@ -172,7 +188,7 @@ class Symbolic:
         self.value = value
 
     def _with(self, terms: Polynomial, value: int) -> Size:
-        return Symbolic(self.scope, terms, value) if any(terms) else value
+        return self.scope.expression(terms, value) if any(terms) else value
 
     def _sum(self, left: Size, right: Size) -> Size:
         return self._with(_add(_terms(left), _terms(right)), current(left) + current(right))
@@ -273,7 +289,10 @@ def always_multiple(size: Size, divisor: int) -> bool:
 
 
 def derive(function: Callable[..., int], *sizes: Size) -> Size:
-    """`function(*sizes)`, called again for each new shape instead of guarded."""
+    """`function(*sizes)`, called again for each new shape instead of guarded.
+
+    A plan is stored on disk only if `function` is named in its module, or a `partial` of one, or a dataclass.
+    """
     for size in sizes:
         if isinstance(size, Symbolic):
             return size.scope.call(function, sizes)

@@ -17,7 +17,7 @@ from anycl.onnx.structure import Graph, Operation
 from anycl.onnx.values import STRING, Narrow, Value, to_host
 from anycl.runtime import Device
 
-SUPPLIED = frozenset({"opset", "output_count", "node_seed", "node_state", "run_number"})
+SUPPLIED = frozenset({"opset", "output_count", "node_seed", "run_number"})
 
 
 @dataclass(frozen=True)

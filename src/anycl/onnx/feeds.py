@@ -8,10 +8,10 @@ import numpy as np
 from anycl.array.context import is_tracing
 from anycl.array.core import Array, from_stored
 from anycl.array.creation import astype
-from anycl.compiler.eager import realize
 from anycl.compiler.static import SMALL
-from anycl.compiler.stored import Stored
 from anycl.errors import DeviceError, DtypeError, InputError
+from anycl.execution.lazy import realize
+from anycl.execution.stored import Stored
 from anycl.onnx.structure import ValueInfo
 from anycl.onnx.values import STRING, Narrow, Tensor, Value, data_tensor, is_narrow
 from anycl.runtime import Device
@@ -88,8 +88,14 @@ def _from_device(info: ValueInfo, x: Array, device: Device) -> Array:
             raise DtypeError(f"input {info.name!r} must be {describe(info)}, but got {x.dtype}")
         x = astype(x, info.dtype)
     _check_shape(info, x.shape)
-    # An input such as zeros() would count as a constant, and get a plan of its own.
-    return from_stored(realize([x.node], device)[0]) if x.node.static and not is_tracing() else x
+    if is_tracing():
+        return x
+    # A view, an array that is given twice, or a constant such as zeros() would each get a plan of their own.
+    return (
+        from_stored(realize([x.node], device)[0])
+        if x.node.static or x._base is not None
+        else (x if x.is_external else +x)
+    )
 
 
 def _check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:

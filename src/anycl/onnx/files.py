@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -10,6 +11,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from anycl.errors import ModelError
 
 _SMALLEST_MAPPED = 64 << 20
+_COARSEST_CLOCK = 2  # seconds, of a file system
 _HUB_NAME = re.compile(r"hf:([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?/(.+)")
 
 
@@ -35,14 +37,22 @@ class Files:
 
     def __init__(self, locate: Callable[[PurePosixPath], Path] | None = None) -> None:
         self._locate = locate
+        # What changes when a file does, for each that was read; None for one too new to be sure of that.
+        self.stamps: list[tuple[int, ...] | None] = []
         self._mappings: list[_Mapping] = []
         self._external: dict[str, memoryview] = {}
 
     def read(self, path: Path) -> memoryview:
         try:
             with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                is_settled = (
+                    status.st_size and time.time() - max(status.st_mtime, status.st_ctime) > _COARSEST_CLOCK
+                )
+                stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                self.stamps.append(stamp if is_settled else None)
                 # Windows would forbid deleting a mapped file.
-                if os.fstat(file.fileno()).st_size < _SMALLEST_MAPPED or os.name != "posix":
+                if status.st_size < _SMALLEST_MAPPED or os.name != "posix":
                     return memoryview(file.read())
                 self._mappings.append(_Mapping(path, file.fileno()))
                 return memoryview(self._mappings[-1].pages)

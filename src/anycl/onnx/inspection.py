@@ -1,13 +1,13 @@
 """Watches one run of a model, to explain, profile or check it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anycl.array.tracing import running_with
-from anycl.compiler.plan import Call, Plan, StepReport
-from anycl.compiler.stored import Stored
+from anycl.execution.cache import running_with
+from anycl.execution.plan import Plan, StepReport
+from anycl.execution.stored import Stored
 from anycl.onnx.runner import watching
 from anycl.runtime import Device
 
@@ -62,7 +62,7 @@ class Inspection:
             run()
         device.synchronize()
 
-    def _run_plan(self, plan: Plan, call: Call) -> list[Stored]:
+    def _run_plan(self, plan: Plan, inputs: Sequence[Stored]) -> list[Stored]:
         report, explanation = plan.report(), self.explanation
         explanation.steps += report.steps
         explanation.arena_bytes = max(explanation.arena_bytes, report.arena_bytes)
@@ -71,13 +71,13 @@ class Inspection:
             self._plans.add(plan)
             explanation.constant_bytes += report.constant_bytes
         if self._mode == "profile":
-            results, seconds = plan.profile(call)
+            results, seconds = plan.profile(inputs)
             self.seconds += seconds
             return results
         if self._mode == "check" and self.difference is None:
-            results, self.difference = plan.check(call)
+            results, self.difference = plan.check(inputs)
             return results
-        return plan.run(call)
+        return plan.run(inputs)
 
     def _run_step(self, name: str, description: str, place: str, step: Callable[[], None]) -> None:
         self.explanation.steps.append(StepReport(name, description, place, 0))

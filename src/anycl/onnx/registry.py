@@ -9,9 +9,9 @@ attribute that the function does not take is refused at load. These keywords are
 
     opset         the version of the operator's domain that the model imports
     output_count  how many outputs the node has, up to the last that is named
-    node_seed     a 63-bit int, drawn for each node when the model is loaded
-    node_state    a dict for the operator's own use, which lasts as long as the node
-    run_number    a 0-d int64 Array that differs in each run and each turn of a loop, counting from 0
+    node_seed     an int that differs from node to node
+    run_number    a 0-d int64 Array that differs in each run and each turn of a loop: it counts from 0 for a
+                  node with a `seed` attribute, and is random for any other
 
 Operators are traced, so sizes may be symbolic: read host values with `known_values`, and keep int(), range()
 and NumPy away from sizes that vary. Reading a value that depends on data is allowed. It cuts the plan there,

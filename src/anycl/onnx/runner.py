@@ -13,21 +13,22 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anycl.array.context import NeedsValueError, is_tracing, using
 from anycl.array.core import Array, constant, evaluate, from_numpy
-from anycl.array.tracing import Traced
+from anycl.array.staging import Results, Staged
 from anycl.compiler.static import SMALL, followed_sizes, is_constant
 from anycl.graph.dtypes import INT64, is_float
 from anycl.graph.sizes import Symbolic
+from anycl.onnx.setting import Setting
 from anycl.onnx.structure import Graph
-from anycl.onnx.tasks import RUN_NUMBER, Setting, Task, Values, with_count
-from anycl.onnx.values import Narrow, Value, arrays_in, constant_tensor, has_strings
-from anycl.runtime import Device
+from anycl.onnx.tasks import RUN_NUMBER, Task, Values, with_count
+from anycl.onnx.values import Narrow, Value, arrays_in, has_strings
 
 # Takes a step's name, description and place, and a function that does the step.
 Watcher = Callable[[str, str, str, Callable[[], None]], None]
@@ -45,73 +46,92 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
-class _CutError(Exception):
+class _Cut(NamedTuple):
     """A segment must be split before its task number `place`, which may need the value `name`."""
 
-    def __init__(self, place: int, name: str | None = None) -> None:
-        self.place, self.name = place, name
+    place: int
+    name: str | None = None
+
+
+class _Outputs(NamedTuple):
+    """What the arrays that a segment's trace gives stand for."""
+
+    layout: Any  # of the sequences among them; None if each is a plain tensor
+    labels: dict[str, list[str | None]]
 
 
 class _Segment:
     """Tasks that run as one plan. Only tensors of numbers come in; sequences may also go out."""
 
     def __init__(self, runner: GraphRunner, start: int, stop: int) -> None:
-        self.start, self.stop, self._runner = start, stop, runner
+        self.start, self.stop = start, stop
         self._tasks = runner.tasks[start:stop]
-        made = [name for task in self._tasks for name in task.operation.outputs]
-        inner = set(made)
+        self._made = [name for task in self._tasks for name in task.operation.outputs]
+        inner = set(self._made)
         self._inputs = list({name: None for task in self._tasks for name in task.reads if name not in inner})
-        self._outputs = [name for name in made if runner.last_use.get(name, -1) >= stop]
+        self._outputs = [name for name in self._made if runner.last_use.get(name, -1) >= stop]
         self._finished = [name for name in self._inputs if runner.last_use[name] < stop]
-        self._narrow: dict[str, np.dtype] = {}
-        self._traced: Traced | None = None
+        self._staged: Staged | None = None
 
-    def run(self, values: Values) -> None:
-        arguments = [values[name] for name in self._inputs]
+    def run(self, values: Values, runner: GraphRunner) -> _Cut | None:
+        arguments, narrow = [values[name] for name in self._inputs], []
         for place, argument in enumerate(arguments):
-            if type(argument) is not Array:
-                arguments[place] = self._codes_of(self._inputs[place], argument)
-        if self._traced is None:
-            setting, labels = (
-                self._runner.setting,
-                [self._runner.labels_for(name, values[name]) for name in self._inputs],
+            if isinstance(argument, Narrow):
+                arguments[place] = argument.codes
+                narrow.append((place, argument.dtype))
+            elif type(argument) is not Array:
+                name = self._inputs[place]
+                return _Cut(next(number for number, task in enumerate(self._tasks) if name in task.reads))
+        is_first = self._staged is None
+        if self._staged is None:
+            setting = runner.setting
+            self._staged = Staged(
+                partial(_trace, setting, self._tasks, self._inputs, self._outputs),
+                setting.device,
+                precision=setting.precision,
+                labels=[runner.labels_for(name, values[name]) for name in self._inputs],
+                files=setting.plan_files(runner.graph, (self._inputs, self._outputs, self._made)),
             )
-            self._traced = Traced(self._trace, setting.device, precision=setting.precision, labels=labels)
-        results = self._traced(arguments)  # type: ignore[arg-type]
+        results = self._staged(arguments, tuple(narrow))  # type: ignore[arg-type]
+        if isinstance(note := results.note, _Cut):
+            return note
+        if is_first:
+            runner.labels = note.labels | runner.labels
         for name in self._finished:
             del values[name]
-        layout = self._traced.note
         values.update(
-            zip(self._outputs, results if layout is None else _nested(layout, iter(results)), strict=True)
+            zip(
+                self._outputs,
+                results if note.layout is None else _nested(note.layout, iter(results)),
+                strict=True,
+            )
         )
+        return None
 
-    def _codes_of(self, name: str, argument: Value) -> Array:
-        if not isinstance(argument, Narrow):
-            raise _CutError(self.start + next(n for n, task in enumerate(self._tasks) if name in task.reads))
-        self._narrow[name] = argument.dtype
-        return argument.codes
 
-    def _trace(self, arguments: list[Array]) -> list[Array]:
-        setting = self._runner.setting
-        setting.files.check_unchanged()
-        setting.trace_count += 1
-        values: Values = {
-            name: Narrow(x, self._narrow[name]) if name in self._narrow else x
-            for name, x in zip(self._inputs, arguments, strict=True)
-        }
-        for place, task in enumerate(self._tasks, self.start):
-            try:
-                task.apply(values)
-            except NeedsValueError as error:
-                raise _CutError(place, _readable_name(task, values, error)) from None
-        results = tuple(values[name] for name in self._outputs)
-        for name, result in zip(self._outputs, results, strict=True):
-            if isinstance(result, Array):
-                self._runner.labels.setdefault(name, _labels_of(result))
-        # Traces may differ in the lengths of their sequences, so each notes the layout of its results.
-        assert self._traced is not None
-        self._traced.note = None if all(isinstance(x, Array) for x in results) else _layout_of(results)
-        return arrays_in(results)
+def _trace(
+    setting: Setting,
+    tasks: Sequence[Task],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    arguments: list[Array],
+    narrow: Sequence[tuple[int, np.dtype]],
+) -> Results:
+    """A cut is noted like any other result, so that a later process learns of it from the stored plan."""
+    setting.before_reading_weights()
+    setting.trace_count += 1
+    values: Values = dict(zip(inputs, arguments, strict=True))
+    values |= {inputs[place]: Narrow(arguments[place], dtype) for place, dtype in narrow}
+    for place, task in enumerate(tasks):
+        try:
+            task.apply(values)
+        except NeedsValueError as error:
+            return Results.noted([], _Cut(place, _readable_name(task, values, error)))
+    results = tuple(values[name] for name in outputs)
+    labels = {name: _labels_of(x) for name, x in zip(outputs, results, strict=True) if isinstance(x, Array)}
+    # Traces may differ in the lengths of their sequences.
+    layout = None if len(labels) == len(results) else _layout_of(results)
+    return Results.noted(arrays_in(results), _Outputs(layout, labels))
 
 
 def _layout_of(value: Value) -> Any:
@@ -150,12 +170,11 @@ class _Reading:
     """Waits for a small value, which later segments then know."""
 
     name: str
-    device: Device
 
-    def run(self, values: Values) -> None:
+    def run(self, values: Values, runner: GraphRunner) -> None:
         def read() -> None:
             if isinstance(x := values[self.name], Array) and not x.node.static:
-                values[self.name] = constant(np.asarray(x), self.device)
+                values[self.name] = constant(np.asarray(x), x.device)
 
         watcher = _watcher.get()
         watcher("read", f"waits for {self.name!r}", "transfer", read) if watcher else read()
@@ -167,10 +186,9 @@ class _Alone:
 
     task: Task
     finished: list[str]
-    setting: Setting
 
-    def run(self, values: Values) -> None:
-        operation, device = self.task.operation, self.setting.device
+    def run(self, values: Values, runner: GraphRunner) -> None:
+        operation, device = self.task.operation, runner.setting.device
         on_host = self.task.on_host(values)
 
         def apply() -> None:
@@ -180,7 +198,7 @@ class _Alone:
             if on_host or (not operation.subgraphs() and any(map(has_strings, results))):
                 device.count_host_step()
 
-        self.setting.files.check_unchanged()
+        runner.setting.before_reading_weights()
         with using(device):
             if (watcher := _watcher.get()) is None:
                 apply()
@@ -204,7 +222,7 @@ class GraphRunner:
         outputs: Sequence[str],
         labels: Mapping[str, Sequence[str | None]],
     ) -> None:
-        self.setting, self.labels = setting, dict(labels)
+        self.graph, self.setting, self.labels = graph, setting, dict(labels)
         self._constants, self._outputs = constants, outputs
         needed, tasks = dict.fromkeys(outputs), []
         for operation in reversed(graph.operations):
@@ -228,7 +246,7 @@ class GraphRunner:
     @classmethod
     def of_subgraph(cls, graph: Graph, setting: Setting, outer: Mapping[str, Value]) -> GraphRunner:
         constants = {name: outer[name] for name in graph.captures if name in outer}
-        constants |= {name: constant_tensor(value, setting.device) for name, value in graph.constants.items()}
+        constants |= setting.constants_of(graph)
         for info in graph.inputs:
             constants.pop(info.name, None)
         return cls(graph, setting, constants, [info.name for info in graph.outputs], {})
@@ -252,24 +270,25 @@ class GraphRunner:
 
     def _run_stages(self, values: Values) -> None:
         if self._run_numbers is not None:
-            values[RUN_NUMBER] = from_numpy(np.array(next(self._run_numbers), INT64), self.setting.device)
+            numbers = np.array([next(self._run_numbers), self.setting.seeds.getrandbits(63)], INT64)
+            values[RUN_NUMBER] = from_numpy(numbers, self.setting.device)
         stages, position = self._stages, 0
         while position < len(stages):
-            try:
-                stages[position].run(values)
+            if (cut := stages[position].run(values, self)) is None:
                 position += 1
-            except _CutError as cut:
+            else:
                 stages[position : position + 1] = self._split(stages[position], cut)
 
     def _segment(self, start: int, stop: int) -> list[Any]:
         return [_Segment(self, start, stop)] if start < stop else []
 
-    def _split(self, segment: _Segment, cut: _CutError) -> list[Any]:
-        before = self._segment(segment.start, cut.place)
+    def _split(self, segment: _Segment, cut: _Cut) -> list[Any]:
+        place = segment.start + cut.place
+        before = self._segment(segment.start, place)
         if cut.name is not None and cut.name not in self._already_read:
             self._already_read.add(cut.name)
-            reading = _Reading(cut.name, self.setting.device)
-            return [*before, reading, *self._segment(cut.place, segment.stop)]
-        task = self.tasks[cut.place]
-        finished = [name for name in dict.fromkeys(task.reads) if self.last_use[name] == cut.place]
-        return [*before, _Alone(task, finished, self.setting), *self._segment(cut.place + 1, segment.stop)]
+            reading = _Reading(cut.name)
+            return [*before, reading, *self._segment(place, segment.stop)]
+        task = self.tasks[place]
+        finished = [name for name in dict.fromkeys(task.reads) if self.last_use[name] == place]
+        return [*before, _Alone(task, finished), *self._segment(place + 1, segment.stop)]

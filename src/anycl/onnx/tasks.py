@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import random
+import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,16 +15,17 @@ from anycl.errors import DeviceError, Error, ModelError
 from anycl.graph.dtypes import BOOL, INT64
 from anycl.graph.sizes import current
 from anycl.onnx import binding, standard_functions
-from anycl.onnx.files import Files
 from anycl.onnx.limits import check_size
 from anycl.onnx.registry import find_operator
+from anycl.onnx.setting import Setting
 from anycl.onnx.structure import Graph, Operation
 from anycl.onnx.values import Narrow, Value, data_tensor, has_strings, number_of
-from anycl.runtime import Device
 
 Values = dict[str, Value]
 
-RUN_NUMBER = "\0run number"  # a hidden input of graphs with random operators
+# A hidden input of graphs with random operators: the number of the run, and a random number. Being data,
+# neither is part of a plan, which may outlive the process.
+RUN_NUMBER = "\0run number"
 
 
 class Runner(Protocol):
@@ -33,17 +34,6 @@ class Runner(Protocol):
     captures: list[str]
 
     def __call__(self, values: Values) -> list[Value]: ...
-
-
-@dataclass
-class Setting:
-    """What all the graphs of one model share."""
-
-    device: Device
-    precision: str
-    files: Files
-    trace_count: int = 0
-    seeds: random.Random = field(default_factory=random.Random)  # for random operators without their own
 
 
 @dataclass(frozen=True)
@@ -84,9 +74,7 @@ class Task:
             if "output_count" in takes.keywords:
                 self._keywords["output_count"] = binding.named_count(operation.outputs)
             if "node_seed" in takes.keywords:
-                self._keywords["node_seed"] = setting.seeds.getrandbits(63)
-            if "node_state" in takes.keywords:
-                self._keywords["node_state"] = {}
+                self._keywords["node_seed"] = zlib.crc32(repr((operation.name, operation.outputs)).encode())
         self._subgraphs = {
             name: (graph, runner_for(graph, setting, constants))
             for name, graph in operation.subgraphs().items()
@@ -132,7 +120,7 @@ class Task:
         if self._subgraphs:
             keywords = keywords | {name: Subgraph(*pair, values) for name, pair in self._subgraphs.items()}
         if self._random:
-            keywords = keywords | {"run_number": values[RUN_NUMBER]}
+            keywords = keywords | {"run_number": values[RUN_NUMBER][int("seed" not in keywords)]}  # type: ignore[index]
         if any(map(has_strings, inputs)):
             binding.leave_trace()
         if self.operator.host:

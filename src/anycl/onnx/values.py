@@ -17,8 +17,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anycl.array.core import Array, constant, from_numpy, known_values
-from anycl.compiler.stored import held_once
 from anycl.errors import InputError, ModelError
+from anycl.execution.references import held_once
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
 from anycl.runtime import Device

@@ -31,7 +31,7 @@ class Device:
         self.capabilities = capabilities
         self.platform = platform
         self.lock = threading.RLock()
-        self.plans: dict[Any, Any] = {}  # the compiler's, kept here so that they end with the device
+        self.staged: dict[Any, Any] = {}  # the library's own staged functions, which end with the device
         self._host_steps = 0
 
     def synchronize(self) -> None:

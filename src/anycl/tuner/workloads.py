@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 import anycl.array as xp
-from anycl.array.tracing import Traced, running_with
-from anycl.compiler.device_plan import DevicePlan
-from anycl.compiler.plan import Call, Plan
+from anycl.array.staging import Staged
+from anycl.execution.cache import running_with
+from anycl.execution.device_plan import DevicePlan
+from anycl.execution.plan import Plan
 from anycl.kernels.codegen.builder import Kernel, Tunable
 from anycl.model import load
 from anycl.runtime import Device
@@ -55,9 +56,9 @@ class ProductWorkload:
             for operand, form in zip(operands, self.layout, strict=True)
         ]
 
-    def traced(self, device: Device) -> Traced:
+    def traced(self, device: Device) -> Staged:
         precision = "tf32" if self.precision == "tf32" else "native"
-        return Traced(lambda operands: [xp.matmul(*self.viewed(operands))], device, precision=precision)
+        return Staged(lambda operands: [xp.matmul(*self.viewed(operands))], device, precision=precision)
 
     def run(self, device: Device) -> None:
         self.traced(device)(
@@ -79,9 +80,9 @@ def tunables(run: Callable[[], None]) -> Iterator[Tunable]:
     """Each piece of work with a choice to make, in the plans that `run` replays."""
     plans: dict[Plan, None] = {}
 
-    def runner(plan: Plan, call: Call) -> Any:
+    def runner(plan: Plan, inputs: Any) -> Any:
         plans[plan] = None
-        return plan.run(call)
+        return plan.run(inputs)
 
     with running_with(runner):
         run()

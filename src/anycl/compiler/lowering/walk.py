@@ -8,14 +8,14 @@ that producer with the field as its epilogue if possible, and otherwise as a map
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from anycl.compiler.constants import LARGE_MASK, folded, should_fold
+from anycl.compiler.constants import LARGE_MASK, should_fold
 from anycl.compiler.lowering.fusion import Producer, as_epilogue, shared_nodes, siblings
 from anycl.compiler.steps import HostStep, Program
-from anycl.compiler.stored import Stored
 from anycl.errors import InternalError
 from anycl.graph.dtypes import FLOAT64
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, consumers_of, in_order
+from anycl.graph.primitives import WRITES, unreshaped
 from anycl.graph.sizes import Shape, current, same
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
@@ -61,20 +61,23 @@ class Lowering:
         self._shared: set[Node] = set()
         self._consumers: dict[Node, list[Node]] = {}
         self._outputs: set[Node] = set()
-        self.in_place: set[Node] = set()  # writes that change an input
+        self._results: dict[Node, Memory] = {}  # of the outputs that have been stored
+        self.overwritable: Sequence[Node] = ()
 
-    def lower(self, inputs: Sequence[Node], outputs: Sequence[Node], *, in_place: bool = False) -> Program:
+    def lower(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], overwritable: Sequence[Node] = ()
+    ) -> Program:
+        self.overwritable = overwritable
         self._fields = {node: Field.fresh(node.shape, node.dtype) for node in inputs}
         self.program.inputs = [field.memory for field in self._fields.values()]
-        nodes = in_order(outputs, lambda node: self.is_folded(node) or node.size == 0)
+        # Writes come last, so that other outputs have read the old values by then.
+        last = sorted(outputs, key=lambda node: unreshaped(node).op in WRITES)
+        nodes = in_order(last, lambda node: self.is_folded(node) or node.size == 0)
         self._consumers, self._outputs = consumers_of(nodes), set(outputs)
         groups = siblings([node for node in outputs if self._is_computed_here(node)], self._consumers)
         grouped = {member for group in groups for member in group.inputs}
         self._shared = shared_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
-        if in_place:
-            self.in_place, outputs = set(outputs), ()
-        wanted = set(outputs) - grouped
-        results: dict[Node, Memory] = {}
+        wanted, results = set(outputs) - grouped, self._results
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.
             if not self.is_folded(node) and not self._stays_on_host(node):
@@ -103,11 +106,13 @@ class Lowering:
         return node.size != 0 and not on_host and not self.is_folded(node)
 
     def is_last_use(self, source: Node, consumer: Node) -> bool:
-        """Whether all else that reads `source` only serves to compute the operands of `consumer`."""
-        stack, seen = [source], {source, consumer}
+        """Whether all else that reads `source` serves the operands of `consumer`, or stored outputs."""
+        stack, seen, memory = [source], {source, consumer}, self._fields[source].memory
         while stack:
             node = stack.pop()
-            if node in self._outputs or node.depth >= consumer.depth:
+            if node not in self._fields or (
+                node in self._outputs and self._results.get(node, memory) is memory
+            ):
                 return False
             later = [other for other in self._consumers[node] if other not in seen]
             seen.update(later)
@@ -200,13 +205,11 @@ class Lowering:
     def add(self, *kernels: Kernel) -> None:
         self.program.steps += kernels
 
-    def bind(self, stored: Stored) -> Field:
-        field = Field.fresh(stored.shape, stored.dtype)
-        self.program.bound[field.memory] = stored
-        return field
-
     def constant(self, node: Node) -> Field:
-        return self.bind(folded(node, self.device))
+        """Memory that the plan fills once, with a constant expression or a captured array."""
+        field = Field.fresh(node.shape, node.dtype)
+        self.program.bound[field.memory] = node
+        return field
 
     def is_cheap(self, field: Field) -> bool:
         """Whether computing the field again for each use costs no more than storing it."""
@@ -244,21 +247,20 @@ class Lowering:
     def _lower(self, node: Node) -> Field:
         if node.size == 0:
             return Field.fresh(node.shape, node.dtype)
-        if self.is_folded(node):
+        if self.is_folded(node) or node.op == "data":
             return self.constant(node)
-        if node.op == "data":
-            return self.bind(node.payload)
         if not self.capabilities.fp64 and FLOAT64 in (node.dtype, *[source.dtype for source in node.inputs]):
             return Field.dense(self._compute_on_host([node])[node], node.shape)
         return RULES[node.op](self, node)
 
     def _result(self, node: Node, taken: Iterable[Memory]) -> Memory:
-        """Dense memory that holds the node's value and is no input, constant or other result."""
+        """Dense memory that holds the node's value and is no constant, other result or lasting input."""
         if self._stays_on_host(node):
             return self._compute_on_host([node])[node]
         rows = range(node.ndim)
         tensor = self.tensor(node, rows) if node.size != 0 else None
-        if tensor and tensor.memory not in (*self.program.inputs, *self.program.bound, *taken):
+        inputs = () if unreshaped(node).op in WRITES else self.program.inputs
+        if tensor and tensor.memory not in (*inputs, *self.program.bound, *taken):
             return tensor.memory
         copy = Field.fresh(node.shape, node.dtype)
         if tensor:

@@ -42,7 +42,6 @@ def by_winograd(lowering: Lowering, node: Node) -> Field:
     source = channels_last(lowering, images)
     lowering.add(winograd.transform_inputs(source, node["before"], node.shape, inputs, capabilities))
     transform = primitives.constant(winograd.FILTER_TRANSFORM)
-    transform.notes["made in a trace"] = True
     taps = primitives.matmul(transform, primitives.reshape(weights, (9, channels * filters)))
     taps = primitives.reshape(taps, (POINTS, channels, filters))
     multiply(lowering, node, inputs, taps, (POINTS,), None, Epilogue.plain(products, FLOAT32))

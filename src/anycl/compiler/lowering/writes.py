@@ -7,11 +7,10 @@ import numpy as np
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node, in_order
-from anycl.graph.sizes import Shape
+from anycl.graph.primitives import WRITES, is_dense, unreshaped
+from anycl.graph.sizes import Shape, same
 from anycl.kernels.codegen.fields import Field, Memory, Term
 from anycl.kernels.scatter import scatter
-
-_WRITES = ("strided_update", "scatter")
 
 
 def _view(memory: Memory, node: Node, shape: Shape) -> Field:
@@ -30,14 +29,17 @@ def _strided(lowering: Lowering, node: Node) -> Field:
     return _view(lowering.tensor(source, range(source.ndim)).memory, node, node.shape)
 
 
+def _is_in_place(lowering: Lowering, write: Node) -> bool:
+    origin = unreshaped(write.inputs[0])
+    may_change = origin in lowering.overwritable or (origin.op in WRITES and origin.size != 0)
+    return may_change and lowering.field(write.inputs[0]).is_dense() and lowering.is_last_use(origin, write)
+
+
 def _target(lowering: Lowering, node: Node) -> tuple[Field, Sequence[Field]]:
     """Dense memory that holds the base of a write and may be changed, and the write's other operands."""
     base, *operands = map(lowering.field, node.inputs)
-    origin = node.inputs[0].inputs[0] if node.inputs[0].op == "reshape" else node.inputs[0]
-    if node in lowering.in_place or (
-        origin.op in _WRITES and base.is_dense() and lowering.is_last_use(origin, node)
-    ):
-        return base, [_apart(lowering, node, origin, operand) for operand in operands]
+    if _is_in_place(lowering, node):
+        return base, [_apart(lowering, node, unreshaped(node.inputs[0]), operand) for operand in operands]
     target = Field.fresh(node.shape, node.dtype)
     lowering.store(base, target)
     return target, operands
@@ -64,6 +66,15 @@ def _apart(lowering: Lowering, write: Node, origin: Node, field: Field) -> Field
 
 @lowers("strided_update")
 def _strided_update(lowering: Lowering, node: Node) -> Field:
+    new = node.inputs[1]
+    if (
+        same(new.size, node.size)
+        and is_dense(new.shape, node["strides"])
+        and not _is_in_place(lowering, node)
+    ):
+        target = Field.fresh(node.shape, node.dtype)  # nothing of the old value remains, so it is not copied
+        lowering.store(lowering.field(new), _view(target.memory, node, new.shape))
+        return target
     target, (value,) = _target(lowering, node)
     lowering.store(value, _view(target.memory, node, value.shape))
     return target
@@ -72,7 +83,7 @@ def _strided_update(lowering: Lowering, node: Node) -> Field:
 @lowers("scatter")
 def _scatter(lowering: Lowering, node: Node) -> Field:
     if node.inputs[1].size == 0:
-        return lowering.field(node.inputs[0])
+        return _target(lowering, node)[0]
     dtype = computed_as(node.dtype) if node["combine"] else node.dtype
     if dtype == node.dtype:
         target, (index, rows) = _target(lowering, node)

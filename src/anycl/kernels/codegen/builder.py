@@ -1,7 +1,7 @@
 """Collects a kernel's definitions, arguments and generated functions."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -61,8 +61,8 @@ class Kernel:
     extents: Shape  # of the work, for reports
     fused: list[str]
     variant: str
-    link: Body | None = None  # if it can be a link of a chain
-    tunable: "Tunable | None" = None
+    link: Body | None = field(default=None, metadata={"transient": True})  # if it can be a link of a chain
+    tunable: "Tunable | None" = field(default=None, metadata={"transient": True})
     rounds: "Size | None" = None
 
     @property

@@ -9,8 +9,8 @@ import numpy as np
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import Array, evaluate, from_numpy, from_stored, known_values
-from anycl.compiler.eager import realize
 from anycl.errors import InputError
+from anycl.execution.lazy import realize
 from anycl.graph.dtypes import FLOAT32, INT64, is_float
 from anycl.onnx.binding import leave_trace
 from anycl.onnx.operators.sequences import joined

@@ -35,6 +35,10 @@ class _Stretch:
     down: Size
 
 
+def _scaled(scale: float, size: int) -> int:
+    return int(np.float32(size) * np.float32(scale))
+
+
 def _by_scale(size: Size, scale: float) -> _Stretch:
     if not 2**-20 <= scale <= 2**20:
         raise InputError(f"a scale of {scale} is not between 2**-20 and 2**20")
@@ -44,7 +48,7 @@ def _by_scale(size: Size, scale: float) -> _Stretch:
     if simple == exact:
         after = size * exact.numerator // exact.denominator
     else:
-        after = derive(lambda size: int(np.float32(size) * np.float32(scale)), size)
+        after = derive(partial(_scaled, scale), size)
     return _Stretch(size, after, ratio.numerator, ratio.denominator)
 
 

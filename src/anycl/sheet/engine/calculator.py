@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anycl.compiler.stored import Stored
 from anycl.errors import InputError
+from anycl.execution.stored import Stored
 from anycl.runtime import Device
 from anycl.sheet import serials
 from anycl.sheet.addresses import Rectangle, quoted

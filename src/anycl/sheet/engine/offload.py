@@ -10,11 +10,11 @@ import numpy as np
 
 from anycl.array import Array, arange
 from anycl.array.context import using
-from anycl.compiler.compile import compile_together
-from anycl.compiler.plan import Call, Plan
-from anycl.compiler.stored import Stored
-from anycl.graph.node import Node
+from anycl.execution.cache import PlanCache
+from anycl.execution.stored import Stored
+from anycl.execution.trace import Trace
 from anycl.graph.primitives import placeholder
+from anycl.graph.sizes import Scope
 from anycl.runtime import Device
 from anycl.sheet.addresses import Rectangle
 from anycl.sheet.cells import NUMERAL, PAYLOAD, TEXT, TEXT_CELL, kinds_in
@@ -77,8 +77,8 @@ class Program:
 
     inputs: dict[Rectangle, int]
     reason: str = ""
-    graph: tuple[list[Node], list[Node]] | None = None
-    plan: Plan | None = None
+    trace: Trace | None = None
+    plans: PlanCache | None = None
 
     def suits(self, book: Book, copies: Copies) -> bool:
         found = ((copies.get(book, area)[1], kinds) for area, kinds in self.inputs.items())
@@ -86,11 +86,11 @@ class Program:
 
     def run(self, book: Book, copies: Copies, first: int) -> tuple[Stored, np.ndarray, int]:
         """The cells on the device, the same on the host, and their kinds."""
-        assert self.plan is not None
+        assert self.plans is not None and self.trace is not None
         start = Stored.of(np.array([first]), copies.device)
         with copies.device.lock:
-            self.plan.accepts(())
-            (stored,) = self.plan.run(Call([start, *[copies.get(book, area)[0] for area in self.inputs]]))
+            plan = self.plans.find(self.trace, ()) or self.plans.add(self.trace, self.trace)
+            (stored,) = plan.run([start, *[copies.get(book, area)[0] for area in self.inputs]])
             cells = stored.read()
         return stored, cells, _kinds(cells, book.texts)
 
@@ -108,15 +108,15 @@ def trace(book: Book, copies: Copies, run: Run, positions: np.ndarray) -> Progra
         if not isinstance(result, Array) or result.node.static:
             return Program(frame.kinds, "it does not depend on what its cells hold")
         inputs = [array.node for array in (frame.start, *frame.inputs.values())]
-        return Program(frame.kinds, graph=(inputs, [op.spread(result, (frame.count,)).node]))
+        return Program(frame.kinds, trace=Trace(Scope(), inputs, [op.spread(result, (frame.count,)).node]))
 
 
 def build(programs: Sequence[Program], device: Device) -> None:
-    traced = [(program, program.graph) for program in programs if program.graph]
+    plans = PlanCache(device, specialize=True)
     with device.lock:
-        plans = compile_together([graph for _, graph in traced], device)
-    for (program, _), plan in zip(traced, plans, strict=True):
-        program.plan = plan
+        plans.add_together({program.trace: program.trace for program in programs if program.trace})
+    for program in programs:
+        program.plans = plans
 
 
 class _DeviceFrame(Frame):

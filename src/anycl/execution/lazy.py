@@ -1,41 +1,36 @@
-"""Runs graphs built outside a trace, reusing the plan of any earlier graph of the same structure.
+"""Computes lazy arrays, reusing the plan of any earlier graph of the same structure.
 
 Arrays, numbers and the places where slices start are arguments of such a plan, so a loop needs only one.
 """
 
-import sys
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from anycl import reference
-from anycl.compiler.compile import compile_plan
-from anycl.compiler.plan import Call, Plan
 from anycl.compiler.static import fingerprint
-from anycl.compiler.stored import Stored
-from anycl.graph.dtypes import FLOAT64
+from anycl.errors import InputError
+from anycl.execution.cache import MOST_PLANS, PlanCache
+from anycl.execution.references import other_references
+from anycl.execution.signatures import aligned
+from anycl.execution.stored import Stored
+from anycl.execution.trace import Trace
 from anycl.graph.node import Node, in_order
-from anycl.graph.primitives import VIEWS, placeholder
-from anycl.graph.sizes import Scope, Size
+from anycl.graph.primitives import VIEWS, placeholder, unreshaped
+from anycl.graph.sizes import Scope
 from anycl.reference.bodies import IN_PLACE
 from anycl.runtime import Device, OpenCLDevice
 
 DEEPEST_GRAPH = 96  # past this a lazy chain is computed, so that a loop does not grow it without end
 
-_MOST_PLANS = 512
-_MOST_VARIANTS = 8  # plans of one structure, whose guards differ
-_ALIGNMENT = 16  # elements; a plan knows whether a slice starts at a multiple
 _LAUNCH_BOUND = 1 << 16  # elements, up to which a build costs more than thousands of unfused launches
 _MOST_TAIL_RUNS = 64
 _FREE = VIEWS | {"strided", "keep"}
 _CHEAP = _FREE | {"map", "cast", "bitcast", "concat"}
-_compiling: set[Device] = set()
-
-
-def is_compiling(device: Device) -> bool:
-    with device.lock:
-        return device in _compiling
+_WITH_OFFSETS = frozenset({"slice", "strided", "strided_update"})
+_tail_runs: Counter[int] = Counter()
 
 
 def realize(nodes: Sequence[Node], device: Device) -> list[Stored]:
@@ -43,9 +38,7 @@ def realize(nodes: Sequence[Node], device: Device) -> list[Stored]:
     with device.lock:
         wanted: dict[Node, Any] = {}
         for node in nodes:
-            # A reshape shares the memory of what it reshapes.
-            node = node.inputs[0] if node.op == "reshape" else node
-            if node.op != "data":
+            if (node := unreshaped(node)).op != "data":
                 wanted[node] = None
         if wanted:
             members = _numbered(wanted)
@@ -55,7 +48,7 @@ def realize(nodes: Sequence[Node], device: Device) -> list[Stored]:
                 wanted[node] = stored
                 # A static node may be part of a model's weights, which other traces go on to fold.
                 if not node.static:
-                    if DEEPEST_GRAPH < node.depth < 2 * DEEPEST_GRAPH:
+                    if node.depth > DEEPEST_GRAPH:
                         node.notes["in a loop"] = True
                     node.become_data(stored)
         results = []
@@ -85,17 +78,11 @@ def _numbered(outputs: Iterable[Node]) -> dict[Node, int]:
         return {node: number for number, node in enumerate(in_order(outputs))}
 
 
-def _reference_counts(nodes: dict[Any, int]) -> list[int]:
-    return [sys.getrefcount(node) for node in nodes]
-
-
-_LISTED = _reference_counts({object(): 0})[0]
-
-
 def _worth_keeping(members: dict[Node, int], outputs: Container[Node], device: Device) -> list[Node]:
     """The intermediates that something else refers to, and that would be a waste to compute yet again.
 
-    A name that is still bound says little, so an element-wise chain is kept only the second time.
+    A live Python reference does not prove that a value is needed again, so a cheap one is stored only when it
+    is computed for the second time.
     """
     costly: set[Node] = set()
     for node in members:
@@ -107,9 +94,9 @@ def _worth_keeping(members: dict[Node, int], outputs: Container[Node], device: D
     if not costly:
         return []
     del node  # which would count as a reference
-    others = _reference_counts(members)
+    others = other_references(members)
     for node in members:
-        others[members[node]] -= _LISTED + (node in costly)
+        others[members[node]] -= node in costly
         for source in node.inputs:
             others[members[source]] -= 1
     kept = []
@@ -126,23 +113,30 @@ def _worth_keeping(members: dict[Node, int], outputs: Container[Node], device: D
 
 def overwrite(change: Node, device: Device) -> None:
     """Carry out a strided update or a scatter in the memory of the data that it changes."""
-    change = change.inputs[0] if change.op == "reshape" else change
+    change = unreshaped(change)
     base, *operands = change.inputs
-    stored = (base.inputs[0] if base.op == "reshape" else base).payload
+    stored = unreshaped(base).payload
     with device.lock:
         if not isinstance(device, OpenCLDevice):
             values = _on_host(_numbered(operands), operands)
             IN_PLACE[change.op](stored.host.reshape(base.shape), *values, **change.attributes)
-            return
-        if change.dtype == FLOAT64 and not device.capabilities.fp64:
-            device.upload(stored.buffer, _run(_numbered([change]), [change], device)[0].read())
-        else:
-            _run(_numbered([change]), [change], device, in_place=True)
-        stored.host = None
+        elif (result := _run(_numbered([change]), [change], device, unreshaped(base))[0]) is not stored:
+            # A device with no float64 has had the host compute it.
+            device.upload(stored.buffer, result.read())
+            stored.host = None
 
 
 def _on_host(members: dict[Node, int], outputs: list[Node]) -> list[np.ndarray]:
+    _refuse_stand_ins(members)
     return reference.evaluate(outputs, {node: node.payload.host for node in members if node.op == "data"})
+
+
+def _refuse_stand_ins(members: Iterable[Node]) -> None:
+    if any(node.op in ("placeholder", "parameter") for node in members):
+        raise InputError(
+            "this array has no values: a jit function made it and stored it outside. Return it instead, "
+            "or keep it in a dict or list that is an argument"
+        )
 
 
 def _compact(value: np.ndarray) -> np.ndarray:
@@ -156,22 +150,28 @@ def _is_parameter(node: Node) -> bool:
     return node.op == "fill" and any(node.attributes["value"].tobytes())
 
 
-def _starts(node: Node) -> tuple[int, ...]:
-    return node["starts"] if node.op == "slice" else (node["offset"],)
+def _offsets(node: Node) -> list[tuple[int, bool]]:
+    """Each place where a view starts, and whether another view of the same shapes could start elsewhere."""
+    source = node.inputs[0]
+    if node.op == "slice":
+        return [
+            (start, count != extent)
+            for start, count, extent in zip(node["starts"], node.shape, source.shape, strict=True)
+        ]
+    return [(node["offset"], node["offset"] != 0 or _viewed(node).size != source.size)]
 
 
-def _scale(start: int) -> int:
-    """A start is this multiple of one of the plan's symbols."""
-    return 0 if start == 0 else 1 if start % _ALIGNMENT else _ALIGNMENT
+def _viewed(node: Node) -> Node:
+    return node.inputs[1] if node.op == "strided_update" else node
 
 
 def _run(
-    members: dict[Node, int], outputs: list[Node], device: Device, *, in_place: bool = False
+    members: dict[Node, int], outputs: list[Node], device: Device, overwritten: Node | None = None
 ) -> list[Stored]:
     if device.kind == "numpy":
         return [Stored.of(_compact(value), device) for value in _on_host(members, outputs)]
-    key: list[Any] = [in_place]
-    data, parameters, symbols = [], [], []
+    key: list[Any] = [overwritten is None]
+    data, symbols = [], []
     place_of = members.__getitem__
     for node in members:
         op = node.op
@@ -181,77 +181,77 @@ def _run(
         elif op == "constant":
             key.append(fingerprint(node))
         elif op == "fill" and _is_parameter(node):
-            parameters.append(node.attributes["value"])
-        elif op in ("slice", "strided", "strided_update"):
-            scales = tuple(map(_scale, _starts(node)))
-            symbols += [start // scale for start, scale in zip(_starts(node), scales, strict=True) if scale]
-            key.append((scales, node["steps" if op == "slice" else "strides"], *map(place_of, node.inputs)))
+            symbols.append(node.attributes["value"])
+        elif op in _WITH_OFFSETS:
+            offsets = _offsets(node)
+            symbols += [start for start, varies in offsets if varies]
+            steps = node["steps" if op == "slice" else "strides"]
+            key.append((steps, *[varies for _, varies in offsets], *map(place_of, node.inputs)))
         else:
             key.append((*node.attributes.values(), *map(place_of, node.inputs)))
-    structure, call = (*key, *map(place_of, outputs)), Call(data, tuple(symbols), parameters)
-    variants = device.plans.get(structure, ())
-    for plan in variants:
-        if plan.accepts(call.symbols):
-            return plan.run(call)
-    if not in_place and (steps := _loop_tail(members, outputs, structure, device)):
+    structure = (*key, *map(place_of, outputs))
+    plans = device.staged.get(__name__) or device.staged.setdefault(__name__, PlanCache(device, fold=False))
+    if plan := plans.find(structure, tuple(symbols)):
+        return plan.run(data)
+    if overwritten is None and (steps := _loop_tail(members, outputs, structure)):
         for node in steps:
             realize([node], device)
         outputs[0].notes["in a loop"] = True
         return _run(_numbered(outputs), outputs, device)
-    _compiling.add(device)
-    try:
-        plan = _compile(members, outputs, device, in_place=in_place)
-    finally:
-        _compiling.discard(device)
-    plan.accepts(call.symbols)
-    device.plans[structure] = [plan, *variants[: _MOST_VARIANTS - 1]]
-    while len(device.plans) > _MOST_PLANS:
-        del device.plans[next(iter(device.plans))]
-    return plan.run(call)
+    return plans.add(structure, _trace(members, outputs, overwritten)).run(data)
 
 
-def _loop_tail(members: dict[Node, int], outputs: list[Node], structure: Any, device: Device) -> list[Node]:
+def _loop_tail(members: dict[Node, int], outputs: list[Node], structure: Any) -> list[Node]:
     """The steps to run one by one, if this is what remains of a long loop over small arrays.
 
     Its length changes with the number of trips, and each length would be another kernel to build.
     """
     steps = [node for node in members if node.inputs and node.op not in _FREE and not node.static][:-1]
     kinds = {(node.op, *node.attributes.values()) for node in steps}
-    if len(outputs) > 1 or outputs[0].depth > DEEPEST_GRAPH or len(kinds) > min(len(steps) // 2, 4):
+    if (
+        len(outputs) > 1
+        or outputs[0].depth > DEEPEST_GRAPH
+        or outputs[0].external
+        or len(kinds) > min(len(steps) // 2, 4)
+    ):
         return []
     if not any("in a loop" in node.notes for node in members) or any(
         node.size > _LAUNCH_BOUND for node in members
     ):
         return []
-    runs = device.plans["tail", structure] = device.plans.get(("tail", structure), 0) + 1
-    return steps if runs <= _MOST_TAIL_RUNS else []
+    if len(_tail_runs) > MOST_PLANS:
+        _tail_runs.clear()
+    _tail_runs[hash(structure)] += 1
+    return steps if _tail_runs[hash(structure)] <= _MOST_TAIL_RUNS else []
 
 
-def _compile(members: dict[Node, int], outputs: list[Node], device: Device, *, in_place: bool) -> Plan:
-    """Compile a copy of the graph in which arrays, numbers and starts are arguments."""
+def _trace(members: dict[Node, int], outputs: list[Node], overwritten: Node | None) -> Trace:
+    """A copy of the graph in which arrays, numbers and starts are arguments."""
+    _refuse_stand_ins(members)
     copies: dict[Node, Node] = {}
-    inputs, parameters, scope = [], 0, Scope()
-
-    def symbolic(start: int) -> Size:
-        return _scale(start) and _scale(start) * scope.symbol(start // _scale(start))
-
+    inputs, scope = [], Scope()
     for node in members:
-        sources = [copies[source] for source in node.inputs]
         if node.op == "data":
             inputs.append(placeholder(node.shape, node.dtype))
             copies[node] = inputs[-1]
         elif node.op == "constant":
             copies[node] = node
         elif _is_parameter(node):
-            copies[node] = Node("parameter", (), node.shape, node.dtype, {"number": parameters})
-            parameters += 1
+            copies[node] = Node("parameter", (), node.shape, node.dtype, {"number": len(scope.numbers)})
+            scope.numbers.append(scope.symbol(node["value"]))
         else:
             attributes = node.attributes
-            if node.op == "slice":
-                attributes = attributes | {"starts": tuple(map(symbolic, node["starts"]))}
-            elif "offset" in attributes:
-                attributes = attributes | {"offset": symbolic(node["offset"])}
-            copies[node] = Node(node.op, sources, node.shape, node.dtype, attributes)
-    return compile_plan(
-        inputs, [copies[node] for node in outputs], scope, device, fold=False, in_place=in_place
-    )
+            if node.op in _WITH_OFFSETS:
+                size = _viewed(node).size
+                starts = [
+                    aligned(scope.symbol(start), size) if varies else start
+                    for start, varies in _offsets(node)
+                ]
+                attributes = attributes | (
+                    {"starts": tuple(starts)} if node.op == "slice" else {"offset": starts[0]}
+                )
+            copies[node] = Node(
+                node.op, [copies[source] for source in node.inputs], node.shape, node.dtype, attributes
+            )
+    overwritable = [] if overwritten is None else [copies[overwritten]]
+    return Trace(scope, inputs, [copies[node] for node in outputs], overwritable)

@@ -1,13 +1,14 @@
 """Compares each step of a device plan with the NumPy reference."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from anycl import reference
-from anycl.compiler.device_plan import DevicePlan
-from anycl.compiler.plan import Call
 from anycl.compiler.steps import HostStep, written_by
-from anycl.compiler.stored import Stored
+from anycl.execution.device_plan import DevicePlan
+from anycl.execution.stored import Stored
 from anycl.graph.dtypes import is_float
 from anycl.graph.node import in_order
 from anycl.graph.sizes import substitute
@@ -27,22 +28,20 @@ def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> st
     return f"{wrong.sum()} of {wrong.size} elements differ; {example}"
 
 
-def check(plan: DevicePlan, call: Call) -> tuple[list[Stored], str | None]:
+def check(plan: DevicePlan, inputs: Sequence[Stored]) -> tuple[list[Stored], str | None]:
     """The reference starts each step from the device's own earlier results, so errors do not add up."""
     plan.prepare(plan.program.steps)
-    buffers, results = plan.bind(call)
-    nodes = in_order(plan.outputs)
-    given = {node: stored.read() for node, stored in zip(plan.inputs, call.inputs, strict=True)}
-    given |= {node: node.payload.read() for node in nodes if node.op == "data"} | plan.parameters_in(
-        nodes, call
-    )
+    nodes = in_order(plan.trace.outputs)
+    given = {node: stored.read() for node, stored in zip(plan.trace.inputs, inputs, strict=True)}
+    given |= {node: node.payload.read() for node in nodes if node.op == "data"} | plan.parameters_in(nodes)
+    buffers, results = plan.bind(inputs)
     checkpoints: dict[int, list] = {}
     for done, node, tensor in plan.program.checkpoints:
         checkpoints.setdefault(done, []).append((node, tensor))
     writers, finding = {}, None
     for number, step in enumerate(plan.program.steps):
         if isinstance(step, HostStep):
-            plan.run_on_host(step, buffers, call)
+            plan.run_on_host(step, buffers)
         else:
             plan.device.enqueue([plan.launches[step]])
         writers.update(dict.fromkeys(written_by(step), number))

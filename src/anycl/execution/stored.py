@@ -1,26 +1,12 @@
 """Values that exist, as opposed to those that a graph describes."""
 
 import math
-import sys
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from anycl.execution.references import held_once
 from anycl.runtime import Buffer, Device, OpenCLDevice
-
-
-def _references(holder: Any, name: str) -> int:
-    return sys.getrefcount(getattr(holder, name))
-
-
-# Measured, as Python's versions count their own passing references differently.
-_ONCE = _references(SimpleNamespace(member=object()), "member")
-
-
-def held_once(holder: Any, name: str) -> bool:
-    """Whether this attribute is the only reference to its object."""
-    return _references(holder, name) == _ONCE
 
 
 class Stored:
@@ -88,6 +74,11 @@ class Stored:
             host=host if host is None else host.reshape(shape),
             buffer=self._buffer,
         )
+
+    def copy(self) -> "Stored":
+        if isinstance(self.device, OpenCLDevice):
+            return Stored(self.device, self.shape, self.dtype, buffer=self.device.duplicate(self.buffer))
+        return Stored.of(self.read(), self.device)
 
     def read(self, offset: int = 0, shape: tuple[int, ...] | None = None) -> np.ndarray:
         """A copy that the caller owns, of all or of a run of elements. Waits for the device."""

@@ -13,11 +13,13 @@ import numpy as np
 from anycl import reference
 from anycl.compiler import memory
 from anycl.compiler.arguments import Arguments
-from anycl.compiler.plan import Call, Plan, PlanReport, StepReport
 from anycl.compiler.steps import HostStep, Program, Step, memories_of, written_by
-from anycl.compiler.stored import Stored
+from anycl.execution.constants import value_of
+from anycl.execution.plan import Plan, PlanReport, StepReport
+from anycl.execution.stored import Stored
+from anycl.execution.trace import Trace
 from anycl.graph.node import Node, in_order
-from anycl.graph.sizes import Scope, Size, Symbolic, expressions_in, substitute
+from anycl.graph.sizes import Size, Symbolic, expressions_in, substitute
 from anycl.kernels.codegen.builder import Kernel, Pointer
 from anycl.kernels.codegen.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
@@ -45,28 +47,21 @@ def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
 class DevicePlan(Plan):
     """Inputs, outputs and arenas are taken anew for each run, and rebound only where the buffer differs."""
 
-    def __init__(
-        self,
-        program: Program,
-        inputs: Sequence[Node],
-        outputs: Sequence[Node],
-        scope: Scope,
-        device: OpenCLDevice,
-        extra_sizes: Sequence[Size],
-    ) -> None:
-        super().__init__(scope, list(expressions_in(tuple(_sizes_in(program, outputs)))), extra_sizes)
-        self.program, self.device, self.inputs, self.outputs = program, device, inputs, outputs
+    def __init__(self, trace: Trace, program: Program, device: OpenCLDevice) -> None:
+        super().__init__(trace, expressions_in(tuple(_sizes_in(program, trace.outputs))))
+        self.program, self.device = program, device
         self.launches: dict[Kernel, Launch] = {}
-        launched = list(
-            dict.fromkeys(
-                program.chains.get(step, step) if isinstance(step, Kernel) else step for step in program.steps
-            )
-        )
-        self._own = {item: number for number, item in enumerate([*program.inputs, *program.outputs])}
+        self.bound = {item: value_of(node, device) for item, node in program.bound.items()}
+        self.bound |= {item: Stored.of(value, device) for item, value in program.state.items()}
+        launched, outputs = program.launched, trace.outputs
+        self._own = {
+            item: number for number, item in enumerate(dict.fromkeys([*program.inputs, *program.outputs]))
+        }
+        self._output_places = [self._own[item] for item in program.outputs]
         lifetimes: dict[Memory, memory.Lifetime] = {}
         for number, step in enumerate(launched):
             for item in memories_of(step):
-                if item not in self._own and item not in program.bound:
+                if item not in self._own and item not in self.bound:
                     lifetimes[item] = lifetimes.get(item, (number, number))[0], number
         self._intermediates = {item: number for number, item in enumerate(lifetimes)}
         self._lifetimes = list(lifetimes.values())
@@ -122,8 +117,8 @@ class DevicePlan(Plan):
             launch.resize(*grid)  # type: ignore[arg-type]
         for index, pointer in enumerate(kernel.pointers):
             self._pointer_slots.append((arguments, index, pointer))
-            if pointer.memory in self.program.bound:
-                launch.set_buffer(index, self.program.bound[pointer.memory].buffer)
+            if pointer.memory in self.bound:
+                launch.set_buffer(index, self.bound[pointer.memory].buffer)
             if isinstance(pointer.offset, Symbolic):
                 self._offset_slots[self.position(pointer.offset)].append((arguments, index, pointer))
         for index, number in enumerate(kernel.numbers):
@@ -143,7 +138,7 @@ class DevicePlan(Plan):
         return len(self._own) + arena, offset
 
     def _bind_offset(self, arguments: Arguments, index: int, pointer: Pointer) -> None:
-        start = 0 if pointer.memory in self.program.bound else self._place_of(pointer.memory)[1]
+        start = 0 if pointer.memory in self.bound else self._place_of(pointer.memory)[1]
         offset = self.resolve(pointer.offset) if isinstance(pointer.offset, Symbolic) else pointer.offset
         arguments.set_offset(index, start // pointer.memory.dtype.itemsize + offset)
         self._unsent.add(arguments)
@@ -170,7 +165,7 @@ class DevicePlan(Plan):
         self._bound_serials = [None] * len(self._buffer_slots)
         for arguments, index, pointer in self._pointer_slots:
             self._bind_offset(arguments, index, pointer)
-            if pointer.memory not in self.program.bound:
+            if pointer.memory not in self.bound:
                 self._buffer_slots[self._place_of(pointer.memory)[0]].append((arguments.launch, index))
 
     def _bind_sizes(self) -> None:
@@ -198,27 +193,29 @@ class DevicePlan(Plan):
         self._output_shapes = [tuple([size() for size in shape]) for shape in self._shapes]
         self._output_bytes = [
             math.prod(shape) * node.dtype.itemsize
-            for shape, node in zip(self._output_shapes, self.outputs, strict=True)
+            for shape, node in zip(self._output_shapes, self.trace.outputs, strict=True)
         ]
         self._bound_values = tuple(values)
         self.sizes_changed = False
 
-    def bind(self, call: Call) -> tuple[list[Buffer], list[Stored]]:
-        """Make the launches ready for `call`. Gives the run's buffers, which must outlive its enqueueing."""
+    def bind(self, inputs: Sequence[Stored]) -> tuple[list[Buffer], list[Stored]]:
+        """Make the launches ready for a run. Gives the run's buffers, which must outlive its enqueueing."""
         if self.sizes_changed:
             self._bind_sizes()
         assert self._placement is not None
         device = self.device
         # Plain loops, as for a small plan this method costs more than the launch.
         buffers, results = [], []
-        for stored in call.inputs:
+        for stored in inputs:
             buffers.append(stored.buffer)
-        for place, size in enumerate(self._output_bytes):
-            buffer = device.allocate(size)
-            buffers.append(buffer)
-            results.append(
-                Stored(device, self._output_shapes[place], self.outputs[place].dtype, buffer=buffer)
-            )
+        for number, place in enumerate(self._output_places):
+            if place < len(inputs):
+                inputs[place].host = None  # its copy on the host is about to be out of date
+                results.append(inputs[place])
+            else:
+                buffers.append(device.allocate(self._output_bytes[number]))
+                dtype = self.trace.outputs[number].dtype
+                results.append(Stored(device, self._output_shapes[number], dtype, buffer=buffers[-1]))
         for size in self._placement.arena_bytes:
             buffers.append(device.allocate(size))
         serials = self._bound_serials
@@ -230,42 +227,42 @@ class DevicePlan(Plan):
                 serials[number] = buffer.serial
         for arguments, parameters in self._parameter_slots.items():
             for index, number in parameters:
-                arguments.set_number(index, call.parameters[number])
+                arguments.set_number(index, self.numbers[number])
             arguments.send()
         if self._can_fault:
             device.fault_buffer()
         return buffers, results
 
-    def run(self, call: Call) -> list[Stored]:
-        buffers, results = self.bind(call)
+    def run(self, inputs: Sequence[Stored]) -> list[Stored]:
+        buffers, results = self.bind(inputs)
         for stretch in self._stretches:
             if isinstance(stretch, HostStep):
-                self.run_on_host(stretch, buffers, call)
+                self.run_on_host(stretch, buffers)
             else:
                 self.device.enqueue(stretch)
         return results
 
-    def profile(self, call: Call) -> tuple[list[Stored], list[float]]:
+    def profile(self, inputs: Sequence[Stored]) -> tuple[list[Stored], list[float]]:
         stretches = self.prepare(self.program.steps)  # a chain's links are timed one by one
-        buffers, results = self.bind(call)
+        buffers, results = self.bind(inputs)
         seconds: list[float] = []
         for stretch in stretches:
             if isinstance(stretch, HostStep):
                 start = time.perf_counter()
-                self.run_on_host(stretch, buffers, call)
+                self.run_on_host(stretch, buffers)
                 seconds.append(time.perf_counter() - start)
             else:
                 seconds += self.device.time(stretch)
         return results, seconds
 
-    def check(self, call: Call) -> tuple[list[Stored], str | None]:
-        from anycl.compiler.check import check
+    def check(self, inputs: Sequence[Stored]) -> tuple[list[Stored], str | None]:
+        from anycl.execution.check import check
 
-        return check(self, call)
+        return check(self, inputs)
 
     def _locate(self, item: Memory, buffers: Sequence[Buffer]) -> tuple[Buffer, int]:
-        if item in self.program.bound:
-            return self.program.bound[item].buffer, 0
+        if item in self.bound:
+            return self.bound[item].buffer, 0
         number, offset = self._place_of(item)
         return buffers[number], offset
 
@@ -275,18 +272,14 @@ class DevicePlan(Plan):
         self.device.download(buffer, value, offset)
         return value
 
-    def parameters_in(self, nodes: Sequence[Node], call: Call) -> dict[Node, np.ndarray]:
-        parameters = [node for node in nodes if node.op == "parameter"]
-        return {node: np.broadcast_to(call.parameters[node["number"]], node.shape) for node in parameters}  # type: ignore[arg-type]
-
-    def run_on_host(self, step: HostStep, buffers: Sequence[Buffer], call: Call) -> None:
+    def run_on_host(self, step: HostStep, buffers: Sequence[Buffer]) -> None:
         if self.device not in _warned:
             _warned.add(self.device)
             _log.warning(
                 "%s has no float64, so work in float64 runs on the host, which is slower.", self.device.name
             )
         self.device.count_host_step()
-        given = self.parameters_in(in_order(step.results, step.given.__contains__), call)
+        given = self.parameters_in(in_order(step.results, step.given.__contains__))
         for node, item in step.given.items():
             shape = substitute(node.shape, self.resolve)
             given[node] = self.read(item, math.prod(shape), buffers).reshape(shape)
@@ -310,6 +303,6 @@ class DevicePlan(Plan):
             else:
                 steps.append(StepReport("float64", "the device has no float64", "host", size))
         assert self._placement is not None
-        constants = {id(stored): stored.buffer.nbytes for stored in self.program.bound.values()}
+        constants = {id(stored): stored.buffer.nbytes for stored in self.bound.values()}
         live = memory.most_live_bytes(self._intermediate_bytes(), self._lifetimes)
         return PlanReport(steps, sum(self._placement.arena_bytes), live, sum(constants.values()))

@@ -1,0 +1,1 @@
+"""`anycl.jit`: traces a user's function once, and replays it."""

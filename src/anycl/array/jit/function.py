@@ -1,0 +1,255 @@
+"""Makes a replay do all that the plain function does, and runs that function itself where it cannot."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from threading import get_ident
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from anycl.array.context import is_tracing, using
+from anycl.array.core import Array, common_device, evaluate
+from anycl.array.creation import asarray
+from anycl.array.jit.host_arrays import Uploads
+from anycl.array.jit.nesting import ONE_ARRAY, Leaves, contents_of, has_changed, rebuild, refill
+from anycl.array.jit.outline import outline
+from anycl.array.shared_memory import fused
+from anycl.array.staging import Results, Staged
+from anycl.array.storage import Versioned, watchers
+from anycl.errors import InputError
+from anycl.execution.cache import checked_precision
+from anycl.execution.signatures import Signature
+from anycl.execution.trace import Trace
+from anycl.graph.sizes import Scope
+from anycl.graph.stand_ins import StandInScope, stand_in
+from anycl.runtime import Device
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_log = logging.getLogger(__name__)
+_MOST_TRACES = 32
+
+
+class _UntraceableError(Exception):
+    """This call must run as plain array code, for the reason given."""
+
+
+class _StandInsRefusedError(Exception):
+    """The function needs real sizes or numbers."""
+
+
+class _Effects(NamedTuple):
+    """What a call does besides writing to arrays, as structures."""
+
+    result: Any
+    contents: tuple[tuple[int, Any], ...]  # of each list or dict among the arguments that it changed
+
+
+class _Body:
+    """Calls the user's function on the leaves of its arguments, and watches what else that touches."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.objects: Sequence[Any] = ()  # of the call in progress
+        self.outside: dict[int, Any] = {}  # the arrays that it read and was not given, with their nodes then
+        self.attributes: dict[int, Any] = {}  # the objects among its arguments, with their attributes then
+
+    def __call__(self, arrays: list[Array], structure: Any, *numbers: Any) -> Results:
+        objects: list[Any] = []
+        arguments, options = rebuild(structure, arrays, numbers, objects, self.objects)
+        before = [contents_of(value) for value in objects]
+        result = self.function(*arguments, **dict(options))
+        leaves, contents = Leaves(objects), []
+        for place, (value, earlier) in enumerate(zip(objects, before, strict=True)):
+            if isinstance(value, list | dict):
+                if has_changed(value, earlier):
+                    contents.append((place, leaves.take(contents_of(value), is_result=True)))
+            elif earlier is not None and is_tracing():
+                if has_changed(value, earlier):
+                    refill(vars(value), earlier)
+                    raise _UntraceableError(f"it assigns to an attribute of a {type(value).__name__}")
+                self.attributes[id(value)] = value, earlier
+        effects = _Effects(leaves.take(result, is_result=True), tuple(contents))
+        return Results.noted([+asarray(array) for array in leaves.arrays], effects)
+
+    def has_gone_stale(self) -> bool:
+        """Whether something that the traces took for constant has changed."""
+        for base, node in self.outside.values():
+            if (alive := base()) is not None and alive._node is not node:
+                return True
+        return any(has_changed(*pair) for pair in self.attributes.values())
+
+
+class _Jitted(Staged):
+    """A user's function on one device."""
+
+    def __init__(self, function: Callable[..., Any], device: Device, precision: str) -> None:
+        self._body = _Body(function)
+        super().__init__(self._body, device, precision=precision)
+        self._attempts, self._writes, self._refusal, self._has_warned = 0, False, "", False
+        self._first_outline: str | None = None
+
+    def call(
+        self, arrays: list[Array], structure: Any, numbers: Sequence[Any], objects: Sequence[Any]
+    ) -> Results:
+        for array in arrays:
+            if array._root.node.static:  # which a trace would fold on the host
+                array._root._forget_views()
+                array._root._compute()
+        with self._device.lock:
+            body = self._body
+            body.objects = objects
+            try:
+                if (body.outside or body.attributes) and body.has_gone_stale():
+                    body.outside, body.attributes = {}, {}
+                    self.forget_plans()
+                if self._writes:
+                    self._check_overlaps([array._root for array in arrays])
+                return self(arrays, structure, *numbers)
+            except _StandInsRefusedError:
+                signatures = self.signatures
+                signatures.has_symbolic_sizes &= bool(numbers) and signatures.has_symbolic_numbers
+                signatures.has_symbolic_numbers = False
+            except _UntraceableError as reason:
+                self._warn(str(reason))
+                return self._untraced(arrays, structure, numbers)
+            finally:
+                body.objects = ()
+            return self.call(arrays, structure, numbers, objects)
+
+    def trace(self, signature: Signature, bases: Sequence[Versioned]) -> Trace:
+        if self._refusal or self._attempts == _MOST_TRACES:
+            raise _UntraceableError(
+                self._refusal
+                or f"it has been traced {_MOST_TRACES} times, as its arguments or what it reads keep changing"
+            )
+        may_differ = signature.has_visible_symbols
+        try:
+            trace = self._watched(signature, bases, StandInScope())
+        except _UntraceableError as reason:
+            self._refusal = str(reason)
+            raise
+        except Exception:
+            if not may_differ:
+                raise
+            self._watched(signature, bases, None)  # an error that is the function's own is raised again
+            raise _StandInsRefusedError from None
+        # The first trace had real sizes and numbers. If this one agrees with it, the function need not run
+        # again.
+        at_first = outline(trace, signature.first_symbols, _describe)
+        self._attempts += 1
+        if not (may_differ or self._first_outline):
+            self._first_outline = at_first
+        elif may_differ and (at_first is None or at_first != self._first_outline):
+            real = outline(self._watched(signature, bases, None), (), _describe)
+            if real != outline(trace, signature.symbols, _describe):
+                raise _StandInsRefusedError
+        if trace.note.written:
+            self._writes = True
+            self._check_overlaps(bases)
+        return trace
+
+    def _watched(self, signature: Signature, bases: Sequence[Versioned], scope: Scope | None) -> Trace:
+        """Trace with stand-ins of `scope`, or for None with real values."""
+        symbols = [stand_in(scope.symbol(value)) if scope else value for value in signature.symbols]
+        scope, watchers[get_ident()] = scope or Scope(), self._body.outside
+        try:
+            return self.trace_with(signature, bases, scope, symbols)
+        finally:
+            scope.is_open = False
+            del watchers[get_ident()]
+
+    def _check_overlaps(self, bases: Sequence[Versioned]) -> None:
+        """A trace sees that arguments overlap only where they are views of one base."""
+        outside = [alive for base, _ in self._body.outside.values() if (alive := base()) is not None]
+        for base in bases:
+            others = (
+                [*outside, *[other for other in bases if other._dtype != base._dtype]]
+                if base.is_external
+                else ()
+            )
+            if any(base is other for other in outside) or any(
+                base._is_read_by(other.node) for other in others
+            ):
+                raise _UntraceableError(
+                    "it writes to arguments, and reaches one of them under another name too"
+                )
+
+    def _warn(self, reason: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            name = getattr(self._body.function, "__qualname__", "a function")
+            _log.warning(
+                "anycl.jit gives up tracing %s, which runs more slowly as plain array code: %s.", name, reason
+            )
+
+    @fused
+    def _untraced(self, arrays: list[Array], structure: Any, numbers: Sequence[Any]) -> Results:
+        with using(self._device):
+            results = self._body(arrays, structure, *numbers)
+        evaluate(*results)
+        return results
+
+
+def _describe(wiring: Any, numbers: Sequence[Any]) -> Any:
+    def resolved(structure: Any) -> Any:
+        if type(structure) is not tuple:
+            return structure
+        if structure[:1] in (("number",), ("plain",)):
+            return numbers[structure[1]] if structure[0] == "number" else structure[1]
+        return tuple(map(resolved, structure))
+
+    return resolved(tuple(wiring.note)), wiring.written
+
+
+def _finish(results: Results, given: Sequence[Any], returnable: Sequence[Any]) -> Any:
+    """Change the caller's lists and dicts as the function did, and give what it returned."""
+    effects = results.note
+    if effects.result == ONE_ARRAY and not effects.contents:
+        return results[0]
+    objects = list(given)
+    for place, structure in effects.contents:
+        refill(given[place], rebuild(structure, results, results.numbers, objects))
+    objects[: len(given)] = returnable
+    return rebuild(effects.result, results, results.numbers, objects)
+
+
+def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> Callable[Arguments, Result]:
+    """Run `function` once on stand-ins for its arrays, and from then on replay the work that it did.
+
+    Arguments and results may be nested in tuples, lists and dicts. Once a size or a number has been seen to
+    vary, one trace serves its other values too. `precision` is as in `anycl.load`.
+    """
+    on_device = partial(_Jitted, function, precision=checked_precision(precision))
+    jitted: dict[Device, _Jitted] = {}
+    structures: dict[
+        int, Any
+    ] = {}  # of calls with only arrays, since taking one apart costs more than a launch
+
+    @wraps(function)
+    def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if is_tracing():
+            return function(*arguments, **options)
+        arrays: list[Any] = [argument for argument in arguments if type(argument) is Array]
+        if len(arrays) == len(arguments) and not options:
+            if len(arrays) not in structures:
+                structures[len(arrays)] = Leaves().take((tuple([+array for array in arrays]), ()))
+            device = common_device(arrays)
+            target = jitted.get(device) or jitted.setdefault(device, on_device(device))
+            return _finish(target.call(arrays, structures[len(arrays)], (), arrays), arrays, arrays)
+        leaves = Leaves()
+        structure = leaves.take((arguments, tuple(options.items())))
+        try:
+            hash(structure)
+        except TypeError as error:
+            raise InputError(f"an argument of a jit function must be an array or hashable: {error}") from None
+        device = common_device(leaves.arrays)
+        uploads = Uploads(leaves.arrays, device)
+        target = jitted.get(device) or jitted.setdefault(device, on_device(device))
+        results = target.call(uploads.arrays, structure, leaves.numbers, leaves.objects)
+        uploads.copy_back()
+        # Results are anycl's arrays, even where the function returns a NumPy argument as it is.
+        uploaded = {id(x): array for x, array in zip(leaves.arrays, uploads.arrays, strict=True)}
+        return _finish(results, leaves.objects, [uploaded.get(id(x), x) for x in leaves.objects])
+
+    return wrapper

@@ -1,0 +1,123 @@
+"""Takes arrays and numbers out of nested tuples, lists and dicts, and puts others in their places."""
+
+import copy
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anycl.array.core import Array, ComplexArray
+from anycl.array.creation import asarray
+from anycl.array.shared_memory import is_pyopencl
+from anycl.errors import InputError
+from anycl.execution.signatures import is_number
+from anycl.graph.stand_ins import NumberStandIn, SizeStandIn
+from anycl.runtime import Device
+
+# A structure is a tuple that starts with one of these, or with the type of a container.
+_REAL, _COMPLEX, _NUMBER, _PLAIN, _OBJECT, _AGAIN = "real", "complex", "number", "plain", "object", "again"
+_PLAIN_TYPES = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, Device)
+
+ONE_ARRAY = (_REAL, 0)
+
+
+class Leaves:
+    """What has been taken out. `objects` are the arrays, lists, dicts and other things with an identity."""
+
+    def __init__(self, objects: Sequence[Any] = ()) -> None:
+        self.arrays: list[Any] = []  # a complex one is here as its pairs of parts
+        self.numbers: list[Any] = []
+        self.objects = list(objects)
+        self._places = {id(known): place for place, known in enumerate(objects)}
+
+    def take(self, value: Any, *, is_result: bool = False) -> Hashable:
+        """The structure of `value`. An object that was met before is only named."""
+        kind = type(value)
+        if kind in (SizeStandIn, NumberStandIn):
+            # A result is worked out by each run of the plan, as the kernels' numbers are.
+            numbers = value.variable.scope.numbers
+            if not (is_result and value.variable.scope.is_open):
+                return self.take(
+                    value.__index__() if kind is SizeStandIn else value.variable.value, is_result=is_result
+                )
+            numbers.append(value.variable)
+            return _NUMBER, len(numbers) - 1
+        if is_number(value) and not is_result:
+            self.numbers.append(value)
+            return _NUMBER, len(self.numbers) - 1
+        if isinstance(value, _PLAIN_TYPES):
+            # 1, 1.0 and True are equal, as are 0.0 and -0.0, but they do not compute alike.
+            return _PLAIN, value, kind, repr(value) if isinstance(value, complex) else None
+        if isinstance(value, tuple):
+            return kind, tuple([self.take(item, is_result=is_result) for item in value])
+        if (place := self._places.setdefault(id(value), len(self.objects))) < len(self.objects):
+            return _AGAIN, place
+        self.objects.append(value)
+        if isinstance(value, list):
+            return kind, tuple([self.take(item, is_result=is_result) for item in value])
+        if isinstance(value, dict):
+            return (
+                dict,
+                tuple([self.take(item, is_result=is_result) for item in value.values()]),
+                tuple(value),
+            )
+        value = asarray(value) if is_pyopencl(value) else value
+        if isinstance(value, Array | np.ndarray):
+            is_complex = value.dtype.kind == "c"
+            if is_complex:
+                value = value._real if isinstance(value, Array) else value[..., None].view(value.real.dtype)
+            self.arrays.append(value)
+            return _COMPLEX if is_complex else _REAL, len(self.arrays) - 1
+        if is_result:
+            raise InputError(
+                "a jit function can return arrays, numbers and text, in tuples, lists and dicts; "
+                f"got {kind.__name__}"
+            )
+        return _OBJECT, value, kind
+
+
+def rebuild(
+    structure: Any,
+    arrays: Sequence[Any],
+    numbers: Sequence[Any],
+    objects: list[Any],
+    like: Sequence[Any] = (),
+) -> Any:
+    """The inverse of `Leaves.take`, which also adds to `objects`. Dicts get the types of those in `like`."""
+    kind, content = structure[:2]
+    if kind is _PLAIN:
+        return content
+    if kind is _NUMBER or kind is _AGAIN:
+        return (numbers if kind is _NUMBER else objects)[content]
+    if isinstance(kind, str):
+        value = content if kind is _OBJECT else arrays[content]
+        objects.append(ComplexArray(value) if kind is _COMPLEX else value)
+        return objects[-1]
+    items = (rebuild(item, arrays, numbers, objects, like) for item in content)
+    if issubclass(kind, tuple):
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    container = copy.copy(like[len(objects)]) if like else kind()
+    objects.append(container)
+    refill(container, dict(zip(structure[2], items, strict=True)) if kind is dict else list(items))
+    return container
+
+
+def refill(container: list[Any] | dict[Any, Any], contents: Any) -> None:
+    container.clear()
+    container.update(contents) if isinstance(container, dict) else container.extend(contents)
+
+
+def contents_of(value: Any) -> Any:
+    """A shallow copy of what a function could assign to: items, or attributes. None for all else."""
+    if isinstance(value, list | dict):
+        return dict(value) if isinstance(value, dict) else list(value)
+    return dict(vars(value)) if hasattr(value, "__dict__") and not is_pyopencl(value) else None
+
+
+def has_changed(value: Any, contents: Any) -> bool:
+    def identities(items: Any) -> list[Any]:
+        return [
+            (key, id(item)) for key, item in (items.items() if isinstance(items, dict) else enumerate(items))
+        ]
+
+    return contents is not None and identities(contents_of(value)) != identities(contents)

@@ -1,0 +1,40 @@
+"""Constant folding. A folded value exists once on each device, for as long as some plan holds it."""
+
+from threading import Lock
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from anycl import reference
+from anycl.compiler.static import SMALL, fingerprint
+from anycl.execution.stored import Stored
+from anycl.graph.node import Node, in_order
+from anycl.runtime import Device, OpenCLDevice
+
+AFTER_FOLDING = "after folding"  # a constant's note: a function that lets go of the pages that were read
+
+_folded: WeakValueDictionary[tuple[int, bytes], Stored] = WeakValueDictionary()
+_lock = Lock()
+
+
+def value_of(node: Node, device: Device) -> Stored:
+    """The value of a constant expression, or of a "data" node."""
+    if node.op == "data":
+        return node.payload
+    key = (id(device), fingerprint(node))
+    with _lock:
+        stored = _folded.get(key)
+        if stored is None:
+            stored = _folded[key] = _stored(reference.evaluate([node])[0], device)
+            for member in in_order([node]):
+                if (release := member.notes.get(AFTER_FOLDING)) is not None:
+                    release()
+    return stored
+
+
+def _stored(value: np.ndarray, device: Device) -> Stored:
+    if isinstance(device, OpenCLDevice) and value.size > SMALL:
+        # At once, so that the host never holds more than one weight of a model.
+        return Stored(device, value.shape, value.dtype, buffer=device.uploaded(value))
+    # A weight may lie at any offset of its file, and NumPy would align it again in each product.
+    return Stored.of(np.require(value, None, ["C", "ALIGNED"]), device)

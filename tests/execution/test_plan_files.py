@@ -1,0 +1,144 @@
+"""Plans on disk: a later process traces nothing, and a damaged or stale entry is never used."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import anycl
+from anycl.execution import encoding, plan_files
+from anycl.onnx import files
+from anycl.runtime import disk_cache, tuning_files
+from tests.comparing import random
+from tests.onnx.graphs import parsed, peer
+
+
+@pytest.fixture
+def stored_plans(tmp_path, monkeypatch):
+    """A cache with no plans. Gives a function that lists them."""
+    monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path / "cache"))
+    return lambda: [path for path in disk_cache.entries() if path.suffix == ".plan"]
+
+
+def network(seed=0, steps=1):
+    """It has packed and folded weights, sizes that go through floats, and a cut."""
+    text = """g (float[n, 3, h, 6] x) => (y, places, shape) {
+        a = Conv <pads = [1, 1, 1, 1]> (x, filters)
+        b = BatchNormalization(a, scale, shift, shift, scale)
+        c = Resize(b, , scales)
+        d = MatMul(c, w)
+        y = Gather <axis = 1> (d, steps)
+        positive = Relu(y)
+        places = NonZero(positive)
+        sizes = Shape(c)
+        real = Cast <to = 1> (sizes)
+        scaled = Mul(real, scales)
+        whole = Cast <to = 7> (scaled)
+        shape = ConstantOfShape(whole)
+    }"""
+    constants = {
+        "filters": random(8, 3, 3, 3, seed=seed),
+        "scale": np.abs(random(8)) + 1,
+        "shift": random(8),
+        "scales": np.float32([1, 1, 1.7, 1]),
+        "w": random(6, 20, seed=seed),
+        "steps": np.arange(70) * steps % 8,
+    }
+    return parsed(text, **constants)
+
+
+def traces_of(model, device, shapes=((2, 3, 5, 6),), source=None, **options):
+    loaded = anycl.load(source or model, device=device, **options)
+    oracle = peer(model)
+    for shape in shapes:
+        x = random(*shape)
+        for found, expected in zip(loaded.run(x).values(), oracle.run(None, {"x": x}), strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-4, strict=True)
+    return loaded._setting.trace_count
+
+
+def test_a_stored_plan_serves_other_shapes_too(device, stored_plans):
+    assert traces_of(network(), device) > 0
+    builds = device.stats().builds
+    assert traces_of(network(), device, [(2, 3, 5, 6), (3, 3, 6, 6)]) == 0
+    assert device.stats().builds == builds
+
+
+def test_a_second_process_makes_no_trace_and_no_build(any_device, stored_plans, tmp_path):
+    onnx.save(network(), tmp_path / "first.onnx")
+    shutil.copy(tmp_path / "first.onnx", tmp_path / "second.onnx")
+    script = (
+        "import sys, numpy, anycl; model = anycl.load(sys.argv[1]);"
+        "total = sum(model.run(numpy.ones((n, 3, 5, 6), 'f'))['y'].sum() for n in (1, 2));"
+        "is_compiler_imported = 'anycl.compiler.compile' in sys.modules;"
+        "print(total, model._setting.trace_count, model.device.stats().builds, is_compiler_imported)"
+    )
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script, tmp_path / name], text=True).split()
+        for name in ("first.onnx", "second.onnx")
+    )
+    assert int(first[1]) > 0 and second == [first[0], "0", "0", "False"]
+
+
+def test_a_plan_serves_no_other_model_option_or_version(stored_plans, monkeypatch):
+    traces = traces_of(network(), "numpy")
+    assert traces_of(network(), "numpy") == 0
+    assert traces_of(network(seed=1), "numpy") == traces_of(network(steps=3), "numpy") == traces
+    assert traces_of(network(), "numpy", precision="tf32") == traces
+    tuning_files.save([])
+    assert traces_of(network(), "numpy") == traces
+    monkeypatch.setenv("ANYCL_VENDOR_PATHS", "0")
+    assert traces_of(network(), "numpy") == traces
+    monkeypatch.setattr(plan_files, "_version", lambda: "another")
+    assert traces_of(network(), "numpy") == traces
+
+
+def test_a_file_that_is_replaced_in_disguise_is_seen(stored_plans, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_COARSEST_CLOCK", -1)
+    path = tmp_path / "model.onnx"
+    for steps in (1, 3):
+        onnx.save(network(steps=steps), tmp_path / "new.onnx")
+        os.utime(tmp_path / "new.onnx", (1e9, 1e9))
+        os.replace(tmp_path / "new.onnx", path)
+        assert traces_of(network(steps=steps), "numpy", source=path) > 0
+        assert traces_of(network(steps=steps), "numpy", source=path) == 0
+
+
+@pytest.mark.parametrize("damage", [None, b"", b"[[0]]\n[]", b"[[1, 999]]"])
+def test_a_damaged_entry_is_made_again(stored_plans, damage):
+    traces = traces_of(network(), "numpy")
+    for path in stored_plans():
+        path.write_bytes(path.read_bytes()[:-9]) if damage is None else disk_cache.write(path.name, damage)
+    assert traces_of(network(), "numpy") == traces
+    assert traces_of(network(), "numpy") == 0
+
+
+def test_random_numbers_are_not_stored(stored_plans):
+    model = parsed("g (float[9] x) => (y) {y = RandomUniformLike(x)}")
+    models = [anycl.load(model, device="numpy") for _ in range(2)]
+    first, second = (loaded.run(random(9))["y"] for loaded in models)
+    assert models[1]._setting.trace_count == 0 and not np.isin(first, second).any()
+
+
+def test_a_stored_plan_can_be_explained_and_checked(real_device, stored_plans):
+    x = random(2, 3, 5, 6)
+    fresh = anycl.load(network(), device=real_device)
+    fresh.run(x)
+    restored = anycl.load(network(), device=real_device)
+    restored.run(x)
+    assert restored._check(x) is None and str(restored.explain(x)) == str(fresh.explain(x))
+
+
+@pytest.mark.parametrize(
+    ("maker", "name"),
+    [("function", "os:getcwd"), ("function", "anycl.onnx.files:Path"), ("record", "anycl.model:load")],
+)
+def test_an_entry_is_only_data(maker, name):
+    rows = [name, [encoding._MAKER_NUMBERS[maker], 0], [encoding._MAKER_NUMBERS["list"], 1]]
+    with pytest.raises(ValueError, match="is not"):
+        encoding.decode(json.dumps(rows).encode(), [])
