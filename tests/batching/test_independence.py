@@ -27,6 +27,7 @@ CONSTANTS = {
     "filters": np.ones((4, 4, 3), np.float32),
 }
 COUNT = "s = Shape(x)  n = Gather(s, first)"
+ROWS = f"{COUNT}  r = Range(first, n, step)"
 # All three axes of x have the batch's size, so no rule can tell them apart by size.
 APART = {
     "a product": "y = MatMul(x, weights)",
@@ -41,6 +42,7 @@ APART = {
     "a scale from another size": "s = Shape(x)  d = Gather(s, two)  f = Cast<to = 1>(d)  y = Div(x, f)",
     "slices and pads": "p = Pad(x, margins)  y = Slice(p, back, far, one, back)",
     "an embedding": "i = ArgMax<axis = 2>(x)  y = Gather(weights, i)",
+    "a mask that is read by each sample's number": f"{ROWS}  y = Gather(x, r)",
     "the best two": "y, i = TopK(x, two)",
 }
 MIXED = {
@@ -54,8 +56,10 @@ MIXED = {
     "a reshape for a transpose": "t = Transpose<perm = [1, 0, 2]>(x)  y = Reshape(t, samples)",
     "similarities": "f = Flatten(x)  p = Gemm<transB = 1>(f, f)  y = MatMul(p, f)",
     "a shared quantiser": "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)",
-    "a sample's place": f"{COUNT}  r = Range(first, n, step)  f = Cast<to = 1>(r)  u = Unsqueeze(f, one)"
+    "a sample's place": f"{ROWS}  f = Cast<to = 1>(r)  u = Unsqueeze(f, one)"
     "  v = Unsqueeze(u, one)  y = Add(x, v)",
+    "a neighbour's row": f"{ROWS}  i = Sub(r, step)  y = Gather(x, i)",
+    "a row that is right in small batches": f"{ROWS}  i = Min(r, two)  y = Gather(x, i)",
     "a roll": "a = Slice(x, zero, one)  n = Shape<end = 1>(x)  b = Slice(x, one, n)"
     "  y = Concat<axis = 0>(b, a)",
 }

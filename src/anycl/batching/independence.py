@@ -6,6 +6,7 @@ Whatever the rules here do not cover counts as mixing, which costs speed and nev
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,11 +86,16 @@ def _follow(outputs: list[Node], batch: Size) -> dict[Node, _Place]:
         )
         if node.op == "placeholder":
             places[node] = _Place(0, 1)
+        elif node.static and counts:
+            if not _picks_other_sizes(node):
+                counting.add(node)
+        elif node.op == "gather" and (place := _gathered_own(node, places, batch)):
+            places[node], counts = place, False
         elif any(source in places for source in node.inputs):
             places[node] = _place_in(node, places, current(batch))
         elif free and node.op in ("broadcast", "fill"):
             places[node] = _Place(free[0], max(current(node.shape[free[0]]) // current(batch), 1))
-        elif free or (counts and not _picks_other_sizes(node)):
+        elif free or counts:
             counting.add(node)
         if node in places:
             # The rules see this batch's sizes. They hold for others if only the samples' axis grows.
@@ -102,10 +108,38 @@ def _follow(outputs: list[Node], batch: Size) -> dict[Node, _Place]:
 
 def _picks_other_sizes(node: Node) -> bool:
     """Whether `node` is a part of a shape that leaves out the batch, as for the scale of attention."""
-    if not node.static or any(member.op == "map" and not is_constant(member) for member in in_order([node])):
+    if any(member.op == "map" and not is_constant(member) for member in in_order([node])):
         return False
     sizes = followed_sizes(node)
     return sizes is not None and not any(isinstance(size, Symbolic) for size in sizes.flat)
+
+
+def _gathered_own(node: Node, places: Mapping[Node, _Place], batch: Size) -> _Place | None:
+    """A gather along the batch is harmless if each sample reads the same places in its own part.
+
+    Exports of transformers read their attention masks so, with indices that the host can work out.
+    """
+    (source, index), axis = node.inputs, node["axis"]
+    step, own = (current(each.shape[axis]) // current(batch) for each in (source, index))
+    if not index.static or places.get(source) != (axis, step) or current(index.shape[axis]) % current(batch):
+        return None
+    first = None
+    for count in range(2, current(batch) + 1) if isinstance(batch, Symbolic) else [batch]:
+        (indices,) = reference.evaluate([index], resolve=partial(_size_at, count))
+        if indices.shape[axis] != own * count:
+            return None
+        within = np.moveaxis(indices, axis, 0).reshape(count, -1) - step * np.arange(count)[:, None]
+        first = within[0] if first is None else first
+        if not ((within == first) & (within >= 0) & (within < step)).all():
+            return None
+    return _Place(axis, own)
+
+
+def _size_at(count: int, size: Symbolic) -> int:
+    """What a size would be in a batch of `count`."""
+    if (values := size.scope.evaluator([size])(count)) is None:
+        raise _UnprovedError("it depends on the size of the batch")
+    return values[0]
 
 
 def _place_in(node: Node, places: Mapping[Node, _Place], batch: int) -> _Place:
