@@ -23,6 +23,7 @@ CONSTANTS = {
     "tokens_first": [4, -1, 4],
     "margins": [0, 1, 0, 0, 0, 2],
     "weights": np.arange(16, dtype=np.float32).reshape(4, 4),
+    "cell": np.linspace(-1, 1, 16, dtype=np.float32).reshape(1, 4, 4),
     "token": np.ones((1, 1, 4), np.float32),
     "filters": np.ones((4, 4, 3), np.float32),
 }
@@ -43,6 +44,8 @@ APART = {
     "slices and pads": "p = Pad(x, margins)  y = Slice(p, back, far, one, back)",
     "an embedding": "i = ArgMax<axis = 2>(x)  y = Gather(weights, i)",
     "a mask that is read by each sample's number": f"{ROWS}  y = Gather(x, r)",
+    "a recurrence": "t = Transpose<perm = [1, 0, 2]>(x)  h = RNN<hidden_size = 4>(t, cell, cell)"
+    "  y = Transpose<perm = [2, 0, 1, 3]>(h)",
     "the best two": "y, i = TopK(x, two)",
 }
 MIXED = {
@@ -60,6 +63,7 @@ MIXED = {
     "  v = Unsqueeze(u, one)  y = Add(x, v)",
     "a neighbour's row": f"{ROWS}  i = Sub(r, step)  y = Gather(x, i)",
     "a row that is right in small batches": f"{ROWS}  i = Min(r, two)  y = Gather(x, i)",
+    "a recurrence over the samples": "y = RNN<hidden_size = 4>(x, cell, cell)",
     "a roll": "a = Slice(x, zero, one)  n = Shape<end = 1>(x)  b = Slice(x, one, n)"
     "  y = Concat<axis = 0>(b, a)",
 }

@@ -200,6 +200,8 @@ def _separate_axes(node: Node, number: int) -> dict[int, int]:
     match node.op:
         case "transpose":
             return {own: axis for axis, own in enumerate(node["axes"])}
+        case "recur" if number != 1:  # all but the weights
+            return {2: 3}
         case "map" | "cast" | "bitcast" | "keep":
             kept = every
         case "broadcast" | "reduce":
