@@ -81,6 +81,36 @@ def mobilenet():
     )
 
 
+def densenet(growth=8, blocks=(6, 12, 24, 16), side=224, nested=False):
+    """Each layer joins the whole list of features again, or if `nested` adds to the last concatenation."""
+    b = Builder()
+
+    def normed(x, channels):
+        return b.Relu(
+            b.BatchNormalization(x, *[b.weight(channels, around=around) for around in (1, 0, 0, 1)])
+        )
+
+    def conv(x, channels, filters, side, stride=1):
+        weights = b.weight(filters, channels, side, side, spread=(channels * side * side / 2) ** -0.5)
+        return b.Conv(x, weights, strides=[stride] * 2, pads=[side // 2] * 4)
+
+    channels = 2 * growth
+    x = normed(conv("pixel_values", 3, channels, 7, 2), channels)
+    x = b.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for number, layers in enumerate(blocks):
+        if number:
+            x, channels = conv(normed(x, channels), channels, channels // 2, 1), channels // 2
+            x = b.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2])
+        features = [x]
+        for _ in range(layers):
+            y = conv(normed(x, channels), channels, 4 * growth, 1)
+            features = [*([x] if nested else features), conv(normed(y, 4 * growth), 4 * growth, growth, 3)]
+            x, channels = b.Concat(*features, axis=1), channels + growth
+    logits = b.Gemm(b.Flatten(b.GlobalAveragePool(normed(x, channels))), b.weight(100, channels), transB=1)
+    image = declared("pixel_values", "float32", ["batch", 3, side, side])
+    return model_of(b.nodes, [image], [logits], b.constants, 20)
+
+
 def _attention(b, x, width, head, mask, past=None):
     """The result, and the keys and values with those of the past."""
 

@@ -5,7 +5,16 @@ from dataclasses import replace
 
 from anycl.compiler.calibration import calibrated_for
 from anycl.compiler.chaining import add_chains
-from anycl.compiler.lowering import elements, ordering, products, recurrences, reductions, solves, writes  # noqa: F401
+from anycl.compiler.lowering import (  # noqa: F401
+    elements,
+    joins,
+    ordering,
+    products,
+    recurrences,
+    reductions,
+    solves,
+    writes,
+)
 from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.passes.precision import lowered
 from anycl.compiler.passes.simplify import simplify

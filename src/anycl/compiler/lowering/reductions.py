@@ -3,8 +3,9 @@
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.graph.dtypes import identity
 from anycl.graph.node import Node
-from anycl.graph.sizes import product
+from anycl.graph.sizes import product, same
 from anycl.kernels import rows, window
+from anycl.kernels.codegen.accessors import can_vectorize
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
 from anycl.kernels.reduce import reduce
 
@@ -68,8 +69,19 @@ def channels_last(lowering: Lowering, images: Node) -> Field:
     return lowering.tensor(images, None if field.has_unit_stride(3) else range(4))
 
 
+def _is_bordered_tensor(images: Field) -> bool:
+    """Whether the field only pads a channels-last tensor, which is less work to repeat than to store."""
+    loads = images.loads()
+    if images.term.op != "where" or loads != [images.term.operands[1]] or not loads[0].operands:
+        return False
+    return same(loads[0].strides[3], 1) and can_vectorize([images.term], images.shape, [3], 4)
+
+
 @lowers("pool")
 def _pool(lowering: Lowering, node: Node) -> Field:
     if node.inputs[0].size == 0:
         return nothing_reduced(node, node["reduction"])
-    return windowed(lowering, node, channels_last(lowering, node.inputs[0]), None, node["reduction"])
+    source = lowering.field(node.inputs[0])
+    if not _is_bordered_tensor(source) or lowering.pending(source):
+        source = channels_last(lowering, node.inputs[0])
+    return windowed(lowering, node, source, None, node["reduction"])

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from anycl.compiler.constants import LARGE_MASK, should_fold
+from anycl.compiler.lowering.destinations import Destinations
 from anycl.compiler.lowering.fusion import Producer, as_epilogue, shared_nodes, siblings
 from anycl.compiler.steps import HostStep, Program
 from anycl.errors import InternalError
@@ -56,6 +57,7 @@ class Lowering:
         self.program = Program(precision)
         self.producers: dict[Memory, Producer] = {}
         self.tuning = results_for(device) if capabilities.uses_work_groups else Results()
+        self.destinations = Destinations()
         self._fold = fold
         self._fields: dict[Node, Field] = {}
         self._shared: set[Node] = set()
@@ -74,6 +76,9 @@ class Lowering:
         last = sorted(outputs, key=lambda node: unreshaped(node).op in WRITES)
         nodes = in_order(last, lambda node: self.is_folded(node) or node.size == 0)
         self._consumers, self._outputs = consumers_of(nodes), set(outputs)
+        self.destinations = Destinations(
+            [node for node in nodes if node.op == "concat" and self._is_computed_here(node)]
+        )
         groups = siblings([node for node in outputs if self._is_computed_here(node)], self._consumers)
         grouped = {member for group in groups for member in group.inputs}
         self._shared = shared_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
@@ -132,11 +137,27 @@ class Lowering:
     def tensor(self, node: Node, order: Sequence[int] | None = None) -> Field:
         """The node's value in memory: where it lies, or dense with its axes in `order` if that is given."""
         field = self.field(node)
-        tensor = self.stored(field, order)
+        tensor = (order is None and self.in_destination(node)) or self.stored(field, order)
         if not field.is_tensor or self.pending(field):
             self._fields[node] = tensor
         self.program.checkpoints.append((len(self.program.steps), node, tensor))
         return tensor
+
+    def in_destination(self, node: Node, order: Sequence[int] | None = None) -> Field | None:
+        """Store the node in the concatenation that it is a part of, if it has not been stored yet."""
+        field = self.field(node)
+        if field.is_tensor and not self.pending(field) and order is None:
+            return None
+        tensor = self.destinations.take(node, order or self.natural_order(field))
+        if tensor:
+            self.store(field, tensor)
+            self._fields[node] = tensor
+        return tensor
+
+    def natural_order(self, field: Field) -> list[int]:
+        """The order of axes in which the field is quickest to store."""
+        produced = self.pending(field)
+        return (Field(field.shape, produced[-1]) if produced else field).memory_order()
 
     def cheap_to_read(self, node: Node) -> Field:
         """An operand of serial work: whatever can be computed side by side is stored first."""
@@ -147,10 +168,7 @@ class Lowering:
         if field.is_tensor and (order is None or field.is_dense(order)):
             self.materialize(field)
             return field
-        if order is None:
-            produced = self.pending(field)
-            order = (Field(field.shape, produced[-1]) if produced else field).memory_order()
-        tensor = Field.fresh(field.shape, field.dtype, order)
+        tensor = Field.fresh(field.shape, field.dtype, self.natural_order(field) if order is None else order)
         self.store(field, tensor)
         return tensor
 

@@ -9,9 +9,9 @@ import numpy as np
 from anycl import reference
 from anycl.compiler.static import followed_sizes, is_constant
 from anycl.graph import primitives as graph
-from anycl.graph.dtypes import computed_as, is_float
+from anycl.graph.dtypes import computed_as, identity, is_float
 from anycl.graph.node import Node
-from anycl.graph.sizes import Size, Symbolic, current, product, same
+from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same, structure
 from anycl.kernels.rows import LONGEST_ROW
 
 
@@ -158,22 +158,67 @@ def narrow_operands(node: Node, context: Context) -> Node | None:
     return None if better is node else better
 
 
-def simple_convolutions(node: Node, context: Context) -> Node | None:
+def _without_border(node: Node, value: Any) -> tuple[Node, Shape] | None:
+    """What lies inside, and where it starts, if the node is a view of an array with a border of `value`."""
+    if node.op == "update":
+        is_border = number_in(node.inputs[0]) == value and set(node["steps"]) == {1}
+        return (node.inputs[1], node["starts"]) if is_border else None
+    if node.op not in ("transpose", "reshape") or not (found := _without_border(node.inputs[0], value)):
+        return None
+    inner, starts = found
+    if node.op == "transpose":
+        return graph.transpose(inner, node["axes"]), tuple(starts[axis] for axis in node["axes"])
+    # A window over one spatial axis comes with a reshape that adds the other.
+    (source,) = node.inputs
+    if (
+        source.ndim != 3
+        or node.ndim != 4
+        or not all(map(same, node.shape, (source.shape[0], 1, *source.shape[1:])))
+    ):
+        return None
+    return graph.reshape(inner, (inner.shape[0], 1, *inner.shape[1:])), (starts[0], 0, *starts[1:])
+
+
+def window_padding(node: Node, context: Context) -> Node | None:
+    """A border that is worth what a window takes the outside for becomes that window's own padding."""
+    if node.op not in ("conv", "pool"):
+        return None
+    x, *weights = node.inputs
+    found = _without_border(x, identity(node.attributes.get("reduction", "sum"), x.dtype))
+    if found is None:
+        return None
+    inner, starts = found
+    if not same(inner.shape[0], x.shape[0]) or not same(inner.shape[3], x.shape[3]):
+        return None
+    before = (node["before"][0] + starts[1], node["before"][1] + starts[2])
+    return Node(node.op, (inner, *weights), node.shape, node.dtype, node.attributes | {"before": before})
+
+
+def neighbouring_slices(node: Node, context: Context) -> Node | None:
+    """Parts of a concatenation that were split from one array are one part again."""
+    if node.op != "concat" or context.is_constant(node):
+        return None
+    axis, parts = node["axis"], list(node.inputs[:1])
+    for part in node.inputs[1:]:
+        last = parts[-1]
+        if (
+            part.op == last.op == "slice"
+            and part.inputs == last.inputs
+            and {*part["steps"], *last["steps"]} == {1}
+        ):
+            following = graph.replaced(last["starts"], axis, last["starts"][axis] + last.shape[axis])
+            if structure(part["starts"]) == structure(following):
+                shape = graph.replaced(last.shape, axis, last.shape[axis] + part.shape[axis])
+                parts[-1] = graph.slice_(last.inputs[0], last["starts"], last["steps"], shape)
+                continue
+        parts.append(part)
+    return graph.concat(parts, axis) if len(parts) < len(node.inputs) else None
+
+
+def pointwise_convolution(node: Node, context: Context) -> Node | None:
     if node.op != "conv":
         return None
     (x, weights), window = node.inputs, node["window"]
-    padded = under(x, "transpose")
-    if (
-        padded.op == "update"
-        and number_in(padded.inputs[0]) == 0
-        and set(padded["steps"]) == {1}
-        and x.ndim == padded.ndim
-    ):
-        axes = x["axes"] if x is not padded else range(4)
-        inner, starts = graph.transpose(padded.inputs[1], axes), [padded["starts"][axis] for axis in axes]
-        if same(inner.shape[0], x.shape[0]) and same(inner.shape[3], x.shape[3]):
-            before = (node["before"][0] + starts[1], node["before"][1] + starts[2])
-            return graph.conv(inner, weights, window, before, node.shape[1:3], node.dtype)
     pointwise = window.size == (1, 1) == window.strides and same(x.shape[3], weights.shape[2])
     if pointwise and node["before"] == (0, 0) and node.shape[:3] == x.shape[:3]:
         rows = context.improved(graph.reshape(x, (product(x.shape[:3]), x.shape[3])))
@@ -394,7 +439,9 @@ CANONICAL = (
     plus_one,
     flat_matmul,
     narrow_operands,
-    simple_convolutions,
+    window_padding,
+    neighbouring_slices,
+    pointwise_convolution,
     whole_image_pool,
     spelt_out_norm,
     long_rows,

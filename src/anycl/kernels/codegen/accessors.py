@@ -70,6 +70,10 @@ def can_vectorize(roots: Sequence[Term], shape: Shape, axes: Sequence[int], widt
     return True
 
 
+def _description(term: Term) -> str:
+    return term.op if term.displacement is None else "gather" if term.displacement.is_gather else "shift"
+
+
 class _Body:
     """The statements of one generated function."""
 
@@ -121,7 +125,7 @@ class _Body:
             [start, f"({displacement})", *[self.names[operand] for operand in term.operands]]
         )
         others = [term.strides[run.axis] for _, run in self.coordinates if run.axis != self.lane_axis]
-        steps = [term.offset, *others, term.index_stride]
+        steps = [term.offset, *others, *(term.displacement.strides if term.displacement else ())]
         # GPUs load 16 bytes at once only through a pointer that promises alignment. CPUs do not mind.
         aligned = self.builder.capabilities.uses_work_groups and all(
             always_multiple(size, self.width) for size in steps
@@ -218,7 +222,7 @@ class _Body:
                 self.names[term] = f"term{len(self.names)}"
                 self.lines.append(f"const {value_type(term.dtype, width)} {self.names[term]} = {value};")
                 if term.operands:
-                    self.builder.fused.append("gather" if term.op == "load" else term.op)
+                    self.builder.fused.append(_description(term))
         return self.widened(root, self.width)
 
 

@@ -175,12 +175,11 @@ class Builder:
         Comparing symbolic sizes records guards, so a plan repeats the check whenever it takes new sizes.
         """
         assert term.memory is not None
-        strides, extents = term.strides, shape
-        if term.operands:
-            strides, extents = (*strides, term.index_stride), (*shape, term.index_extent)
-        lowest, highest = reach(term.offset, strides, extents)
+        lowest, highest = (
+            term.displacement.reach if term.displacement else reach(term.offset, term.strides, shape)
+        )
         fits = lowest >= 0 and highest < term.memory.size and term.dtype == term.memory.dtype
-        if not fits and 0 not in extents:
+        if not fits and 0 not in shape and highest >= lowest:
             raise InternalError(
                 f"a {self.family} kernel would {'write' if writes else 'read'} {term.dtype} elements "
                 f"{lowest} to {highest} of a buffer of {term.memory.size} {term.memory.dtype} elements"

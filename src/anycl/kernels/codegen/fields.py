@@ -6,12 +6,15 @@ field with one plain load is an ordinary strided tensor.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from anycl.graph.dtypes import INT64
+from anycl.graph.primitives import reach, replaced
 from anycl.graph.sizes import Shape, Size, current, product, same
 
 
@@ -31,11 +34,20 @@ class Parameter:
 
 
 @dataclass(frozen=True, eq=False)
+class Displacement:
+    """What is known of the operands that are added to a load's address."""
+
+    strides: Shape  # each operand is a multiple of its own
+    reach: tuple[Size, Size]  # the lowest and the highest element that the load can come to
+    is_gather: bool  # so its strides no longer show how the memory is laid out
+
+
+@dataclass(frozen=True, eq=False)
 class Term:
     """A node of an element-wise expression. `op` is a scalar function, "cast", "bitcast" or one of these:
 
-    load      the element of `memory` at offset + strides . coordinates, plus an optional operand,
-              which is `index_stride` times an index below `index_extent`
+    load      the element of `memory` at offset + strides . coordinates, plus its operands, which
+              `displacement` describes
     position  offset + strides . coordinates itself
     number    `value`: a number, a size or a Parameter
     literal   `value`: a float64 or an int64 that is written into the source
@@ -50,12 +62,15 @@ class Term:
     strides: Shape = ()
     offset: Size = 0
     value: Any = None
-    index_stride: Size = 0
-    index_extent: Size = 1
+    displacement: Displacement | None = None
 
     @property
     def is_strided(self) -> bool:
         return self.op in ("load", "position", "beside")
+
+
+def integer(value: Size) -> Term:
+    return Term("number", INT64, value=value)
 
 
 def terms_of(roots: Iterable[Term]) -> list[Term]:
@@ -166,7 +181,7 @@ class Field:
             )
 
         order = list(range(len(self.shape)))
-        loads = [load for load in self.loads() if not load.operands]
+        loads = [load for load in self.loads() if not (load.displacement and load.displacement.is_gather)]
         if loads:
             strides = [abs(current(stride)) for stride in max(loads, key=elements).strides]
             moving = [axis for axis in order if strides[axis] and current(self.shape[axis]) != 1]
@@ -218,6 +233,43 @@ class Field:
         return self._restrided(
             shape, lambda old: [stride * step for stride, step in zip(old, steps, strict=True)], starts
         )
+
+    def _displaced(self, term: Term, steps: Mapping[int, Term], *, is_gather: bool) -> Term:
+        """A load or a position of this field, taken further along each axis by its `steps`."""
+        strides = [term.strides[axis] for axis in steps]
+        distances = [
+            step if same(stride, 1) else Term("multiply", INT64, (step, integer(stride)))
+            for step, stride in zip(steps.values(), strides, strict=True)
+        ]
+        if term.op == "position":
+            return reduce(lambda *pair: Term("add", INT64, pair), distances, term)
+        old = term.displacement or Displacement((), reach(term.offset, term.strides, self.shape), False)
+        displacement = Displacement((*old.strides, *strides), old.reach, old.is_gather or is_gather)
+        return replace(term, operands=(*term.operands, *distances), displacement=displacement)
+
+    def gathered(self, axis: int, index: Term, shape: Shape) -> Field:
+        """The elements at `index` along `axis`. No position or earlier index may vary along that axis."""
+
+        def gather(term: Term) -> Term:
+            if term.op != "load":
+                return term
+            moved = self._displaced(term, {axis: index}, is_gather=True)
+            return replace(moved, strides=replaced(term.strides, axis, 0))
+
+        return Field(shape, gather(self.term)) if self.term.op == "load" else self.rewritten(shape, gather)
+
+    def shifted(self, corrections: Mapping[int, Term]) -> Field:
+        """This field, with a correction added to the coordinate of each of these axes.
+
+        A slice of the result may overhang, as long as the corrections lead back inside.
+        """
+
+        def shift(term: Term) -> Term:
+            axes = [axis for axis in corrections if term.is_strided and not same(term.strides[axis], 0)]
+            steps = {axis: corrections[axis] for axis in axes}
+            return self._displaced(term, steps, is_gather=False) if steps else term
+
+        return self.rewritten(self.shape, shift)
 
     def reshaped(self, shape: Shape) -> Field | None:
         """None if some tensor of the field cannot be seen in that shape."""
