@@ -14,6 +14,7 @@ import anycl
 import anycl.array as xp
 from anycl import blas
 from anycl.array.context import using
+from anycl.runtime.selection import device_of_queue
 from tests.blas.definitions import DEFINITIONS, GUARD, Draw
 
 DRAWS = int(os.environ.get("ANYCL_TEST_BLAS_DRAWS", 0))
@@ -91,7 +92,7 @@ def check_draw(name, draw, device):
     values, options, expected = DEFINITIONS[name][0](draw)
     kind = draw.choice("numpy", "anycl", "anycl" if device.kind == "numpy" else "pyopencl")
     if kind == "pyopencl":
-        device = type(device).from_queue(device.queue)
+        device = device_of_queue(device.queue)
     if name in ("axpy_batched", "gemm_batched") and len(values[0]) and draw.flag():
         placed = [[Placed(item, draw, kind, device) for item in batch] for batch in values]
         with using(device):

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 
@@ -26,24 +25,6 @@ def test_the_bundled_picture_is_a_seven(command, any_device, tmp_path):
     pixels = np.asarray(Image.open(picture).resize((16, 16), Image.Resampling.BILINEAR), np.float32) / 255
     (expected,) = onnxruntime.InferenceSession(model).run(None, {"picture": pixels[None, None]})
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-5)
-
-
-def test_kernel_builds_are_shown(real_device, tmp_path):
-    np.save(tmp_path / "x.npy", np.ones((100, 3), np.float32))
-    arguments = [
-        sys.executable,
-        "-m",
-        "anycl",
-        "run",
-        save_model(DOUBLE, tmp_path / "m.onnx"),
-        tmp_path / "x.npy",
-    ]
-    environment = os.environ | {"ANYCL_CACHE_DIR": str(tmp_path / "cache")}
-    first, second = (
-        subprocess.run(arguments, env=environment, capture_output=True, check=True) for _ in "12"
-    )
-    assert b"Building" in first.stderr
-    assert b"Building" not in second.stderr
 
 
 HEAVY = "onnx google.protobuf huggingface_hub PIL rich sqlite3 distributed openpyxl pyopencl"

@@ -30,6 +30,7 @@ def test_the_host_holds_no_packed_copy_of_the_weights(real_device, tmp_path, mon
     path.write_bytes(chain(weights).SerializeToString())
     anycl.load(path, device=real_device).run(x)  # imports and builds
     model = anycl.load(path, device=real_device)
+    monkeypatch.setattr(type(real_device.open().stream), "is_idle", False)  # as on a busy machine
     tracemalloc.start()
     try:
         [found] = model.run(x).values()

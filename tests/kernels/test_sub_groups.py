@@ -8,8 +8,9 @@ import pytest
 import anycl.array as xp
 from anycl.array import nn
 from anycl.kernels.matmul import tile_selection as choice
-from anycl.runtime import OpenCLDevice, trial
+from anycl.runtime import OpenCLDevice
 from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS
+from anycl.runtime.discovery import checks
 from tests.comparing import check, random, weights
 
 
@@ -22,7 +23,8 @@ def extension(request, real_device):
 
 def test_the_probe_accepts_the_extension(real_device, extension):
     as_gpu = replace(real_device.facts, type="GPU", extensions=extension)
-    assert trial.failed_features(real_device.handle, as_gpu) == list(real_device.facts.failed_probes)
+    failed = checks.failed_features(real_device.queue.context, real_device.handle, as_gpu)
+    assert failed == list(real_device.facts.failed_probes)
 
 
 @pytest.mark.parametrize("columns", [7, 130, 3001])

@@ -19,6 +19,9 @@ def test_every_family_passes(opencl_device):
 def test_doctor_fails_on_a_wrong_answer(real_device, monkeypatch, capsys, error):
     planted = self_test.Check(lambda x: x + (0 if x.device.kind == "numpy" else error), ((9,),))
     monkeypatch.setattr(self_test, "CHECKS", {"planted": planted})
+    monkeypatch.setattr(
+        self_test, "can_start_child", lambda: False
+    )  # a child would not see the planted check
     assert main(["doctor", "--json"]) == (error != 0)
     report = json.loads(capsys.readouterr().out)
     assert real_device.name in [device["name"] for device in report["devices"]]

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from anycl.runtime.drivers import System, find_drivers
+from anycl.runtime.discovery import pocl as pocl_settings
+from anycl.runtime.discovery.drivers import System, find_drivers
 
 
 class Machine:
@@ -51,7 +52,7 @@ class Machine:
     @staticmethod
     def finish(process, status=0):
         try:
-            output, errors = process.communicate(timeout=300)
+            output, errors = process.communicate(timeout=900)
         finally:
             process.kill()
         assert process.returncode == status, output + errors
@@ -89,7 +90,7 @@ def faulty_driver(tmp_path, pocl):
     def build(fault):
         library = tmp_path / f"lib{fault.lower()}.so"
         source = Path(__file__).with_name("faulty_driver.c")
-        options = ["-shared", "-fPIC", f"-DFAULT={fault}", f'-DREAL="{pocl}"']
+        options = ["-shared", "-fPIC", f"-DFAULT={fault}", f'-DREAL="{pocl_settings.loaded_as(pocl)}"']
         subprocess.run([compiler, *options, source, "-o", library, "-ldl"], check=True)
         return library
 

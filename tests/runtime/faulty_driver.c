@@ -7,15 +7,18 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CRASHES, HANGS, CRASHES_IN_KERNELS, ANSWERS_WRONGLY, GPU_WITHOUT_CONTEXT, CUSTOM_TYPE, FALSE_FP16, JEALOUS };
+enum { CRASHES, HANGS, CRASHES_IN_KERNELS, ANSWERS_WRONGLY, GPU_WITHOUT_CONTEXT, CUSTOM_TYPE, FALSE_FP16, JEALOUS,
+       NARROW_COMPILER, CRASHES_ON_WIDE_VECTORS, CRASHES_ON_SCANS, HANGS_ON_SCANS };
 // Places in a driver's table of entry points.
-enum { GET_DEVICE_IDS = 2, GET_DEVICE_INFO = 3, CREATE_CONTEXT = 4, ENQUEUE_KERNEL = 59, ENQUEUE_MARKER = 62 };
+enum { GET_DEVICE_IDS = 2, GET_DEVICE_INFO = 3, CREATE_CONTEXT = 4, CREATE_PROGRAM = 26,
+       ENQUEUE_KERNEL = 59, ENQUEUE_MARKER = 62 };
 enum { TYPE_GPU = 4, TYPE_CUSTOM = 16, INFO_TYPE = 0x1000, INFO_NAME = 0x102B, INFO_EXTENSIONS = 0x1030 };
 
 static void **table;
 static void *(*real_address)(const char *);
 static int (*real_ids)(void *, uint64_t, unsigned, void **, unsigned *);
 static int (*real_info)(void *, unsigned, size_t, void *, size_t *);
+static void *(*real_program)(void *, unsigned, const char **, const size_t *, int *);
 
 static int answer(const void *data, size_t size, void *value, size_t *size_out) {
     if (value) memcpy(value, data, size);
@@ -47,6 +50,17 @@ static int skip_kernel(void *queue, void *kernel, unsigned axes, void *offset, v
     return ((int (*)(void *, void *))table[ENQUEUE_MARKER])(queue, event);
 }
 
+// The compiler claims a target, whatever the processor is, and crashes on any vector of more than four floats.
+static void *create_program(void *context, unsigned count, const char **texts, const size_t *sizes, int *error) {
+    const char *parts[] = {"", texts[0]};
+    if (FAULT == NARROW_COMPILER) parts[0] = "#undef __AVX512F__\n#undef __AVX__\n";
+    if (FAULT == CRASHES_ON_WIDE_VECTORS) parts[0] = "#define __AVX512F__ 1\n";
+    if (*parts[0] && (strstr(texts[0], "float8") || strstr(texts[0], "float16"))) abort();
+    if (FAULT == CRASHES_ON_SCANS && strstr(texts[0], "void scan_")) abort();
+    while (FAULT == HANGS_ON_SCANS && strstr(texts[0], "void scan_")) pause();
+    return real_program(context, 2, parts, NULL, error);
+}
+
 __attribute__((constructor)) static void load(void) {
     if (FAULT == CRASHES && !getenv("FAULT_IS_GONE")) raise(SIGSEGV);
     while (FAULT == HANGS) pause();
@@ -59,7 +73,9 @@ __attribute__((constructor)) static void load(void) {
     mprotect((void *)start, (uintptr_t)&table[ENQUEUE_MARKER] - start, PROT_READ | PROT_WRITE);
     real_ids = table[GET_DEVICE_IDS];
     real_info = table[GET_DEVICE_INFO];
-    table[GET_DEVICE_INFO] = device_info;
+    real_program = table[CREATE_PROGRAM];
+    if (FAULT >= NARROW_COMPILER) table[CREATE_PROGRAM] = create_program;
+    else table[GET_DEVICE_INFO] = device_info;
     if (FAULT == CUSTOM_TYPE) table[GET_DEVICE_IDS] = custom_ids;
     if (FAULT == GPU_WITHOUT_CONTEXT) table[CREATE_CONTEXT] = no_context;
     if (FAULT == ANSWERS_WRONGLY || FAULT == CRASHES_IN_KERNELS) table[ENQUEUE_KERNEL] = skip_kernel;

@@ -25,37 +25,36 @@ def test_only_apple_silicon_counts_in_ticks():
 
 
 def test_ticks_become_seconds(real_device, monkeypatch):
-    import pyopencl as cl
+    from anycl.runtime import stream
 
     tick = capabilities_of(KNOWN["apple-m4-pro"]).profiling_tick
     capabilities = replace(real_device.capabilities, profiling_tick=tick)
     device = OpenCLDevice(real_device.handle, real_device.facts, capabilities)
     launch = device.launch(KernelSource("idle", "kernel void idle() {}", 1))
     launch.resize(1)
-    one_second = SimpleNamespace(profile=SimpleNamespace(start=1000, end=24_001_000))
-    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", lambda *_: one_second)
+    ticks = {stream.cl.profiling_info.START: 1000, stream.cl.profiling_info.END: 24_001_000}
+    monkeypatch.setattr(stream, "enqueue_kernel", lambda _: SimpleNamespace(get_profiling_info=ticks.get))
     assert device.time([launch]) == [pytest.approx(1)]
 
 
 @pytest.fixture
 def refusing(real_device, monkeypatch):
     """Gives a new GPU whose driver builds any product, but refuses to create one with a larger group."""
-    import pyopencl as cl
-
+    from anycl.runtime.opencl import error_of
     from anycl.runtime.programs import Programs
 
     gpu = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
     capabilities, created, refused = replace(gpu.capabilities, max_group_size=32), Programs._created, []
 
     def refuse(*_):
-        raise cl.LogicError(cl._cl._ErrorRecord(msg="", code=-48, routine="clCreateKernel"))
+        raise error_of("clCreateKernel", -48)
 
     def device(largest_group):
         def create(programs, program, source):
             with monkeypatch.context() as driver:
                 if source.name.startswith("matmul") and source.group_size > largest_group:
                     refused.append(source.group_size)
-                    driver.setattr(cl, "Kernel", refuse)
+                    driver.setattr("anycl.runtime.programs.Kernel", refuse)
                 return created(programs, program, source)
 
         monkeypatch.setattr(Programs, "_created", create)

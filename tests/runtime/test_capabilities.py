@@ -13,7 +13,8 @@ RYZEN = DeviceFacts(
     "CPU",
     "AuthenticAMD",
     "Portable Computing Language",
-    native_vector_width_float=8,
+    native_vector_width_float=16,
+    simd="avx2",
 )
 # name: fp16, fp64, largest group, multiply-add, vendor, architecture
 EXPECTED = {
@@ -68,9 +69,19 @@ def test_an_amd_cpu_does_not_take_the_amd_gpu_rules():
     )
 
 
-@pytest.mark.parametrize(("simd", "expected"), [("avx512", (64, 32)), ("sse", (16, 16)), ("neon", (16, 32))])
-def test_the_hosts_vectors_outrank_the_drivers(simd, expected):
-    got = capabilities_of(replace(RYZEN, host_simd=simd))
+@pytest.mark.parametrize(
+    ("simd", "failed", "expected"),
+    [
+        ("avx512", (), (64, 32)),
+        ("avx512", ("vectors_of_64_bytes",), (32, 32)),
+        ("avx2", (), (32, 16)),
+        ("sse", (), (16, 16)),
+        ("neon", (), (16, 32)),
+        ("", (), (16, 16)),
+    ],
+)
+def test_the_compilers_target_outranks_the_width_that_pocl_reports(simd, failed, expected):
+    got = capabilities_of(replace(RYZEN, simd=simd, failed_probes=failed))
     assert (got.vector_bytes, got.vector_registers) == expected
 
 
@@ -116,3 +127,10 @@ def test_the_order_of_preference():
     ]
     assert sorted(emulators + best_first[::-1], key=lambda facts: facts.rank) == best_first + emulators
     assert {facts.kind for facts in emulators} == {"cpu"}
+
+
+@pytest.mark.parametrize("platforms", [("AMD", "NVIDIA CUDA"), ("NVIDIA CUDA", "AMD"), ("AMD", "AMD")])
+@pytest.mark.parametrize("smaller", [{"global_mem_size": 2 << 30}, {"max_compute_units": 8}])
+def test_of_two_gpus_of_one_tier_the_larger_comes_first(platforms, smaller):
+    large = replace(KNOWN["amd-rdna-gfx1010-rocm"], platform_name=platforms[0])
+    assert large.rank < replace(large, platform_name=platforms[1], **smaller).rank

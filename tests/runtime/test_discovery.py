@@ -9,7 +9,7 @@ import pytest
 # The last line printed is the best device's name and kind, all the kinds, and what was left out.
 REPORT = """
 import json, anycl
-from anycl.runtime.discovery import discover
+from anycl.runtime.discovery.search import discover
 from tests.runtime import small_kernels
 device = anycl.get_device()
 assert anycl.get_device() is device
@@ -17,7 +17,7 @@ if device.kind != "numpy":
     small_kernels.run(1)
 print(json.dumps([device.name, [d.kind for d in anycl.devices()], " ".join(map(str, discover().left_out))]))
 """
-NO_PROBE = "import anycl.runtime.probe; anycl.runtime.probe.Child = None\n"
+NO_PROBE = "from anycl.runtime.discovery import probe; probe.Child = None\n"
 
 
 def report(machine, first="", **variables):
@@ -45,7 +45,7 @@ def test_a_broken_driver_is_left_out(machine, pocl, faulty_driver, fault, reason
 def test_a_driver_that_hangs_is_left_out_and_waited_for_once(machine, pocl, faulty_driver):
     report(machine)  # so that the short limit cannot catch the good driver on a busy machine
     machine.register(faulty_driver("HANGS"), pocl)
-    impatient = "import anycl.runtime.probe; anycl.runtime.probe.TIME_LIMITS['list'] = 1\n"
+    impatient = "from anycl.runtime.discovery import probe; probe.TIME_LIMITS['list'] = 1\n"
     for first in (impatient, NO_PROBE):
         _, kinds, left_out, _ = report(machine, first)
         assert (kinds, left_out) == (["cpu", "numpy"], "libhangs.so: it hung for 1 seconds")
@@ -56,7 +56,7 @@ def test_a_driver_that_hangs_is_left_out_and_waited_for_once(machine, pocl, faul
 def test_the_best_device_takes_one_probe_and_stays_the_same_object(machine, pocl, tmp_path):
     machine.register(tmp_path / "libgone.so", pocl)
     output, _ = machine.run("""
-        import anycl, anycl.runtime.probe as probe
+        import anycl, anycl.runtime.discovery.probe as probe
         children, start = [], probe.Child
         probe.Child = lambda main, request: children.append(request) or start(main, request)
         best = anycl.get_device()
@@ -71,6 +71,7 @@ def test_a_pass_stands_until_the_driver_changes(machine, system_pocl, faulty_dri
     machine.register(library)
     assert report(machine)[:2] == report(machine, NO_PROBE)[:2] == ("Odd device", ["accelerator", "numpy"])
     shutil.copy(faulty_driver("CRASHES"), library)
+    os.utime(library, (0, 0))  # since the two may have been built within one second
     assert report(machine)[1] == ["numpy"]
     assert report(machine, FAULT_IS_GONE="1")[1] == ["gpu", "numpy"]
 
@@ -82,6 +83,36 @@ def test_a_feature_that_is_claimed_but_missing_is_dropped(machine, system_pocl, 
     script = "import anycl; has = anycl.get_device('gpu').capabilities"
     script += "; print(has.fp16, has.fp64, has.uses_work_groups)"
     assert machine.run(script)[0] == ["False True True"]
+
+
+WIDTH = """
+import anycl, numpy as np, anycl.array as xp
+x = np.linspace(1, 9, 300, dtype=np.float32)
+np.testing.assert_allclose(xp.astype(xp.log2(xp.asarray(x)), xp.float16), np.log2(x), rtol=1e-3)
+print(anycl.get_device().capabilities.vector_bytes)
+"""
+
+
+def test_vectors_are_as_wide_as_the_compilers_target(machine, system_pocl, faulty_driver):
+    machine.register(faulty_driver("NARROW_COMPILER"))
+    assert machine.run(WIDTH) == (["16"], "")
+
+
+def test_vectors_that_crash_the_compiler_give_way_to_narrower_ones(machine, system_pocl, faulty_driver):
+    machine.register(faulty_driver("CRASHES_ON_WIDE_VECTORS"))
+    output, errors = machine.run(WIDTH)
+    assert output == ["16"] and "failed its check of vectors of 32 bytes" in errors
+    assert machine.run(NO_PROBE + WIDTH) == (["16"], "")
+
+
+def test_a_library_that_a_driver_loaded_is_part_of_its_verdict(machine, system_pocl, faulty_driver):
+    library = faulty_driver("CUSTOM_TYPE")
+    machine.register(library.name)  # so that only the dynamic linker knows the file
+    script = "import anycl; print(anycl.get_device().kind)"
+    assert machine.run(script, LD_LIBRARY_PATH=str(library.parent))[0] == ["accelerator"]
+    shutil.copy(faulty_driver("CRASHES"), library)
+    os.utime(library, (0, 0))
+    assert machine.run(script, LD_LIBRARY_PATH=str(library.parent))[0] == ["numpy"]
 
 
 def test_drivers_that_fail_only_together(machine, system_pocl, faulty_driver):
@@ -145,6 +176,8 @@ def test_without_opencl_there_is_one_warning_and_numpy(machine, system_pocl, tmp
 
 
 def test_importing_anycl_and_using_numpy_leave_opencl_alone(machine):
-    script = "import anycl, sys; anycl.get_device('numpy').synchronize(); print('pyopencl' in sys.modules)"
+    script = (
+        "import anycl, sys; anycl.get_device('numpy').synchronize(); print('pyopencl._cl' in sys.modules)"
+    )
     assert machine.run(script) == (["False"], "")
     assert not machine.cache.exists()

@@ -3,14 +3,17 @@
 import contextlib
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from anycl.runtime import discovery, probe
-from anycl.runtime.advice import advice
-from anycl.runtime.discovery import Discovery
-from anycl.runtime.drivers import System, find_drivers
+from anycl.runtime import DeviceFacts
+from anycl.runtime.discovery import pocl, probe
+from anycl.runtime.discovery import search as discovery
+from anycl.runtime.discovery.advice import advice
+from anycl.runtime.discovery.drivers import System, find_drivers
+from anycl.runtime.discovery.search import Discovery
 from tests.runtime.known_devices import KNOWN
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="lays out POSIX paths")
@@ -38,11 +41,8 @@ def libraries(system):
 def test_linux_conda_and_pip_drivers_are_all_found(lay_out):
     files = {
         "etc/OpenCL/vendors/amd.icd": "libamdocl64.so\r\n",
-        "etc/OpenCL/vendors/amd-again.icd": "ROOT/opt/rocm/libamdocl64.so",
+        "etc/OpenCL/vendors/amd-again.icd": "libamdocl64.so",
         "etc/OpenCL/vendors/empty.icd": "",
-        "etc/ld.so.cache": "\0/lib32/libamdocl64.so\0/opt/rocm/libamdocl64.so\0",
-        "lib32/libamdocl64.so": "\x7fELF\x01",
-        "opt/rocm/libamdocl64.so": "\x7fELF\x02",
         "conda/etc/OpenCL/vendors/pocl.icd": "libpocl.so.2",
         "conda/lib/libpocl.so.2": "",
         "venv/etc/OpenCL/vendors/intel.icd": "/built/elsewhere/lib/libintelocl.so",
@@ -51,7 +51,7 @@ def test_linux_conda_and_pip_drivers_are_all_found(lay_out):
         "pyopencl/.libs/libpocl-1.so": "",
     }
     assert libraries(lay_out(files, CONDA_PREFIX="ROOT/conda")) == [
-        "opt/rocm/libamdocl64.so",
+        "libamdocl64.so",
         "conda/lib/libpocl.so.2",
         "venv/lib/libintelocl.so",
         "pyopencl/.libs/libpocl-1.so",
@@ -59,10 +59,42 @@ def test_linux_conda_and_pip_drivers_are_all_found(lay_out):
 
 
 @posix_only
-@pytest.mark.parametrize("registered", [{}, {"etc/OpenCL/vendors/nvidia.icd": "libnvidia-opencl.so.1"}])
-def test_nvidias_library_in_a_container_is_found_once(lay_out, registered):
-    system = lay_out({"usr/local/nvidia/lib64/libnvidia-opencl.so.1": "", **registered})
-    assert libraries(system) == ["usr/local/nvidia/lib64/libnvidia-opencl.so.1"]
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, "libnvidia-opencl.so.1"),
+        ({"etc/OpenCL/vendors/nvidia.icd": "libnvidia-opencl.so.1"}, "libnvidia-opencl.so.1"),
+        (
+            {"usr/local/nvidia/lib64/libnvidia-opencl.so.1": ""},
+            "usr/local/nvidia/lib64/libnvidia-opencl.so.1",
+        ),
+    ],
+)
+def test_nvidias_library_in_a_container_is_found_once(lay_out, files, expected):
+    assert libraries(lay_out({"dev/nvidiactl": "", **files})) == [expected]
+
+
+@posix_only
+@pytest.mark.skipif(sys.platform != "linux", reason="PyPI's PoCL is for Linux")
+@pytest.mark.parametrize(("simd", "expected"), [("avx512", "avx512"), ("avx2", "avx2"), ("sse", "sse41")])
+def test_pypis_pocl_gets_the_built_ins_that_suit_its_compiler(lay_out, monkeypatch, simd, expected):
+    files = "pocl_binary_distribution/.libs/share/pocl"
+    names = [
+        "pyopencl/.libs/libpocl.so",
+        "pocl_binary_distribution-3.0.dist-info/RECORD",
+        f"{files}/include/a.h",
+    ]
+    libraries = {f"{files}/kernel-{name}.bc": name for name in ("avx512", "avx2", "sse41")}
+    root = lay_out(dict.fromkeys(names, "") | libraries).root
+    monkeypatch.setenv("ANYCL_CACHE_DIR", str(root / "cache"))
+    link = Path(pocl.loaded_as(str(root / names[0])))
+    facts = DeviceFacts(
+        "pthread", "CPU", "", "Portable Computing Language", driver_version="3.0-rc2", simd=simd
+    )
+    pocl.link_built_ins([str(link)], facts)
+    assert link.resolve() == root.resolve() / names[0]
+    assert (link.parent / "../.." / files / "kernel-avx512.bc").read_text() == expected
+    assert (root / files / "kernel-avx512.bc").read_text() == "avx512"
 
 
 @posix_only
@@ -71,7 +103,7 @@ def test_the_users_choice_of_drivers_is_respected(lay_out, chosen):
     files = {
         "mine/a.icd": "liba.so",
         "etc/OpenCL/vendors/b.icd": "libb.so",
-        "usr/lib/libnvidia-opencl.so.1": "",
+        "dev/nvidiactl": "",
     }
     assert libraries(lay_out(files, OCL_ICD_VENDORS=chosen)) == ["liba.so"]
 

@@ -1,11 +1,17 @@
 """Forks, threads, memory running out and Ctrl-C: a clear error or a right answer, and work goes on."""
 
 import dataclasses
+import gc
+import inspect
+import itertools
+import json
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import anycl
@@ -129,3 +135,69 @@ def test_work_goes_on_after_ctrl_c(machine):
 def test_ctrl_c_ends_the_process_while_the_device_is_busy(machine):
     process = interrupt(machine.start(ENDLESS_RUN + "    raise"))
     assert "KeyboardInterrupt" in machine.finish(process, -signal.SIGINT)[1]
+
+
+@pytest.mark.parametrize("size", [64, 1 << 16], ids=["copied", "borrowed and lent"])
+def test_a_warm_run_has_no_finalizer_that_could_drop_ctrl_c(real_device, size):
+    """Python drops an exception that is raised in a finalizer. So raise one in each function in turn."""
+    x = np.ones(size, np.float32)
+    text = '<ir_version: 9, opset_import: ["": 19]> g (float[n] x) => (float[n] y) { y = Add(x, x) }'
+    model, step = anycl.load(onnx.parser.parse_model(text), device=real_device), anycl.jit(lambda x: x + x)
+
+    def work():
+        on_device = xp.asarray(x, device=real_device)
+        return np.asarray(step(on_device))[0] + np.asarray(on_device + 1)[0] + model.run(x)["y"][0]
+
+    def is_interrupted(at_call):
+        def count(frame, event, _):
+            if event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+                calls.append(frame.f_code.co_qualname)
+                if len(calls) == at_call:
+                    raise KeyboardInterrupt
+
+        calls = []
+        try:
+            sys.setprofile(count)
+            work()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        assert len(calls) < at_call, f"Ctrl-C was dropped in {calls[-1]}"
+        return False
+
+    work(), work(), gc.collect()
+    before = real_device.stats().bytes_in_use
+    gc.disable()  # other tests' garbage may have finalizers
+    try:
+        interrupted = sum(1 for _ in itertools.takewhile(is_interrupted, itertools.count(1)))
+    finally:
+        gc.enable()
+    assert interrupted > 20 and work() == 6
+    gc.collect()
+    assert real_device.stats().bytes_in_use <= before
+
+
+SELF_TEST = """
+import anycl, json
+from anycl.cli import main, self_test
+self_test.CHECKS = {name: self_test.CHECKS[name] for name in ("scan", "integers")}
+anycl.get_device()
+"""
+
+
+def self_test_results(machine, script=""):
+    output, _ = machine.run(f"{SELF_TEST}{script}\nraise SystemExit(main(['doctor', '--json']))", status=1)
+    return [(result["passed"], result["detail"]) for result in json.loads("".join(output))["self_test"]]
+
+
+def test_doctor_outlives_a_driver_that_crashes_in_its_self_test(machine, system_pocl, faulty_driver):
+    machine.register(faulty_driver("CRASHES_ON_SCANS"))
+    assert self_test_results(machine) == [(False, "it crashed (Aborted)"), (True, "error 0.0e+00")]
+
+
+@pytest.mark.slow
+def test_doctor_outlives_a_driver_that_hangs_in_its_self_test(machine, system_pocl, faulty_driver):
+    machine.register(faulty_driver("HANGS_ON_SCANS"))
+    [(passed, detail)] = self_test_results(machine, "self_test.TIME_LIMIT = 5")
+    assert not passed and "hung for 5 seconds" in detail

@@ -5,8 +5,10 @@ import math
 
 import pytest
 
-from anycl.runtime import disk_cache, multiply_add
-from anycl.runtime.multiply_add import chosen_capabilities, tune_multiply_add
+from anycl.runtime import disk_cache
+from anycl.runtime.multiply_add import chosen_capabilities
+from anycl.tuner import multiply_add
+from anycl.tuner.multiply_add import tune_multiply_add
 
 
 @pytest.mark.large

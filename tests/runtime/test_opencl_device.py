@@ -1,6 +1,7 @@
 """Memory, transfers, launches and the fault flag, on a real driver."""
 
 import dataclasses
+import gc
 import pickle
 import threading
 import time
@@ -12,7 +13,8 @@ import pytest
 
 import anycl
 from anycl.errors import BoundsError, DeviceError, InputError
-from anycl.runtime import KernelLimitError, KernelSource, OpenCLDevice
+from anycl.runtime import KernelLimitError, KernelSource
+from anycl.runtime.selection import device_of_queue
 
 NUMBER_GROUPS = KernelSource(
     "number_groups",
@@ -175,6 +177,7 @@ def test_an_interrupted_upload_leaves_no_copy_to_spoil_the_next(real_device, mon
 
 
 def test_a_freed_buffer_is_the_next_one_out(real_device):
+    gc.collect()  # so that no earlier test's array is freed meanwhile
     before = real_device.stats().bytes_in_use
     first, second = real_device.allocate(5000), real_device.allocate(5000)
     serials = first.serial, second.serial
@@ -207,8 +210,9 @@ def test_work_on_the_callers_queue_and_buffer(real_device):
 
     context = cl.Context([real_device.handle])
     queue = cl.CommandQueue(context)
-    device = OpenCLDevice.from_queue(queue)
-    assert OpenCLDevice.from_queue(queue) is device
+    device = device_of_queue(queue)
+    assert device_of_queue(queue) is device
+    assert device.capabilities == real_device.capabilities  # with what the probe found
     theirs = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 24)
     launch, _ = number_groups(device, 3)
     launch.set_buffer(0, device.adopt(theirs))

@@ -3,7 +3,8 @@
 import pytest
 
 import anycl
-from anycl.runtime import OpenCLDevice, discovery, selection
+from anycl.runtime import OpenCLDevice, selection
+from anycl.runtime.discovery import search as discovery
 from tests.runtime.known_devices import KNOWN
 
 

@@ -17,6 +17,7 @@ from anycl.execution.lazy import realize
 from anycl.execution.stored import Stored
 from anycl.graph.layout import Layout
 from anycl.runtime import OpenCLDevice
+from anycl.runtime.selection import device_of_queue
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -37,7 +38,7 @@ def from_pyopencl(value: Any) -> Array:
         raise InputError(
             f"an offset of {value.offset} and strides of {value.strides} bytes do not fit elements of {dtype}"
         )
-    device = OpenCLDevice.from_queue(value.queue)
+    device = device_of_queue(value.queue)
     if value.size == 0:
         return from_numpy(np.empty(value.shape, dtype), device)
     if not hasattr(value.base_data, "context"):

@@ -55,17 +55,16 @@ def command(
     files = files or []
     if trace:
         check_destination(trace, sources=[source, weights, *(split_argument(file)[1] for file in files)])
-    with reports.showing_builds():
-        start = time.perf_counter()
-        model = load(source, weights=weights, device=device, precision=precision)
-        load_seconds = time.perf_counter() - start
-        inputs = given_or_random_inputs(model, files, shape or [])
-        first_seconds = _time(model, inputs)
-        seconds: list[float] = []
-        deadline = time.perf_counter() + (0 if runs else _SECONDS)
-        while len(seconds) < (runs or _FEWEST_RUNS) or time.perf_counter() < deadline:
-            seconds.append(_time(model, inputs))
-        steps = _profile(model, inputs)
+    start = time.perf_counter()
+    model = load(source, weights=weights, device=device, precision=precision)
+    load_seconds = time.perf_counter() - start
+    inputs = given_or_random_inputs(model, files, shape or [])
+    first_seconds = _time(model, inputs)
+    seconds: list[float] = []
+    deadline = time.perf_counter() + (0 if runs else _SECONDS)
+    while len(seconds) < (runs or _FEWEST_RUNS) or time.perf_counter() < deadline:
+        seconds.append(_time(model, inputs))
+    steps = _profile(model, inputs)
     quantiles = np.quantile(seconds, [0, 0.5, 0.9]) * 1e3
     report = {
         "precision": precision,

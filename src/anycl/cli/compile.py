@@ -56,17 +56,16 @@ def command(
         os.environ["ANYCL_CACHE_DIR"] = str(cache_dir)
     _check_writable(disk_cache.directory())
     failed_before = disk_cache.failed_writes
-    with reports.showing_builds():
-        model = load(source, weights=weights, device=device, precision=precision)
-        if model.device.kind == "numpy":
-            raise DeviceError("the NumPy device has no kernels to build; `anycl devices` lists the others")
-        built_before = model.device.stats().builds
-        runs = [given_or_random_inputs(model, files or [], shapes) for shapes in shape_sets]
-        for number, inputs in enumerate(runs):
-            model.run(inputs)
-            # A plan depends on the shapes that came before it, and a program may start with any of them.
-            if number:
-                model._on(model.device, precision).run(inputs)
+    model = load(source, weights=weights, device=device, precision=precision)
+    if model.device.kind == "numpy":
+        raise DeviceError("the NumPy device has no kernels to build; `anycl devices` lists the others")
+    built_before = model.device.stats().builds
+    runs = [given_or_random_inputs(model, files or [], shapes) for shapes in shape_sets]
+    for number, inputs in enumerate(runs):
+        model.run(inputs)
+        # A plan depends on the shapes that came before it, and a program may start with any of them.
+        if number:
+            model._on(model.device, precision).run(inputs)
     if disk_cache.failed_writes != failed_before:
         raise InputError(f"some kernels could not be written to {disk_cache.directory()}")
     built = model.device.stats().builds - built_before

@@ -6,7 +6,7 @@ from typing import Any
 
 from anycl.cli.options import JsonOption
 from anycl.runtime import Device, OpenCLDevice, devices
-from anycl.runtime.discovery import discover
+from anycl.runtime.discovery.search import discover
 from anycl.runtime.memory import format_bytes
 from anycl.runtime.selection import selector
 
@@ -41,6 +41,8 @@ def print_device(device: Device) -> None:
         + ", an emulator" * device.facts.is_emulator
     )
     print(f"{'':<8} {', '.join(details)}")
+    if device.facts.failed_probes:
+        print(f"{'':<8} uses simpler kernels, since it failed its check of {device.facts.failures}")
 
 
 def command(as_json: JsonOption = False) -> None:

@@ -12,13 +12,13 @@ import typer
 from anycl.cli import cache
 from anycl.cli.devices import describe, print_device
 from anycl.cli.options import JsonOption
-from anycl.cli.self_test import self_test
+from anycl.cli.self_test import self_test_in_child
 from anycl.compiler.probes import unit_verdicts
 from anycl.errors import DeviceError
 from anycl.runtime import Device, devices, get_device
-from anycl.runtime.advice import advice
-from anycl.runtime.discovery import discover
-from anycl.runtime.drivers import loader_in_use
+from anycl.runtime.discovery.advice import advice
+from anycl.runtime.discovery.drivers import mapped_libraries
+from anycl.runtime.discovery.search import discover
 
 
 def _version(package: str) -> str | None:
@@ -33,7 +33,7 @@ def _examine() -> dict[str, Any]:
     return {
         "system": f"{platform.platform()}, Python {platform.python_version()}",
         "versions": {package: _version(package) for package in ("anycl", "numpy", "pyopencl")},
-        "loader": loader_in_use(),
+        "loader": next((path for path in mapped_libraries() if "/libOpenCL" in path), None),
         "cache": cache.describe(),
         "drivers": [
             {"library": driver.library or driver.name, "origin": driver.origin} for driver in found.drivers
@@ -67,10 +67,9 @@ def _print(report: dict[str, Any]) -> None:
 
 def _test(device: Device, *, show: bool) -> list[dict[str, Any]]:
     if show:
-        # Flushed as it goes, so that a crash shows where it happened.
         print(f"\nSelf-test of {device.name}", flush=True)
     results = []
-    for outcome in self_test(device):
+    for outcome in self_test_in_child(device):
         results.append({"device": device.name, **asdict(outcome)})
         if show:
             print(

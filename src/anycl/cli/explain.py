@@ -35,11 +35,10 @@ def command(
 
     Inputs that are not given are random.
     """
-    with reports.showing_builds():
-        model = load(source, weights=weights, device=device, precision=precision)
-        inputs = given_or_random_inputs(model, files or [], shape or [])
-        explanation = model.explain(inputs)
-        difference = model._check(inputs) if check else None
+    model = load(source, weights=weights, device=device, precision=precision)
+    inputs = given_or_random_inputs(model, files or [], shape or [])
+    explanation = model.explain(inputs)
+    difference = model._check(inputs) if check else None
     if json:
         verdict = {"difference": difference} if check else {}
         reports.print_json(explanation.as_json() | reports.setting_json(model.device, inputs) | verdict)

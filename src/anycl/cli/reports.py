@@ -1,17 +1,15 @@
-"""What commands print: JSON, the device, and progress."""
+"""What commands print: JSON, and the device and inputs."""
 
 import json
 import math
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from anycl.cli.saving import standard_array
 from anycl.cli.shapes import shape_text
-from anycl.runtime import Device, build_progress
+from anycl.runtime import Device
 
 
 def print_json(report: Any) -> None:
@@ -58,24 +56,3 @@ def setting_json(device: Device, inputs: Mapping[str, np.ndarray]) -> dict[str, 
         "device": device_json(device),
         "inputs": {name: array_json(array) for name, array in inputs.items()},
     }
-
-
-@contextmanager
-def showing_builds() -> Iterator[None]:
-    """Show on stderr how far kernel builds have come: a counter on a terminal, else a line for each set."""
-    terminal, shown = sys.stderr.isatty(), ""
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        if terminal:
-            shown = f"Building kernels: {done} of {total} (they are kept for next time)".ljust(len(shown))
-            print(f"\r{shown}", end="", file=sys.stderr, flush=True)
-        elif done == 0:
-            print(f"Building {total} kernels (they are kept for next time)", file=sys.stderr, flush=True)
-
-    try:
-        with build_progress(show):
-            yield
-    finally:
-        if shown:
-            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)

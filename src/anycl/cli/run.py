@@ -103,15 +103,14 @@ def command(
     if output:
         check_destination(output, sources=[source, *(split_argument(file)[1] for file in files)])
 
-    with reports.showing_builds():
-        model = load(source, weights=weights, device=device, precision=precision)
-        chosen = _chosen_outputs(model, only)
-        if output:
-            check_array_destination(output, chosen)
-        if model.inputs and not files:
-            raise InputError(f"give the model's inputs as pictures, .npy or .npz: {describe_inputs(model)}")
-        inputs = read_inputs(model, files, pictures)
-        outputs = model.run(inputs, outputs=chosen)
+    model = load(source, weights=weights, device=device, precision=precision)
+    chosen = _chosen_outputs(model, only)
+    if output:
+        check_array_destination(output, chosen)
+    if model.inputs and not files:
+        raise InputError(f"give the model's inputs as pictures, .npy or .npz: {describe_inputs(model)}")
+    inputs = read_inputs(model, files, pictures)
+    outputs = model.run(inputs, outputs=chosen)
     classes = {}
     if names is not None:
         name = scores_output(outputs, names)

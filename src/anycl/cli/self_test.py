@@ -1,8 +1,8 @@
 """A numeric check of each kernel family on one device, against the NumPy device."""
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from anycl.array.gathering import scatter
 from anycl.errors import Error
 from anycl.graph import primitives
 from anycl.runtime import Device, get_device
+from anycl.runtime.child import Child, can_start_child, say
+
+TIME_LIMIT = 120.0  # seconds, for each family
 
 # Of the largest expected value. OpenCL allows some functions 16 units in the last place.
 _TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-12}
@@ -54,6 +57,7 @@ def _solve(a: Array, b: Array) -> Array:
 
 CHECKS = {
     "element-wise": Check(lambda x, y: nn.gelu(x) * xp.tanh(40 * y) + xp.exp(y), ((5, 131), (131,))),
+    "logarithms": Check(lambda x: xp.log1p(xp.abs(x)), ((263,),)),
     "integers": Check(_integers, ((263,),)),
     "float16": Check(lambda x, y: x * y, ((263,), (263,)), "float16"),
     "float64": Check(lambda x, y: xp.sum(xp.exp(x) * y), ((263,), (263,)), "float64"),
@@ -83,11 +87,41 @@ class Outcome:
     detail: str
 
 
-def self_test(device: Device) -> Iterator[Outcome]:
-    """Run every check that the device should be able to."""
-    for family, check in CHECKS.items():
-        if check.dtype == "float64" and not device.capabilities.fp64:
-            continue
+def _families(device: Device) -> list[str]:
+    return [
+        family for family, check in CHECKS.items() if check.dtype != "float64" or device.capabilities.fp64
+    ]
+
+
+def self_test_in_child(device: Device) -> Iterator[Outcome]:
+    """Run the self-test where a driver's crash or hang fails only the family that met it."""
+    if not can_start_child():
+        yield from self_test(device)
+        return
+    remaining = _families(device)
+    while remaining:
+        with Child(_report, device, remaining) as child:
+            while remaining and (message := child.next_message(TIME_LIMIT)):
+                del remaining[0]
+                yield Outcome(**message)
+            if child.hung:  # the others may well take as long
+                yield Outcome(
+                    remaining[0], False, f"it hung for {TIME_LIMIT:g} seconds, so the self-test ends here"
+                )
+                return
+            if remaining:
+                yield Outcome(remaining.pop(0), False, child.describe_crash())
+
+
+def _report(device: Device, families: list[str]) -> None:
+    for outcome in self_test(device, families):
+        say(**asdict(outcome))
+
+
+def self_test(device: Device, families: Iterable[str] = ()) -> Iterator[Outcome]:
+    """Check these families in this process, or else all that the device should be able to run."""
+    for family in families or _families(device):
+        check = CHECKS[family]
         expected = check.run(get_device("numpy"))
         try:
             result = check.run(device)

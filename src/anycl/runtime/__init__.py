@@ -8,7 +8,7 @@ from anycl.runtime.memory import Buffer
 from anycl.runtime.opencl_device import OpenCLDevice
 from anycl.runtime.prelude import prelude
 from anycl.runtime.selection import devices, get_device
-from anycl.runtime.source import BuildError, KernelLimitError, KernelSource, build_progress
+from anycl.runtime.source import BuildError, KernelLimitError, KernelSource
 
 __all__ = [
     "Buffer",
@@ -21,7 +21,6 @@ __all__ = [
     "KernelSource",
     "Launch",
     "OpenCLDevice",
-    "build_progress",
     "capabilities_of",
     "devices",
     "get_device",

@@ -11,6 +11,7 @@ SHUFFLE_FUNCTIONS = {
     "cl_intel_subgroups": "intel_sub_group_shuffle_xor",
     "cl_khr_subgroup_shuffle": "sub_group_shuffle_xor",
 }
+WIDE_VECTORS = {"vectors_of_32_bytes": 32, "vectors_of_64_bytes": 64}  # features that a probe checks
 
 # Elsewhere the plain form is never slower, and on some CPU drivers the others are ten times slower.
 _GPUS_THAT_PREFER_MAD = ("amd", "qualcomm")
@@ -75,6 +76,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         group_limit = min(group_limit, 32)
     forms = _multiply_add_forms(facts, multiply_add)
     failed = facts.failed_probes
+    narrowed = [size // 2 for feature, size in WIDE_VECTORS.items() if feature in failed]
     return Capabilities(
         fp16=facts.has_extension("cl_khr_fp16") and "fp16" not in failed,
         fp64=facts.has_extension("cl_khr_fp64") and "fp64" not in failed,
@@ -85,7 +87,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         max_allocation=min(facts.max_mem_alloc_size, facts.global_mem_size),
         global_memory=facts.global_mem_size,
         max_argument_bytes=facts.max_parameter_size,
-        vector_bytes=_SIMD_BYTES.get(simd, 16),
+        vector_bytes=min([_SIMD_BYTES.get(simd, 16), *narrowed]),
         vector_registers=32 if simd in ("avx512", "neon") else 16,
         unified_memory=facts.host_unified_memory,
         multiply_add=forms[0],
@@ -118,11 +120,12 @@ def local_memory_overcount(facts: DeviceFacts) -> int:
 
 
 def _simd(facts: DeviceFacts) -> str:
-    # A driver's vector width may be that of the machine that it was built on, so the host's own comes first.
-    if facts.host_simd:
-        return facts.host_simd
+    if facts.simd:
+        return facts.simd
     if facts.maker in ("arm", "apple", "qualcomm"):
         return "neon"
+    if facts.driver == "pocl":  # whose native width may be that of the machine that it was built on
+        return "sse"
     return {16: "avx512", 8: "avx2"}.get(facts.native_vector_width_float, "sse")
 
 

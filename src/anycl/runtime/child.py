@@ -5,9 +5,6 @@ import faulthandler
 import json
 import os
 import pickle
-import queue
-import signal
-import subprocess
 import sys
 import threading
 from collections import deque
@@ -15,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 _MARK = "anycl-child:"  # starts the child's messages, since drivers print to the same pipe
-_LIFETIME_SECONDS = 300
+_LIFETIME_SECONDS = 300  # since its last message
 _START = (
     "import json, sys; request = json.loads(sys.stdin.readline()); sys.path[:] = request['path']; "
     "from anycl.runtime.child import _main; _main(request['call'])"
@@ -32,6 +29,7 @@ def say(**message: Any) -> None:
     """In the child, send the parent a message of JSON's types."""
     sys.stdout.write(f"\n{_MARK}{json.dumps(message)}\n")
     sys.stdout.flush()
+    faulthandler.dump_traceback_later(_LIFETIME_SECONDS, exit=True)
 
 
 def _main(call: str) -> None:
@@ -50,6 +48,9 @@ class Child:
     """A running call of a module's function, which reports through `say`. Its arguments are pickled."""
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        import queue
+        import subprocess
+
         request = {"path": list(map(str, sys.path)), "call": pickle.dumps((function, arguments)).hex()}
         self.hung = False
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
@@ -80,6 +81,7 @@ class Child:
             for line in pipe:
                 if line.startswith(_MARK):
                     self._lines.put(line.removeprefix(_MARK))
+                    self._output.clear()  # it did not cause a later crash
                 elif line.strip():
                     self._output.append(line.strip()[:200])
         self._lines.put(None)
@@ -87,6 +89,8 @@ class Child:
 
     def next_message(self, seconds: float) -> dict[str, Any] | None:
         """None once the child has ended or run out of time."""
+        import queue
+
         try:
             line = self._lines.get(timeout=seconds)
         except queue.Empty:
@@ -95,6 +99,9 @@ class Child:
         return json.loads(line) if line else None
 
     def describe_crash(self) -> str:
+        import signal
+        import subprocess
+
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         code = self._process.returncode or 0

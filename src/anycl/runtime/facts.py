@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 # Vendor ids are unreliable (Apple and Mali invent their own), so vendors are matched by words.
@@ -59,8 +59,9 @@ class DeviceFacts:
     compute_capability: int = 0  # NVIDIA's, as 90 for 9.0
     sub_group_sizes: tuple[int, ...] = ()  # that Intel's driver lets a kernel require
     kernel_exec_timeout: bool = True  # only NVIDIA's driver says when there is no watchdog
-    host_simd: str = ""  # of a CPU device: "avx512", "avx2", "sse" or "neon"
-    failed_probes: tuple[str, ...] = ()  # features that it claims and got wrong (see trial.py)
+    # A probe finds these two.
+    simd: str = ""  # what a CPU's driver compiles for, if it says: "avx512", "avx2", "sse" or "neon"
+    failed_probes: tuple[str, ...] = ()  # features that it claims and got wrong (see discovery/checks.py)
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "DeviceFacts":
@@ -71,6 +72,9 @@ class DeviceFacts:
         known.update({key: tuple(value) for key, value in known.items() if isinstance(value, list)})
         known.update({key: value.strip() for key, value in known.items() if isinstance(value, str)})
         return cls(**known)
+
+    def with_findings(self, probed: "DeviceFacts") -> "DeviceFacts":
+        return replace(self, simd=probed.simd, failed_probes=probed.failed_probes)
 
     def has_extension(self, name: str) -> bool:
         return name in self.extensions.split()
@@ -100,6 +104,11 @@ class DeviceFacts:
         return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\((tm|r)\)", "", words)))
 
     @property
+    def failures(self) -> str:
+        """`failed_probes` in words."""
+        return ", ".join(self.failed_probes).replace("_", " ")
+
+    @property
     def is_embedded(self) -> bool:
         return self.profile == "EMBEDDED_PROFILE"
 
@@ -123,9 +132,11 @@ class DeviceFacts:
         """A sort key, best first. Clock rates are too often wrong to take part."""
         tier = 4 if self.is_emulator else {"GPU": 0, "ACCELERATOR": 1, "CPU": 2}.get(self.type, 3)
         layered = re.search(r"clvk|on12|rusticl|clover", self.platform_name.lower()) is not None
+        # Memory is the one measure of a GPU that all makers count alike. Drivers keep a little of it back.
+        size = (-round(self.global_mem_size / 2**30), -self.max_compute_units) if tier == 0 else ()
         # Loaders list drivers in no stable order, so ties go by name, and then to the newer driver.
         newer = [-int(number) for number in re.findall(r"[0-9]+", self.driver_version)[:2]]
-        return tier, self.host_unified_memory, layered, self.platform_name, newer
+        return tier, self.host_unified_memory, layered, size, self.platform_name, newer
 
     @property
     def refusal(self) -> str | None:

@@ -22,7 +22,7 @@ class Launch:
     __slots__ = (
         "_capabilities",
         "_set_argument",
-        "bare",
+        "calls",
         "kernel",
         "ranges",
         "round_argument",
@@ -35,27 +35,26 @@ class Launch:
         self.source = source
         self.kernel = kernel
         self.ranges: tuple[Range, ...] = ()
-        self.bare: tuple[Any, ...] | None = None  # the arguments of its one call, which the stream keeps here
+        self.calls: list[tuple[Any, ...]] | None = None  # the ranges as the driver takes them, once enqueued
         self.work = 0  # of one round
         self.rounds = 1  # how many times in a row it is enqueued
         self.round_argument: int | None = None  # the index of the int that tells the kernel its round
         self._capabilities = capabilities
-        self._set_argument = kernel.set_arg
+        self._set_argument = kernel.set_argument
 
     def set_buffer(self, index: int, buffer: Buffer) -> None:
-        self._set_argument(index, buffer.handle)
+        self.set_value(index, buffer.argument)
 
     def set_value(self, index: int, data: bytes) -> None:
-        try:
-            self.kernel._set_arg_buf(index, data)
-        except Exception as error:  # pyopencl's, which this module must not import
+        if status := self._set_argument(index, len(data), data):
             raise DeviceError(
-                f"Argument {index} of {self.source.name} cannot be these {len(data)} bytes: {error}"
-            ) from error
+                f"Argument {index} of {self.source.name} cannot be these {len(data)} bytes: "
+                f"clSetKernelArg gave {status}"
+            )
 
     def set_ranges(self, ranges: Iterable[Range]) -> None:
         """Give the driver's calls outright, for work of unknown length."""
-        self.ranges, self.work, self.bare = tuple(ranges), UNKNOWN_WORK, None
+        self.ranges, self.work, self.calls = tuple(ranges), UNKNOWN_WORK, None
 
     def each_round(self) -> Iterator[int]:
         """Give each round's number, once the kernel has been told it."""
@@ -75,7 +74,7 @@ class Launch:
             )
         size = self.source.group_size
         limit = capabilities.launch_work_limit
-        self.work, self.rounds, self.bare = work or UNKNOWN_WORK, rounds, None
+        self.work, self.rounds, self.calls = work or UNKNOWN_WORK, rounds, None
         if not groups:
             self.ranges, self.work = (), 0
         elif limit is None or work <= limit:

@@ -1,12 +1,15 @@
 """Device buffers, and the pool that makes allocating one take about a microsecond.
 
 The pool takes no lock, as a garbage collection can return a buffer at any point in any thread. It relies on
-a list's `append` and `pop` being atomic.
+a list's methods being atomic.
 """
 
 import itertools
+import struct
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from anycl.errors import DeviceError
@@ -26,46 +29,51 @@ def format_bytes(count: int) -> str:
     return f"{count} bytes"
 
 
-class Buffer:
+class Finalized:
+    """An object whose `__del__` is a slot, to be set to a callable that runs no Python code.
+
+    Python drops a Ctrl-C that arrives while a finalizer's code runs, but never interrupts a built-in.
+    """
+
+    __slots__ = ("__del__",)
+    __del__: Callable[[], object]
+
+
+# A number that is never used again, an OpenCL buffer, and the bytes that pass it to a kernel.
+Block = tuple[int, Any, bytes]
+
+
+def block_of(handle: Any) -> Block:
+    return next(_serials), handle, struct.pack("P", handle.int_ptr)
+
+
+class Buffer(Finalized):
     """Device memory. `serial` names the OpenCL buffer `handle`, and never another."""
 
-    __slots__ = ("__weakref__", "_capacity", "_pool", "handle", "nbytes", "serial")
-    is_writable = True
+    __slots__ = (
+        "__weakref__",
+        "_pool",
+        "argument",
+        "handle",
+        "is_writable",
+        "nbytes",
+        "pooled_bytes",
+        "serial",
+    )
 
-    def __init__(
-        self, handle: Any, nbytes: int, serial: int = 0, capacity: int = 0, pool: "Pool | None" = None
-    ) -> None:
-        self._pool = pool
-        self._capacity = capacity
-        self.handle = handle
+    def __init__(self, block: Block, nbytes: int, pool: "Pool | None" = None, pooled_bytes: int = 0) -> None:
+        self.serial, self.handle, self.argument = block
         self.nbytes = nbytes
-        self.serial = serial or next(_serials)
-
-    def __del__(self) -> None:
-        # The queue is in order, so work that is already queued ends before the next owner's begins.
-        try:
-            pool = self._pool
-            if pool is None:
-                return
-            capacity = self._capacity
-            pool.free[capacity].append((self.serial, self.handle))
-        except AttributeError:  # Ctrl-C landed inside __init__
-            return
-        pool.bytes_in_use -= capacity
-        pool.bytes_free += capacity
-        if pool.bytes_free > pool.free_limit:
-            pool.trim(pool.free_limit * 7 // 8)  # with room to spare, as trimming looks at every block
-
-    @property
-    def pooled_bytes(self) -> int:
-        """What it counts for in the pool, or 0 if it is not the pool's."""
-        return 0 if self._pool is None else self._capacity
+        self.is_writable = True
+        self.pooled_bytes = pooled_bytes  # what it counts for in the pool, or 0 if it is not the pool's
+        self._pool = pool
 
     def leave_pool(self) -> None:
         """Never reuse this memory, since somebody else is to hold its handle."""
         if self._pool is not None:
-            self._pool.bytes_in_use -= self._capacity
-            self._pool = None
+            self._pool.bytes_held -= self.pooled_bytes
+            self._pool, self.pooled_bytes = None, 0
+            del self.__del__
 
     def __reduce__(self) -> str:
         raise TypeError("device memory cannot be copied or pickled; download it first")
@@ -80,10 +88,17 @@ class Pool:
         self._device_name = device_name
         self._max_allocation = capabilities.max_allocation
         self._global_memory = capabilities.global_memory
-        self.free: defaultdict[int, list[tuple[int, Any]]] = defaultdict(list)
+        self.free: defaultdict[int, list[Block]] = defaultdict(list)
         self.free_limit = min(_SMALLEST_POOL, self._global_memory // 4)
-        self.bytes_in_use = 0
-        self.bytes_free = 0
+        self.bytes_held = 0  # in use or free
+
+    @property
+    def bytes_free(self) -> int:
+        return sum([capacity * len(stack) for capacity, stack in list(self.free.items())])
+
+    @property
+    def bytes_in_use(self) -> int:
+        return self.bytes_held - self.bytes_free
 
     def allocate(self, nbytes: int) -> Buffer:
         if self._exact:
@@ -100,26 +115,42 @@ class Pool:
                     "Use a smaller batch or another device."
                 )
             capacity = self._max_allocation
+        # One call moves the block to `taken`, so that Ctrl-C at any point here can give it back.
+        stack = self.free[capacity]
+        taken: list[Block] = []
         try:
-            serial, handle = self.free[capacity].pop()
-        except IndexError:
-            handle, serial = self._new_block(capacity), 0
-        else:
-            self.bytes_free -= capacity
-        self.bytes_in_use += capacity
-        return Buffer(handle, nbytes, serial, capacity, self)
+            try:
+                taken.extend(map(list.pop, (stack,)))
+            except IndexError:
+                block = block_of(self._new_handle(capacity))
+                self.bytes_held += capacity
+                taken.append(block)
+            buffer = Buffer(taken[0], nbytes, self, capacity)
+            # The queue is in order, so work that is already queued ends before the next owner's begins.
+            buffer.__del__ = partial(stack.extend, taken)
+        except BaseException:
+            stack.extend(taken)
+            raise
+        return buffer
 
     def trim(self, limit: int) -> None:
         """Give free blocks back to the driver, oldest first, until they total at most `limit` bytes."""
-        blocks = [(block[0], size, block) for size, stack in list(self.free.items()) for block in stack[:]]
-        for _, capacity, block in sorted(blocks, key=lambda entry: entry[0]):
-            if self.bytes_free <= limit:
+        blocks = [(block, capacity) for capacity, stack in list(self.free.items()) for block in stack[:]]
+        excess = sum([capacity for _, capacity in blocks]) - limit
+        for block, capacity in sorted(blocks, key=lambda entry: entry[0][0]):
+            if excess <= 0:
                 return
-            try:
+            excess -= capacity
+            with suppress(ValueError):  # another thread took it
                 self.free[capacity].remove(block)
-            except ValueError:  # another thread took it
-                continue
-            self.bytes_free -= capacity
+                self.bytes_held -= capacity
+
+    def keep_within_limit(self, coming: int = 0) -> None:
+        """Trim the free blocks if they would pass their limit with `coming` bytes more."""
+        if self.bytes_held + coming > self.free_limit and self.bytes_free + coming > self.free_limit:
+            self.trim(
+                self.free_limit * 7 // 8 - coming
+            )  # with room to spare, as trimming looks at every block
 
     def out_of_memory(self, wanted: str) -> DeviceError:
         return DeviceError(
@@ -128,7 +159,7 @@ class Pool:
             "Free some arrays or use a smaller batch."
         )
 
-    def _new_block(self, capacity: int) -> Any:
+    def _new_handle(self, capacity: int) -> Any:
         handle = self._create_within_memory(capacity)
         if handle is None:
             import gc
@@ -141,10 +172,11 @@ class Pool:
         # The pool must hold all that a run frees, or every run would allocate afresh.
         wanted = (self.bytes_in_use + capacity) * 3 // 2
         self.free_limit = max(self.free_limit, min(wanted, self._global_memory // 2))
+        self.keep_within_limit(capacity)
         return handle
 
     def _create_within_memory(self, capacity: int) -> Any:
         # Drivers overcommit, and then the system ends the process at first use.
-        if self.bytes_in_use + self.bytes_free + capacity > self._global_memory:
+        if self.bytes_held + capacity > self._global_memory:
             return None
         return self._create(capacity)

@@ -3,7 +3,6 @@
 import atexit
 import os
 import weakref
-from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -14,16 +13,16 @@ from anycl.runtime.capabilities import Capabilities, shuffle_extensions
 from anycl.runtime.device import Device, DeviceStats
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.launch import Launch
-from anycl.runtime.memory import Buffer
+from anycl.runtime.memory import Buffer, block_of
 from anycl.runtime.source import KernelDescription, KernelSource
 
 if TYPE_CHECKING:
     import numpy as np
 
     from anycl.runtime.programs import Programs
-    from anycl.runtime.sharing import Sharing
     from anycl.runtime.stream import Stream
     from anycl.runtime.transfers import Transfers
+    from anycl.runtime.zero_copy import ZeroCopy
 
 FORK_MESSAGE = (
     "OpenCL cannot be used in a process that was forked after its parent had used it. Start processes "
@@ -36,20 +35,27 @@ class _Parts:
     stream: "Stream"
     transfers: "Transfers"
     programs: "Programs"
-    sharing: "Sharing"
+    zero_copy: "ZeroCopy"
 
 
 _every_device: "weakref.WeakSet[OpenCLDevice]" = weakref.WeakSet()
-_by_queue: "weakref.WeakValueDictionary[int, OpenCLDevice]" = weakref.WeakValueDictionary()
-# A caller holds its queue and not our device, which would lose its kernels between calls.
-_recently_wrapped: "deque[OpenCLDevice]" = deque(maxlen=8)
+by_queue: "weakref.WeakValueDictionary[int, OpenCLDevice]" = weakref.WeakValueDictionary()
 
 
 class OpenCLDevice(Device):
-    """A device with an in-order queue. `handle` is pyopencl's device; `ordinal` tells equal ones apart."""
+    """A device with an in-order queue.
+
+    `handle` is pyopencl's device, `ordinal` tells equal ones apart, and `queue` is a caller's own to work on.
+    """
 
     def __init__(
-        self, handle: Any, facts: DeviceFacts, capabilities: Capabilities | None = None, *, ordinal: int = 0
+        self,
+        handle: Any,
+        facts: DeviceFacts,
+        capabilities: Capabilities | None = None,
+        *,
+        ordinal: int = 0,
+        queue: Any = None,
     ) -> None:
         capabilities = capabilities or multiply_add.chosen_capabilities(facts)
         super().__init__(facts.name, facts.kind, capabilities, facts.platform_name)
@@ -57,34 +63,17 @@ class OpenCLDevice(Device):
         self.facts = facts
         self.ordinal = ordinal
         self._parts: _Parts | None = None
-        self._callers_queue: Any = None
-        self._real: OpenCLDevice | None = None
+        self._callers_queue = queue
+        self.real: OpenCLDevice | None = None  # the device on which this one simulates another
         self._simulations: dict[Capabilities, OpenCLDevice] = {}
         self.forked = False
         self._fault: Buffer | None = None
         self._fault_possible = False
         _every_device.add(self)
 
-    @classmethod
-    def from_queue(cls, queue: Any) -> "OpenCLDevice":
-        """The device that enqueues on the caller's pyopencl queue."""
-        import pyopencl as cl
-
-        from anycl.runtime.queries import read_facts
-
-        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-            raise InputError("anycl needs an in-order command queue, and this one is out of order")
-        device = _by_queue.get(queue.int_ptr)
-        if device is None:
-            device = _by_queue[queue.int_ptr] = cls(queue.device, read_facts(queue.device))
-            device._callers_queue = queue
-            device.open()  # which takes hold of the queue's context
-            _recently_wrapped.append(device)
-        return device
-
     def simulating(self, capabilities: Capabilities) -> "OpenCLDevice":
         """The same hardware under other capabilities, less any feature or room that it lacks."""
-        real = self._real or self
+        real = self.real or self
         own, shuffle = real.capabilities, capabilities.shuffle_extension
         capabilities = replace(
             capabilities,
@@ -106,46 +95,49 @@ class OpenCLDevice(Device):
             if capabilities not in real._simulations:
                 device = OpenCLDevice(real.handle, real.facts, capabilities)
                 device.name += " (simulating another)"
-                device._real = real
+                device.real = real
                 real._simulations[capabilities] = device
             return real._simulations[capabilities]
 
     @property
     def is_simulated(self) -> bool:
-        return self._real is not None
+        return self.real is not None
 
     def open(self) -> _Parts:
         """Create the context and the queue, unless that is done."""
         if self.forked:
             raise DeviceError(FORK_MESSAGE)
-        import pyopencl as cl
-
+        from anycl.runtime.opencl import cl
         from anycl.runtime.programs import Programs
-        from anycl.runtime.sharing import Sharing
         from anycl.runtime.stream import Stream
         from anycl.runtime.transfers import Transfers
+        from anycl.runtime.zero_copy import ZeroCopy
 
         with self.lock:
             if self._parts is None:
                 queue = self._callers_queue
                 try:
                     if queue is None:
-                        context = self._real.queue.context if self._real else cl.Context([self.handle])
+                        context = self.real.open().stream.context if self.real else cl.Context([self.handle])
                         queue = cl.CommandQueue(context, self.handle)
                 except cl.Error as error:
                     raise DeviceError(f"{self.name} cannot be opened: {error}") from error
-                stream = Stream(queue, self.name, self.capabilities, shared=queue is self._callers_queue)
+                stream = Stream(
+                    queue, self.name, self.capabilities, has_other_users=queue is self._callers_queue
+                )
                 self._parts = _Parts(
                     stream,
                     Transfers(stream, staged=not self.capabilities.unified_memory),
                     Programs(stream.context, self.handle, self.facts, self.capabilities),
-                    Sharing(stream, self.capabilities),
+                    ZeroCopy(stream, self.capabilities),
                 )
             return self._parts
 
     @property
     def queue(self) -> Any:
-        """The pyopencl queue."""
+        """The pyopencl queue, with all of pyopencl's interface."""
+        import pyopencl  # noqa: F401
+
         return self.open().stream.queue
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -156,17 +148,17 @@ class OpenCLDevice(Device):
         """Wrap the caller's pyopencl buffer, which stays the caller's."""
         if handle.context != self.open().stream.context:
             raise InputError("The buffer belongs to another OpenCL context than the queue does")
-        return Buffer(handle, handle.size)
+        return Buffer(block_of(handle), handle.size)
 
     def pyopencl_array(
         self, buffer: Buffer, shape: tuple[int, ...], dtype: "np.dtype", offset: int, strides: tuple[Any, ...]
     ) -> Any:
-        """A pyopencl array on this queue, from which `from_queue` leads back here. Counts are in bytes."""
+        """A pyopencl array on this queue, for which `by_queue` gives this device. Counts are in bytes."""
         from pyopencl.array import Array
 
         stream = self.open().stream
-        stream.share()
-        _by_queue[stream.queue.int_ptr] = self
+        stream.has_other_users = True
+        by_queue[stream.queue.int_ptr] = self
         return Array(stream.queue, shape, dtype, data=buffer.handle, offset=offset, strides=strides)
 
     def upload(self, buffer: Buffer, array: "np.ndarray", byte_offset: int = 0) -> None:
@@ -192,16 +184,16 @@ class OpenCLDevice(Device):
     def borrow(self, array: "np.ndarray") -> Buffer | None:
         """A read-only buffer that is `array` itself, where memory is shared. The array must not change."""
         with self.lock:
-            return (self._parts or self.open()).sharing.borrow(array)
+            return (self._parts or self.open()).zero_copy.borrow(array)
 
     def lend(self, buffer: Buffer) -> "np.ndarray | None":
         """Where memory is shared, wait for queued work and give the bytes of a buffer that nothing needs."""
         with self.lock:
             parts = self._parts or self.open()
-            if not parts.sharing.can_lend(buffer):
+            if not parts.zero_copy.can_lend(buffer):
                 return None
             flag = self._request_fault()
-            memory = parts.sharing.lend(buffer)
+            memory = parts.zero_copy.lend(buffer)
             self._after_waiting(parts, flag)
             return memory
 
@@ -244,7 +236,7 @@ class OpenCLDevice(Device):
         """An int that a kernel sets to 1 on an index out of range. The next wait then raises BoundsError."""
         with self.lock:
             if self._fault is None:
-                self._fault = Buffer(self.open().stream.create_flag(), 4)
+                self._fault = Buffer(block_of(self.open().stream.create_flag()), 4)
             self._fault_possible = True
             return self._fault
 
@@ -252,7 +244,7 @@ class OpenCLDevice(Device):
         if self._parts is None:
             return super().stats()
         stream = self._parts.stream
-        in_use = stream.pool.bytes_in_use - self._parts.sharing.bytes_lent
+        in_use = stream.pool.bytes_in_use - self._parts.zero_copy.bytes_lent
         return DeviceStats(self._parts.programs.builds, stream.launches, self._host_steps, in_use)
 
     def after_fork(self) -> None:
@@ -266,7 +258,6 @@ class OpenCLDevice(Device):
         if self._parts is not None:
             import ctypes
 
-            self._parts.stream.pool.free_limit = 1 << 62
             ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._parts, self._fault)))
 
     def _request_fault(self) -> "np.ndarray | None":
@@ -280,19 +271,13 @@ class OpenCLDevice(Device):
 
     def _after_waiting(self, parts: _Parts, flag: "np.ndarray | None") -> None:
         parts.transfers.forget_finished()
-        parts.sharing.forget_finished()
+        parts.zero_copy.forget_finished()
+        parts.stream.pool.keep_within_limit()
         self._fault_possible = False
         if flag is not None and self._fault is not None and flag[0]:
             flag[0] = 0
             self.upload(self._fault, flag)
             raise BoundsError(f"An index was out of range in work that ran on {self.name}")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from anycl.runtime.selection import find_device
-
-        if self._real is not None:
-            return OpenCLDevice.simulating, (self._real, self.capabilities)
-        return find_device, (self.name, self.platform, self.ordinal)
 
 
 def _after_fork() -> None:

@@ -4,7 +4,6 @@ On disk a program's binary is one entry, and each of its kernels has a small ent
 is therefore found whatever it was first built with.
 """
 
-import functools
 import json
 import logging
 import math
@@ -12,25 +11,22 @@ import platform
 import re
 import threading
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from typing import Any
-
-import pyopencl as cl
-from pyopencl._cl import _Program
 
 from anycl.errors import DeviceError
 from anycl.runtime import disk_cache
 from anycl.runtime.capabilities import Capabilities, local_memory_overcount
 from anycl.runtime.facts import DeviceFacts
+from anycl.runtime.opencl import Kernel, build_program, cl, create_program
 from anycl.runtime.prelude import BUILD_OPTIONS, prelude
+from anycl.runtime.progress import Stage
 from anycl.runtime.source import (
     BuildError,
     KernelDescription,
     KernelLimitError,
     KernelSource,
     Parameter,
-    report_progress,
 )
 
 _log = logging.getLogger(__name__)
@@ -44,14 +40,18 @@ _MOST_KERNELS = 24  # in a program, as PoCL copies the whole of it for each one
 
 
 def compile_program(context: Any, device: Any, text: str, options: str = BUILD_OPTIONS) -> Any:
-    """Build from source, past pyopencl's own cache, whose lock file can stall a process for a minute."""
-    program = _Program(context, text)
+    program = create_program(context, device, text)
     try:
-        program._build(options=options.encode(), devices=[device])
+        return build_program(program, device, options)
     except cl.Error as error:
         log = str(program.get_build_info(device, cl.program_build_info.LOG)).strip()
-        raise BuildError(f"{device.name.strip()} cannot build a kernel: {log or error}", log) from None
-    return program
+        name = device.get_info(cl.device_info.NAME).strip()
+        raise BuildError(f"{name} cannot build a kernel: {log or error}", log) from None
+
+
+def _binary(program: Any, device: Any) -> bytes:
+    index = program.get_info(cl.program_info.DEVICES).index(device)
+    return bytes(program.get_info(cl.program_info.BINARIES)[index])
 
 
 def _compile_for_hopper(context: Any, device: Any, source: str, options: str) -> Any:
@@ -59,16 +59,12 @@ def _compile_for_hopper(context: Any, device: Any, source: str, options: str) ->
     program = compile_program(
         context, device, source.replace(_START, f'asm volatile("{_EARLY_END}");'), options
     )
-    text = bytes(
-        program.get_info(cl.program_info.BINARIES)[program.get_info(cl.program_info.DEVICES).index(device)]
-    )
+    text = _binary(program, device)
     for old, new in ((_LATE, ""), (_EARLY_END, ""), (".target sm_90", ".target sm_90a")):
         text = text.replace(old.encode(), new.encode())
     directives = b"".join(dict.fromkeys(_DIRECTIVE.findall(text)))
     text = re.sub(rb"\.reqntid[^\n]*\n", lambda size: size[0] + directives, text)
-    program = _Program(context, [device], [text])
-    program._build(options=options.encode(), devices=[device])
-    return program
+    return build_program(create_program(context, device, text), device, options)
 
 
 def _parameters(program: Any, function: str) -> list[Parameter]:
@@ -77,14 +73,17 @@ def _parameters(program: Any, function: str) -> list[Parameter]:
     if function not in functions:
         defined = ", ".join(filter(None, functions)) or "none"
         raise BuildError(f"The source has no kernel named {function!r}. Its kernels: {defined}")
-    kernel, info, spaces = cl.Kernel(program, function), cl.kernel_arg_info, cl.kernel_arg_address_qualifier
+    kernel, spaces = Kernel(program, function), cl.kernel_arg_address_qualifier
     space_names = {spaces.GLOBAL: "global", spaces.CONSTANT: "constant", spaces.LOCAL: "local"}
     parameters = []
     for index in range(kernel.num_args):
-        ask: Any = functools.partial(kernel.get_arg_info, index)
-        space = space_names.get(ask(info.ADDRESS_QUALIFIER), "private")
-        read_only = space != "global" or bool(ask(info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST)
-        parameters.append(Parameter(ask(info.NAME), ask(info.TYPE_NAME).strip("* "), space, read_only))
+        name, type_name, address, qualifiers = (
+            kernel.argument_info(index, query)
+            for query in ("NAME", "TYPE_NAME", "ADDRESS_QUALIFIER", "TYPE_QUALIFIER")
+        )
+        space = space_names.get(address, "private")
+        read_only = space != "global" or bool(qualifiers & cl.kernel_arg_type_qualifier.CONST)
+        parameters.append(Parameter(name, type_name.strip("* "), space, read_only))
     return parameters
 
 
@@ -100,7 +99,7 @@ class Programs:
         self._prelude = prelude(capabilities)
         # A stale binary may load and then misbehave, so everything that could change it is in the key.
         self._toolchain = (
-            (facts.identity, facts.host_simd),
+            (facts.identity, facts.simd),
             (platform.system(), platform.machine(), platform.mac_ver()[0]),
             self._prelude,
         )
@@ -124,7 +123,7 @@ class Programs:
     def kernel(self, source: KernelSource) -> Any:
         """A new kernel object."""
         self.build([source])
-        return cl.Kernel(self._kernels[source.name][0], source.user_function or source.name)
+        return Kernel(self._kernels[source.name][0], source.user_function or source.name)
 
     def describe(self, source: KernelSource) -> KernelDescription:
         self.build([source])
@@ -156,9 +155,8 @@ class Programs:
                 binary = disk_cache.read(entry)
                 if binary is None:
                     return False
-                program = _Program(self._context, [self._device], [binary])
-                program._build(options=self._options(source).encode(), devices=[self._device])
-                self._loaded[entry] = program
+                program = create_program(self._context, self._device, binary)
+                self._loaded[entry] = build_program(program, self._device, self._options(source))
             self._register(self._loaded[entry], source, [Parameter(*fields) for fields in parameters])
         except cl.Error as error:
             _log.info("The driver rejected the cached binary of %s: %s", source.name, error)
@@ -166,16 +164,17 @@ class Programs:
         return True
 
     def _compile_all(self, batches: list[list[KernelSource]], total: int) -> None:
-        report_progress(done := 0, total)
+        from concurrent.futures import ThreadPoolExecutor
+
         # Only NVIDIA's compiler is known both to gain from threads and to bear them.
         threads = min(len(batches), _BUILD_THREADS) if self._facts.driver == "nvidia" else 1
         pool = ThreadPoolExecutor(threads)
         try:
-            for batch, _ in zip(
-                batches, (pool.map if threads > 1 else map)(self._compile, batches), strict=True
-            ):
-                self.builds += len(batch)
-                report_progress(done := done + len(batch), total)
+            with Stage("building kernels", total) as stage:
+                built = (pool.map if threads > 1 else map)(self._compile, batches)
+                for batch, _ in zip(batches, built, strict=True):
+                    self.builds += len(batch)
+                    stage.advance(len(batch))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -197,20 +196,19 @@ class Programs:
 
     def _store(self, program: Any, text: str, batch: list[KernelSource]) -> None:
         try:
-            index = program.get_info(cl.program_info.DEVICES).index(self._device)
-            binary = program.get_info(cl.program_info.BINARIES)[index]
+            binary = _binary(program, self._device)
         except cl.Error as error:
             _log.info("The driver gave no binary to cache: %s", error)
             return
         entry = disk_cache.entry_name("program", self._toolchain, self._options(batch[0]), text)
-        if binary and disk_cache.write(entry, bytes(binary)):
+        if binary and disk_cache.write(entry, binary):
             for source in batch:
                 parameters = [astuple(parameter) for parameter in self._kernels[source.name][1].parameters]
                 disk_cache.write(self._entry(source), json.dumps([entry, parameters]).encode())
 
     def _created(self, program: Any, source: KernelSource) -> Any:
         try:
-            return cl.Kernel(program, source.user_function or source.name)
+            return Kernel(program, source.user_function or source.name)
         except cl.Error as error:
             if error.code != cl.status_code.INVALID_KERNEL:
                 raise
@@ -219,10 +217,10 @@ class Programs:
             raise KernelLimitError(message, source, max(1, source.group_size // 2)) from error
 
     def _register(self, program: Any, source: KernelSource, parameters: list[Parameter]) -> None:
-        kernel, info = self._created(program, source), cl.kernel_work_group_info
-        group_limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device)
-        local_memory = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self._device)
-        required_group = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device))
+        kernel = self._created(program, source)
+        group_limit = kernel.group_info(self._device, "WORK_GROUP_SIZE")[0]
+        local_memory = kernel.group_info(self._device, "LOCAL_MEM_SIZE")[0]
+        required_group = kernel.group_info(self._device, "COMPILE_WORK_GROUP_SIZE")
         if self._facts.driver == "nvidia":
             # It may answer 256 for any kernel, yet fits a kernel to the group that it requires.
             group_limit = max(group_limit, math.prod(required_group))

@@ -1,21 +1,26 @@
 """Lists devices and chooses one."""
 
 import contextlib
+import copyreg
 import logging
 import os
 import re
+from collections import deque
+from typing import Any
 
-from anycl.errors import DeviceError
+from anycl.errors import DeviceError, InputError
 from anycl.runtime.device import NUMPY_DEVICE, Device
-from anycl.runtime.opencl_device import OpenCLDevice
+from anycl.runtime.opencl_device import OpenCLDevice, by_queue
 
 _log = logging.getLogger(__name__)
 _best: Device | None = None
+# A caller holds its queue and not our device, which would lose its kernels between calls.
+_recently_wrapped: deque[OpenCLDevice] = deque(maxlen=8)
 
 
 def devices() -> list[Device]:
     """Every usable device, best first. The NumPy device is always there, last."""
-    from anycl.runtime.discovery import discover
+    from anycl.runtime.discovery.search import discover
 
     return [*discover().devices, NUMPY_DEVICE]
 
@@ -68,8 +73,32 @@ def find_device(name: str, platform: str, ordinal: int) -> Device:
     raise DeviceError(f"This process has no device {name} under {platform}. {_what_exists()}")
 
 
+def _pickled(device: OpenCLDevice) -> tuple[Any, ...]:
+    if device.real is not None:
+        return OpenCLDevice.simulating, (device.real, device.capabilities)
+    return find_device, (device.name, device.platform, device.ordinal)
+
+
+copyreg.pickle(OpenCLDevice, _pickled)
+
+
+def device_of_queue(queue: Any) -> OpenCLDevice:
+    """The device that enqueues on the caller's pyopencl queue."""
+    from anycl.runtime.discovery.search import probed_facts
+    from anycl.runtime.opencl import cl
+
+    if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        raise InputError("anycl needs an in-order command queue, and this one is out of order")
+    device = by_queue.get(queue.int_ptr)
+    if device is None:
+        device = by_queue[queue.int_ptr] = OpenCLDevice(queue.device, probed_facts(queue.device), queue=queue)
+        device.open()  # which takes hold of the queue's context
+        _recently_wrapped.append(device)
+    return device
+
+
 def _best_alone() -> OpenCLDevice | None:
-    from anycl.runtime.discovery import best_device
+    from anycl.runtime.discovery.search import best_device
 
     return best_device()
 
@@ -95,7 +124,7 @@ def _listing(listed: list[Device]) -> str:
 
 
 def _left_out(*, only_broken: bool = False) -> list[str]:
-    from anycl.runtime.discovery import discover
+    from anycl.runtime.discovery.search import discover
 
     return [str(item) for item in discover().left_out if item.broken or not only_broken]
 

@@ -1,8 +1,5 @@
-"""A kernel's source, the ways its build can fail, and progress reports."""
+"""A kernel's source, and the ways that its build can fail."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 
 from anycl.errors import DeviceError
@@ -58,21 +55,3 @@ class KernelLimitError(DeviceError):
 
     def __reduce__(self) -> tuple[type, tuple[str, KernelSource, int]]:
         return type(self), (str(self), self.source, self.group_size)
-
-
-_progress: ContextVar[Callable[[int, int], object] | None] = ContextVar("progress", default=None)
-
-
-@contextmanager
-def build_progress(callback: Callable[[int, int], object]) -> Iterator[None]:
-    """Call `callback(done, total)` while this thread builds kernels from source."""
-    token = _progress.set(callback)
-    try:
-        yield
-    finally:
-        _progress.reset(token)
-
-
-def report_progress(done: int, total: int) -> None:
-    if callback := _progress.get():
-        callback(done, total)

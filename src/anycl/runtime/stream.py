@@ -1,18 +1,16 @@
 """An in-order command queue: launches, and waits that Ctrl-C can end. Callers hold the device's lock."""
 
-import ctypes
+import _thread
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import pyopencl as cl
-from pyopencl._cl import _enqueue_copy_buffer
-
 from anycl.errors import DeviceError
 from anycl.runtime.capabilities import Capabilities
 from anycl.runtime.launch import UNKNOWN_WORK, Launch
 from anycl.runtime.memory import Pool
+from anycl.runtime.opencl import cl, enqueue_barrier, enqueue_copy, enqueue_kernel, enqueue_marker, loader
 
 # A host that runs further ahead than this only piles up commands in the driver.
 _BATCHES_IN_FLIGHT = 256
@@ -30,6 +28,10 @@ def is_complete(event: Any) -> bool:
     return event.get_info(cl.event_info.COMMAND_EXECUTION_STATUS) <= 0
 
 
+def _ticks(event: Any) -> int:
+    return event.get_profiling_info(cl.profiling_info.END) - event.get_profiling_info(cl.profiling_info.START)
+
+
 def _wait_interruptibly(event: Any) -> None:
     """Python handles no signal while the driver waits, so another thread does the waiting."""
 
@@ -43,7 +45,7 @@ def _wait_interruptibly(event: Any) -> None:
 
     done = threading.Lock()
     done.acquire()
-    threading.Thread(target=wait, name="anycl-wait", daemon=True).start()
+    _thread.start_new_thread(wait, ())  # a Thread runs Python code when it is freed, which could drop Ctrl-C
     while not done.acquire(timeout=0.1):  # on Windows, only a timeout lets Ctrl-C through
         pass
 
@@ -51,15 +53,17 @@ def _wait_interruptibly(event: Any) -> None:
 class Stream:
     """A queue and the memory that its commands use."""
 
-    def __init__(self, queue: Any, name: str, capabilities: Capabilities, *, shared: bool) -> None:
+    def __init__(self, queue: Any, name: str, capabilities: Capabilities, *, has_other_users: bool) -> None:
         self.queue = queue
-        self.context = queue.context
+        self.context = queue.get_info(cl.command_queue_info.CONTEXT)
+        self.device = queue.get_info(cl.command_queue_info.DEVICE)
         self.pool = Pool(self._create_buffer, name, capabilities)
         self.launches = 0
         self.failure: str | None = None
         self._name = name
-        self._shared = shared  # the queue's owner adds work that we do not see
-        self.is_cpu = capabilities.unified_memory and bool(queue.device.type & cl.device_type.CPU)
+        self.has_other_users = has_other_users  # who add work to the queue that we do not see
+        is_cpu = self.device.get_info(cl.device_info.TYPE) & cl.device_type.CPU
+        self.is_cpu = capabilities.unified_memory and bool(is_cpu)
         self._brief_work = _BRIEF_WORK * capabilities.compute_units
         self._work_limit = capabilities.launch_work_limit
         self._tick = capabilities.profiling_tick
@@ -67,18 +71,11 @@ class Stream:
         self._batches: deque[Any] = deque()
         self._after_event = 0  # launches since the last batch ended
         self._profiling_queue: Any = None
-        # pyopencl makes an event for every launch, which is a fifth of a launch's cost. Where the system
-        # lets us reach the loader through pyopencl's module, launches can do without.
-        self._bare_enqueue = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
-
-    def share(self) -> None:
-        """From now on, others add work to the queue too."""
-        self._shared = True
 
     @property
     def is_idle(self) -> bool:
         return (
-            not self._shared
+            not self.has_other_users
             and not self._after_event
             and (not self._batches or is_complete(self._batches[-1]))
         )
@@ -86,8 +83,8 @@ class Stream:
     def enqueue(self, launches: Sequence[Launch]) -> None:
         if self.failure:
             raise DeviceError(self.failure)
-        enqueue, queue = cl.enqueue_nd_range_kernel, self.queue
-        event, count, work, bare = None, 0, 0, self._bare_enqueue
+        enqueue, queue = loader.clEnqueueNDRangeKernel, self.queue
+        event, count, work = None, 0, 0
         last = None
         # A CPU's transfers depend on knowing at once whether it is idle.
         if self.is_cpu or self._after_event + len(launches) >= _LAUNCHES_IN_A_BATCH:
@@ -95,20 +92,20 @@ class Stream:
         try:
             for launch in self._in_rounds(launches):
                 work += launch.work
-                # A launch that fails here fails again below, with its reason.
-                is_plain = launch is not last and len(launch.ranges) == 1
-                if bare and is_plain and not bare(*(launch.bare or self._bare_arguments(launch))):
+                calls = launch.calls or self._prepare(launch)
+                # An event is a fifth of a launch's cost. A launch that fails here fails again below.
+                if launch is not last and len(calls) == 1 and not enqueue(*calls[0], None):
                     count += 1
                     self._after_event += 1
                     continue
-                for size, group, offset in launch.ranges:
+                for call in calls:
                     try:
-                        event = enqueue(queue, launch.kernel, size, group, offset)
+                        event = enqueue_kernel(call)
                     except cl.Error as error:
-                        event = self._enqueue_again(launch, (size, group, offset), error)
+                        event = self._enqueue_again(launch, call, error)
                     count += 1
                     self._after_event = 0
-                    if offset is not None:
+                    if len(calls) > 1:
                         queue.flush()  # a watchdog times whatever is submitted together
             queue.flush()
         except cl.Error as error:
@@ -135,11 +132,9 @@ class Stream:
                 if (number + 1) % together == 0:
                     self.queue.flush()
 
-    def _bare_arguments(self, launch: Launch) -> tuple[Any, ...]:
-        size, group, offset = (part and (ctypes.c_size_t * len(part))(*part) for part in launch.ranges[0])
-        handles = ctypes.c_void_p(self.queue.int_ptr), ctypes.c_void_p(launch.kernel.int_ptr)
-        launch.bare = *handles, len(launch.ranges[0][0]), offset, size, group, 0, None, None
-        return launch.bare
+    def _prepare(self, launch: Launch) -> list[tuple[Any, ...]]:
+        launch.calls = [launch.kernel.call(self.queue, extent) for extent in launch.ranges]
+        return launch.calls
 
     def time(self, launches: Sequence[Launch]) -> list[float]:
         """Run the launches and give each one's seconds on the device."""
@@ -147,28 +142,24 @@ class Stream:
         try:
             if self._profiling_queue is None:  # profiling slows every launch, so the main queue has none
                 profiling = cl.command_queue_properties.PROFILING_ENABLE
-                self._profiling_queue = cl.CommandQueue(self.context, self.queue.device, profiling)
+                self._profiling_queue = cl.CommandQueue(self.context, self.device, profiling)
             events: list[list[Any]] = []
             try:
                 for launch in launches:
                     events.append([])
                     for extent in (extent for _ in launch.each_round() for extent in launch.ranges):
-                        event = cl.enqueue_nd_range_kernel(self._profiling_queue, launch.kernel, *extent)
-                        events[-1].append(event)
+                        events[-1].append(enqueue_kernel(launch.kernel.call(self._profiling_queue, extent)))
                         self.launches += 1
                         if extent[2] is not None:
                             self._profiling_queue.flush()
             finally:
                 # Even after Ctrl-C, later work must not overtake these.
-                done = cl.enqueue_marker(self._profiling_queue)
+                done = enqueue_marker(self._profiling_queue)
                 self._profiling_queue.flush()
-                self._batches.append(cl.enqueue_barrier(self.queue, wait_for=[done]))
+                self._batches.append(enqueue_barrier(self.queue, wait_for=[done]))
                 self._queued_work += UNKNOWN_WORK
             self.finish()
-            return [
-                sum(event.profile.end - event.profile.start for event in parts) * self._tick
-                for parts in events
-            ]
+            return [sum(map(_ticks, parts)) * self._tick for parts in events]
         except cl.Error as error:
             raise self.fail(error) from error
 
@@ -185,8 +176,8 @@ class Stream:
         """Wait until a blocking call would not keep Ctrl-C waiting."""
         if self.failure:
             raise DeviceError(self.failure)
-        if self._shared or (self._after_event and not self._is_brief):
-            self.wait_for(cl.enqueue_marker(self.queue))
+        if self.has_other_users or (self._after_event and not self._is_brief):
+            self.wait_for(enqueue_marker(self.queue))
         elif self._batches and not self._is_brief:
             self.wait_for(self._batches[-1])
 
@@ -224,15 +215,15 @@ class Stream:
 
     @property
     def _is_brief(self) -> bool:
-        return not self._shared and self._queued_work <= self._brief_work
+        return not self.has_other_users and self._queued_work <= self._brief_work
 
-    def _enqueue_again(self, launch: Launch, extent: Any, error: Any) -> Any:
+    def _enqueue_again(self, launch: Launch, call: tuple[Any, ...], error: Any) -> Any:
         """A driver may put off allocating until a launch, so make room and try once more."""
         if error.code in _OUT_OF_MEMORY:
             self.pool.trim(0)
             self.finish()
             try:
-                return cl.enqueue_nd_range_kernel(self.queue, launch.kernel, *extent)
+                return enqueue_kernel(call)
             except cl.Error as again:
                 error = again
         if error.code in _OUT_OF_MEMORY:
@@ -245,7 +236,7 @@ class Stream:
         try:
             handle = cl.Buffer(self.context, flags, nbytes)
             if not self.is_cpu and nbytes >= 1 << 20:
-                _enqueue_copy_buffer(self.queue, handle, handle, 4, 0, 4)
+                enqueue_copy(self.queue, handle, handle, 4, 0, 4)
         except cl.Error as error:
             if error.code not in _OUT_OF_MEMORY:
                 raise DeviceError(f"{self._name} cannot allocate {nbytes:,} bytes: {error}") from error

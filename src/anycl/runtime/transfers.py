@@ -2,15 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
-from pyopencl._cl import _enqueue_copy_buffer, _enqueue_read_buffer, _enqueue_write_buffer
 
 from anycl.runtime.memory import Buffer
+from anycl.runtime.opencl import cl, enqueue_copy, enqueue_read, enqueue_write
 from anycl.runtime.stream import Stream, is_complete
 
 _SMALL_BYTES = 64 << 10
@@ -29,7 +27,9 @@ def _bytes_of(array: np.ndarray, buffer: Buffer, byte_offset: int) -> np.ndarray
     return np.asarray(array).reshape(-1).view(np.uint8)
 
 
-def _new_copiers() -> ThreadPoolExecutor:
+def _new_copiers() -> Any:
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(_COPIERS - 1, "anycl-copy")
 
 
@@ -51,7 +51,7 @@ class Transfers:
         # Dropping a transfer's event blocks until it ends, so events are held until then.
         self._held: deque[tuple[Any, int]] = deque()
         self._held_bytes = 0
-        self._copiers = _new_copiers()
+        self._copiers: Any = None  # until a transfer has several parts
 
     def upload(self, buffer: Buffer, array: np.ndarray, byte_offset: int) -> None:
         if not array.size:
@@ -63,28 +63,31 @@ class Transfers:
                 self._upload_staged(buffer, data, byte_offset)
             elif data.size > _SMALL_BYTES and (data.size > _HELD_BYTES or stream.is_idle):
                 stream.wait_until_brief()
-                _enqueue_write_buffer(stream.queue, buffer.handle, data, byte_offset, None, True)
+                enqueue_write(stream.queue, buffer.handle, data, byte_offset, None, True)
             else:
-                event = _enqueue_write_buffer(
-                    stream.queue, buffer.handle, data.copy(), byte_offset, None, False
-                )
+                event = enqueue_write(stream.queue, buffer.handle, data.copy(), byte_offset, None, False)
                 self._hold(event, data.size)
         except cl.Error as error:
             raise stream.fail(error) from error
 
     def upload_strided(self, buffer: Buffer, array: np.ndarray) -> None:
-        """Fill `buffer` in row-major order from any view. Where memory is shared, that takes one pass."""
+        """Fill `buffer` in row-major order from any view.
+
+        A CPU waits for its queue and is written in place, so that the host holds no copy of packed weights.
+        """
         stream = self._stream
-        if array.flags.c_contiguous or array.nbytes <= _SMALL_BYTES or not (stream.is_cpu and stream.is_idle):
+        if array.flags.c_contiguous or array.nbytes <= _SMALL_BYTES or not stream.is_cpu:
             self.upload(buffer, np.ascontiguousarray(array), 0)
             return
         try:
-            access: Any = cl.map_flags.WRITE
+            stream.wait_until_brief()
             memory, _ = cl.enqueue_map_buffer(
-                stream.queue, buffer.handle, access, 0, (array.nbytes,), np.dtype(np.uint8)
+                stream.queue, buffer.handle, cl.map_flags.WRITE, 0, (array.nbytes,), np.dtype(np.uint8)
             )
-            with memory.base:  # unmaps
+            try:
                 memory.view(array.dtype).reshape(array.shape)[...] = array
+            finally:
+                memory.base.release()  # unmaps
         except cl.Error as error:
             raise stream.fail(error) from error
 
@@ -99,7 +102,7 @@ class Transfers:
             if data.size > _SMALL_BYTES and self._staged:
                 self._download_staged(buffer, data, byte_offset)
             else:
-                _enqueue_read_buffer(stream.queue, buffer.handle, data, byte_offset, None, True)
+                enqueue_read(stream.queue, buffer.handle, data, byte_offset, None, True)
         except cl.Error as error:
             raise stream.fail(error) from error
         stream.mark_idle()
@@ -107,7 +110,7 @@ class Transfers:
     def copy(self, target: Buffer, source: Buffer) -> None:
         try:
             if source.nbytes:
-                _enqueue_copy_buffer(self._stream.queue, source.handle, target.handle, source.nbytes)
+                enqueue_copy(self._stream.queue, source.handle, target.handle, source.nbytes)
         except cl.Error as error:
             raise self._stream.fail(error) from error
 
@@ -115,7 +118,7 @@ class Transfers:
         """Have `array` filled by the end of the next wait."""
         stream = self._stream
         try:
-            self._hold(_enqueue_read_buffer(stream.queue, buffer.handle, array, 0, None, False), array.nbytes)
+            self._hold(enqueue_read(stream.queue, buffer.handle, array, 0, None, False), array.nbytes)
         except cl.Error as error:
             raise stream.fail(error) from error
 
@@ -141,7 +144,7 @@ class Transfers:
             pinned = cl.Buffer(stream.context, cl.mem_flags.ALLOC_HOST_PTR, _STAGE_BYTES)
             access: Any = cl.map_flags.READ | cl.map_flags.WRITE
             # On a queue of its own, since mapping on the main one would wait for all its work.
-            queue = cl.CommandQueue(stream.context, stream.queue.device)
+            queue = cl.CommandQueue(stream.context, stream.device)
             stages.append(
                 _Stage(
                     cl.enqueue_map_buffer(queue, pinned, access, 0, (_STAGE_BYTES,), np.dtype(np.uint8))[0]
@@ -155,13 +158,15 @@ class Transfers:
 
     def _copy(self, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Iterator[None]:
         """Fill each target from its source, all at once. Yields as each one is done, in order."""
+        if len(pairs) > 1 and self._copiers is None:
+            self._copiers = _new_copiers()
         try:
             copies = [self._copiers.submit(np.copyto, *pair) for pair in pairs[1:]]
         except RuntimeError:  # Python is exiting, or the process may start no more threads
             self._copiers.shutdown(cancel_futures=True)  # so that no part is copied later
             copies = []
         except BaseException:  # after Ctrl-C, only a shutdown can wait for the parts that were handed over
-            copiers, self._copiers = self._copiers, _new_copiers()
+            copiers, self._copiers = self._copiers, None
             copiers.shutdown(cancel_futures=True)
             raise
         try:
@@ -172,8 +177,8 @@ class Transfers:
                     np.copyto(*pair)
                 yield
         finally:
-            if copies:
-                wait(copies)  # even after Ctrl-C, a stage must not change once it is free
+            for copy in copies:
+                copy.exception()  # waits: even after Ctrl-C, a stage must not change once it is free
 
     def _rounds(self, data: np.ndarray) -> Iterator[list[tuple[int, np.ndarray, _Stage]]]:
         """The start, bytes and stage of each part, for as many parts at a time as there are copiers."""
@@ -189,9 +194,7 @@ class Transfers:
         for parts in self._rounds(data):
             pairs = [(stage.memory[: part.size], part) for _, part, stage in parts]
             for _, (start, _, stage), (memory, _) in zip(self._copy(pairs), parts, pairs, strict=True):
-                stage.event = _enqueue_write_buffer(
-                    queue, buffer.handle, memory, byte_offset + start, None, False
-                )
+                stage.event = enqueue_write(queue, buffer.handle, memory, byte_offset + start, None, False)
                 queue.flush()
 
     def _download_staged(self, buffer: Buffer, data: np.ndarray, byte_offset: int) -> None:
@@ -199,8 +202,6 @@ class Transfers:
         for parts in self._rounds(data):
             for start, part, stage in parts:
                 memory = stage.memory[: part.size]
-                stage.event = _enqueue_read_buffer(
-                    queue, buffer.handle, memory, byte_offset + start, None, False
-                )
+                stage.event = enqueue_read(queue, buffer.handle, memory, byte_offset + start, None, False)
             stage.event.wait()
             list(self._copy([(part, stage.memory[: part.size]) for _, part, stage in parts]))

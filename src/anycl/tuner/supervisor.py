@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from anycl.compiler.comparison import Subject, Tuned
 from anycl.errors import DeviceError, Error
 from anycl.runtime import OpenCLDevice, tuning_files
-from anycl.runtime.multiply_add import tune_multiply_add
+from anycl.tuner.multiply_add import tune_multiply_add
 from anycl.tuner.search import Trying, search
 from anycl.tuner.workloads import Workload
 

@@ -23,7 +23,7 @@ from anycl.cli.labels import best_classes, check_declared_classes, scores_output
 from anycl.cli.pictures import SUFFIXES
 from anycl.errors import InputError
 from anycl.model import Model
-from anycl.runtime import build_progress
+from anycl.runtime import progress
 
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 8
@@ -144,13 +144,8 @@ class Job:
             finished: Any = self._finished(batches, stack)
             bar = stack.enter_context(terminal.progress_bar())
             task = bar.add_task("Files", total=self.done_before + len(names), completed=self.done_before)
-
-            def show_builds(done: int, total: int) -> None:
-                bar.update(
-                    task, description=f"Building kernels: {done} of {total}" if done < total else "Files"
-                )
-
-            with build_progress(show_builds), closing(finished):
+            stages = progress.redirected(lambda text: bar.update(task, description=text or "Files"))
+            with stages, closing(finished):
                 for entries in finished:
                     for entry in entries:
                         self._keep(entry, results)

@@ -4,14 +4,12 @@ import contextlib
 import ctypes
 import logging
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-import pyopencl as cl
-
 from anycl.runtime.facts import DeviceFacts
+from anycl.runtime.opencl import cl, loader
 
 _log = logging.getLogger(__name__)
 _SUB_GROUP_SIZES_INTEL = 0x4108
@@ -57,40 +55,32 @@ def _set_variables(values: Mapping[str, str | None]) -> None:
 
 
 def _ask(subject: Any, name: str) -> Any:
+    query = getattr(
+        cl.device_info if isinstance(subject, cl.Device) else cl.platform_info, name.upper(), None
+    )
     try:
-        return getattr(subject, name, None)
+        return query and subject.get_info(query)
     except (cl.Error, UnicodeDecodeError):  # drivers refuse optional queries with all sorts of codes
         return None
-
-
-def _host_simd() -> str:
-    from numpy._core._multiarray_umath import __cpu_features__ as features
-
-    names = {"AVX512_SKX": "avx512", "AVX": "avx2", "SSE2": "sse", "ASIMD": "neon"}
-    return next((simd for feature, simd in names.items() if features.get(feature)), "")
 
 
 def _sub_group_sizes(device: Any) -> tuple[int, ...]:
     """pyopencl does not know this query, so it goes straight to the loader that pyopencl has loaded."""
     sizes = (ctypes.c_size_t * 16)()
-    with contextlib.suppress(OSError, AttributeError):
-        loader = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
-        room = ctypes.c_size_t(ctypes.sizeof(sizes))
-        loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, room, sizes, None)
+    room = ctypes.c_size_t(ctypes.sizeof(sizes))
+    loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, room, sizes, None)
     return tuple(filter(None, sizes))
 
 
 def read_facts(device: Any) -> DeviceFacts:
     record = {field.name: _ask(device, field.name) for field in fields(DeviceFacts)}
     record["name"] = record["name"] or "unnamed device"
-    kinds = (name for name in ("GPU", "ACCELERATOR", "CPU") if device.type & getattr(cl.device_type, name))
+    kinds = (name for name in ("GPU", "ACCELERATOR", "CPU") if record["type"] & getattr(cl.device_type, name))
     record["type"] = next(kinds, "CUSTOM")
-    record["platform_name"] = _ask(device.platform, "name")
-    record["platform_version"] = _ask(device.platform, "version")
+    record["platform_name"] = _ask(_ask(device, "platform"), "name")
+    record["platform_version"] = _ask(_ask(device, "platform"), "version")
     for flag in ("host_unified_memory", "endian_little"):
         record[flag] = None if record[flag] is None else bool(record[flag])
-    if record["type"] == "CPU":
-        record["host_simd"] = _host_simd()
     if "cl_intel_required_subgroup_size" in (record["extensions"] or "").split():
         record["sub_group_sizes"] = _sub_group_sizes(device)
     if "cl_nv_device_attribute_query" in (record["extensions"] or "").split():

@@ -9,14 +9,15 @@ import os
 import platform
 import re
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from anycl.runtime.discovery import pocl
+
 _APPLE_FRAMEWORK = "/System/Library/Frameworks/OpenCL.framework/OpenCL"
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
-_LIBRARY_FOLDERS = ("usr/lib64", "usr/lib", "usr/local/nvidia/lib64", "usr/lib/wsl/lib")
+_NVIDIA_FOLDER = "usr/local/nvidia/lib64"  # where Kubernetes mounts it
 _WINDOWS_VENDORS = r"SOFTWARE\Khronos\OpenCL\Vendors"
 _WINDOWS_ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 
@@ -74,11 +75,19 @@ def find_drivers(system: System) -> list[Driver]:
     if system.platform == "win32":
         return [Driver("Windows' OpenCL drivers", None, "the registry", _windows_libraries())]
     drivers: dict[str, Driver] = {}
-    for name, origin, folders in _named_libraries(system):
-        path = _locate(name, system, folders)
-        library = str(path or name)
+    named = list(_named_libraries(system))
+    # Containers are often given NVIDIA's GPU and library without the file that registers it.
+    is_registered = any(Path(name).name == _NVIDIA_LIBRARY for name, _, _ in named)
+    if not (is_registered or system.environment.get("OCL_ICD_VENDORS")) and any(
+        system.root.glob("dev/nvidia*")
+    ):
+        named.append((_NVIDIA_LIBRARY, "not registered", [system.root / _NVIDIA_FOLDER]))
+    for name, origin, folders in named:
+        # A package that was built under another prefix names a path that is not there.
+        paths = [name] * ("/" in name) + [str(folder / Path(name).name) for folder in folders]
+        library = next(filter(os.path.isfile, paths), name)  # a bare name is the dynamic linker's to find
         driver = Driver(Path(name).name, library, origin, (library,))
-        drivers.setdefault(os.path.realpath(path) if path else name, driver)
+        drivers.setdefault(os.path.realpath(library) if "/" in library else library, driver)
     # Some boards and phones have no loader: their libOpenCL is the driver itself.
     return list(drivers.values()) or [Driver("the OpenCL loader", None, "pyopencl")]
 
@@ -110,42 +119,6 @@ def _named_libraries(system: System) -> Iterator[tuple[str, str, list[Path]]]:
             with contextlib.suppress(OSError):
                 if lines := os.fsdecode(file.read_bytes()).strip().splitlines():
                     yield lines[0].strip(), str(file), folders
-    # Containers are often given NVIDIA's library without the file that registers it.
-    if not chosen and _locate(_NVIDIA_LIBRARY, system, []):
-        yield _NVIDIA_LIBRARY, "not registered", []
-
-
-def _locate(name: str, system: System, beside: list[Path]) -> Path | None:
-    """The file that the dynamic linker would load."""
-    if "/" in name:
-        # A package that was built under another prefix names a path that is not there.
-        candidates = [Path(name), *(folder / Path(name).name for folder in beside)]
-    else:
-        search = [
-            Path(folder) for folder in system.environment.get("LD_LIBRARY_PATH", "").split(":") if folder
-        ]
-        candidates = [folder / name for folder in beside + search] + _in_linker_cache(name, system)
-        candidates += [system.root / folder / name for folder in _LIBRARY_FOLDERS]
-    return next((path.absolute() for path in candidates if _is_loadable(path)), None)
-
-
-def _in_linker_cache(name: str, system: System) -> list[Path]:
-    try:
-        cache = (system.root / "etc/ld.so.cache").read_bytes()
-    except OSError:
-        return []
-    ends = [match.end() for match in re.finditer(re.escape(b"/" + os.fsencode(name)) + b"(?=\0)", cache)]
-    paths = [os.fsdecode(cache[cache.rfind(b"\0", 0, end) + 1 : end]) for end in ends]
-    return [system.root / path.lstrip("/") for path in paths]
-
-
-def _is_loadable(path: Path) -> bool:
-    """Whether the file exists and is not the 32-bit twin of a 64-bit library, or the reverse."""
-    try:
-        with path.open("rb") as file:
-            return file.read(5) != (b"\x7fELF\x01" if sys.maxsize > 1 << 32 else b"\x7fELF\x02")
-    except (OSError, ValueError):
-        return False
 
 
 def _windows_libraries() -> tuple[str, ...]:
@@ -166,10 +139,17 @@ def _windows_libraries() -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def libraries_of(drivers: Sequence[Driver]) -> list[str]:
+    """The names by which these drivers are loaded."""
+    return [pocl.loaded_as(driver.library) for driver in drivers if driver.library]
+
+
 @contextlib.contextmanager
 def loader_settings(drivers: Sequence[Driver]) -> Iterator[dict[str, str | None]]:
     """Environment variables (None to unset) under which a loader's first call finds only these drivers."""
-    libraries = [driver.library for driver in drivers if driver.library]
+    import tempfile
+
+    libraries = libraries_of(drivers)
     if not libraries:
         yield {}
         return
@@ -180,10 +160,10 @@ def loader_settings(drivers: Sequence[Driver]) -> Iterator[dict[str, str | None]
         yield {"OCL_ICD_VENDORS": folder + os.sep, "OCL_ICD_FILENAMES": None, "PYOPENCL_HOME": folder}
 
 
-def loader_in_use() -> str | None:
-    """The loader that this process has mapped, where the system tells."""
+def mapped_libraries() -> list[str]:
+    """The shared libraries that this process has loaded, where the system tells."""
     try:
-        found = re.search(r"/\S*/libOpenCL[^/\s]*", Path("/proc/self/maps").read_text(errors="replace"))
+        maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     except OSError:
-        return None
-    return found[0] if found else None
+        return []
+    return sorted(set(re.findall(r" (/.*\.so[.\d]*)$", maps, re.MULTILINE)))

@@ -1,16 +1,17 @@
 """A CPU device and NumPy using one piece of memory, with no copy. Callers hold the device's lock.
 
-A garbage collection can end a share in any thread, after a fork or at exit. It therefore only adds to a list,
+A garbage collection can end a loan in any thread, after a fork or at exit. It therefore only adds to a list,
 and the driver is called later.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from anycl.runtime.capabilities import Capabilities
-from anycl.runtime.memory import Buffer
+from anycl.runtime.memory import Buffer, Finalized, block_of
+from anycl.runtime.opencl import cl
 from anycl.runtime.stream import Stream
 
 _SMALLEST_BYTES = 64 << 10
@@ -18,29 +19,17 @@ _SMALLEST_BYTES = 64 << 10
 _MOST_BYTES_LENT = 256 << 20
 
 
-class _Borrowed(Buffer):
-    """The memory of a caller's array, which the handle keeps alive."""
-
-    __slots__ = ("finished",)
-    finished: list[Any]
-    is_writable = False
-
-    def __del__(self) -> None:
-        self.finished.append(self.handle)
-
-
-class _Loan:
+class _Loan(Finalized):
     """What a NumPy array over a mapped buffer has as its base."""
 
     def __init__(self, mapped: np.ndarray, buffer: Buffer, returned: list[Any]) -> None:
-        self._lent, self._returned = (mapped, buffer), returned
+        self.__del__ = partial(returned.append, (mapped, buffer))
         self.__array_interface__ = mapped.__array_interface__
 
-    def __del__(self) -> None:
-        self._returned.append(self._lent)
 
+class ZeroCopy:
+    """Borrows the memory of callers' arrays, and lends them that of results."""
 
-class Sharing:
     def __init__(self, stream: Stream, capabilities: Capabilities) -> None:
         self.bytes_lent = 0
         self._stream = stream
@@ -62,8 +51,9 @@ class Sharing:
             handle = cl.Buffer(self._stream.context, flags, hostbuf=array.reshape(-1).view(np.uint8))
         except cl.Error:  # a driver may want more alignment
             return None
-        buffer = _Borrowed(handle, array.nbytes)
-        buffer.finished = self._finished
+        buffer = Buffer(block_of(handle), array.nbytes)
+        buffer.is_writable = False
+        buffer.__del__ = partial(self._finished.append, handle)  # which keeps the array alive
         return buffer
 
     def can_lend(self, buffer: Buffer) -> bool:

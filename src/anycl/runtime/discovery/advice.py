@@ -5,8 +5,8 @@ import os
 import re
 import sysconfig
 
-from anycl.runtime.discovery import Discovery
-from anycl.runtime.drivers import System
+from anycl.runtime.discovery.drivers import System
+from anycl.runtime.discovery.search import Discovery
 
 _PCI_VENDORS = {"0x10de": "nvidia", "0x1002": "amd", "0x8086": "intel"}
 _MAKER_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}

@@ -5,16 +5,16 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from anycl.runtime import pocl
 from anycl.runtime.child import can_start_child
-from anycl.runtime.drivers import Driver, System, find_drivers, loader_settings
+from anycl.runtime.discovery import pocl
+from anycl.runtime.discovery.drivers import Driver, System, find_drivers, loader_settings
+from anycl.runtime.discovery.probe import Report, probe
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.opencl_device import OpenCLDevice
-from anycl.runtime.probe import Report, probe
 
 
 @dataclass(frozen=True)
@@ -66,25 +66,37 @@ def best_device() -> OpenCLDevice | None:
         return _best if _found is None else None
 
 
-def _search_for_best(system: System) -> OpenCLDevice | None:
+def probed_facts(handle: Any) -> DeviceFacts:
+    """The facts of a caller's pyopencl device, with what a probe found if the device has passed one."""
+    from anycl.runtime.discovery.queries import read_facts
+
+    facts, best = read_facts(handle), best_device()
+    known = [best] if best and best.facts.identity == facts.identity else discover().devices
+    probed = (device.facts for device in known if device.facts.identity == facts.identity)
+    return facts.with_findings(next(probed, facts))
+
+
+def _search_for_best(system: System, *, refresh: bool = False) -> OpenCLDevice | None:
     if system.pyopencl is None or not can_start_child():
         return None
     drivers = find_drivers(system)
     pocl.prepare_environment()
 
-    def keep_up(message: dict[str, Any]) -> None:
+    def work_meanwhile(message: dict[str, Any]) -> None:
         """Do here what the child has just survived, while it takes its next step."""
         if message["step"] == "list":
-            import_module("anycl.runtime.queries")
+            import_module("anycl.runtime.discovery.queries")
         elif message["step"] == "try" and DeviceFacts.from_record(message["facts"]).driver == "nvidia":
-            _load(drivers)  # it is slow to start; others wait, so that one that fails is never loaded
+            _load(drivers)  # it is slow to start; any other driver is loaded only after it has passed
 
-    for passed in probe(drivers, system, best_only=True, on_step=keep_up).usable:
-        from anycl.runtime.queries import best_of
+    for passed in probe(drivers, system, refresh=refresh, best_only=True, on_step=work_meanwhile).usable:
+        from anycl.runtime.discovery.queries import best_of
 
         for handle, facts in best_of(_load(drivers)):
             if facts.identity == passed.identity:
-                return OpenCLDevice(handle, replace(facts, failed_probes=passed.failed_probes))
+                return OpenCLDevice(handle, facts.with_findings(passed))
+        if not refresh:  # the verdict was reached on other hardware, or the driver has changed
+            return _search_for_best(system, refresh=True)
     return None
 
 
@@ -112,7 +124,7 @@ def search(system: System, *, refresh: bool = False, best: OpenCLDevice | None =
 
 
 def _load(drivers: Sequence[Driver]) -> list[tuple[Any, DeviceFacts]]:
-    from anycl.runtime import queries
+    from anycl.runtime.discovery import queries
 
     with loader_settings(drivers) as settings:
         return queries.list_devices(settings)
@@ -141,7 +153,7 @@ def _load_probed(found: Discovery, refresh: bool) -> list[tuple[Any, DeviceFacts
             reason = "it works in a new process, but this one's OpenCL loader does not list it"
             found.left_out.append(LeftOut(verdict.facts.name, reason, broken=True))
         else:
-            usable.append((match[0], replace(match[1], failed_probes=verdict.facts.failed_probes)))
+            usable.append((match[0], match[1].with_findings(verdict.facts)))
     return usable
 
 

@@ -1,4 +1,5 @@
 // What a device must get right before it is used, and the features that it may turn out to lack.
+// $N is the number of lanes that real kernels compute at once. `numbers` ends with 1 to 16.
 // The host fills `out` with zeros and launches two groups of GROUP items, the second at a global offset.
 // Each check that passes stores 1 in its own slot. Operands come from memory, so nothing is folded.
 
@@ -11,14 +12,26 @@
     if (!right) atomic_or(out + slot, 2); \
     else if (item == 0) atomic_or(out + slot, 1); }
 
-kernel void trial(global int *out, global const float *numbers, global half *halves, const long big) {
+// Built-in functions on whole vectors, as real kernels call them: a float may widen to 64 bits in each lane.
+INLINE int vectors_are_right(global const float *ramp) {
+    const float$N x = vload$N(0, ramp);
+    ushort$N bits;
+    vstore_half$N(x * 2, 0, (half *)&bits);
+    float$N sum = vload_half$N(0, (const half *)&bits) + convert_float$N(abs(convert_long$N(-x)));
+#if HAS_FP64
+    sum = convert_float$N(fabs(convert_double$N(-sum)));
+#endif
+    return all(sum == x * 3);
+}
+
+kernel void check(global int *out, global const float *numbers, global half *halves, const long big) {
     const int item = get_local_id(0);
     const float three = numbers[0], seven = numbers[1];
 #ifdef TRY_BARRIERS
-    local int shared[GROUP];
-    shared[item] = item + (int)three;
+    local int exchanged[GROUP];
+    exchanged[item] = item + (int)three;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (item == 0) out[SLOT_BARRIERS] = shared[GROUP - 1] == GROUP + 2;
+    if (item == 0) out[SLOT_BARRIERS] = exchanged[GROUP - 1] == GROUP + 2;
 #endif
 #ifdef TRY_CL_INTEL_SUBGROUPS
     TRY_SHUFFLE(intel_sub_group_shuffle_xor, SLOT_CL_INTEL_SUBGROUPS)
@@ -39,6 +52,7 @@ kernel void trial(global int *out, global const float *numbers, global half *hal
         && convert_long(-(int)three) < 0;
     vstore_half(vload_half(0, halves) * three, 1, halves);
     out[SLOT_HALF_STORAGE] = vload_half(1, halves) == 4.5f;
+    out[SLOT_VECTORS] = vectors_are_right(numbers + 4);
 
 #ifdef TRY_WIDENING
     out[SLOT_WIDENING] = convert_long((int)seven) > 3;

@@ -45,8 +45,8 @@ def test_a_cpu_copies_neither_inputs_nor_outputs(double, monkeypatch):
 
 
 def test_results_outlive_later_runs_and_the_limit_on_loans(double, monkeypatch):
-    shared = double.device.open().sharing
-    monkeypatch.setattr(shared, "_limit", shared.bytes_lent + 5 * 4 * SIZE)
+    loans = double.device.open().zero_copy
+    monkeypatch.setattr(loans, "_limit", loans.bytes_lent + 5 * 4 * SIZE)
     double.run(ramp())
     before, kept = double.device.stats().bytes_in_use, {}
     for start in range(24):
@@ -56,7 +56,7 @@ def test_results_outlive_later_runs_and_the_limit_on_loans(double, monkeypatch):
             kept[start] = y[1:]
     for start, y in kept.items():
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(y)), 2 * ramp(start)[1:] + 1)
-    assert shared.bytes_lent <= shared._limit
+    assert loans.bytes_lent <= loans._limit
     assert double.device.stats().bytes_in_use <= before
 
 

@@ -1,0 +1,1 @@
+"""Finds the OpenCL devices that work. No driver is loaded before a child process has survived it."""

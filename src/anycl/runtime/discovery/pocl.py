@@ -1,0 +1,105 @@
+"""What PoCL needs before it is loaded: settings, and for PyPI's build, built-ins that suit its compiler.
+
+That build picks its library of built-in functions by the processor's features, and its compiler's target by
+the processor's name. On a processor newer than its compiler, such as AMD's Zen 4, the two disagree on how
+wide vectors are passed, and a build crashes or hangs. It looks for that library beside itself, so it is
+loaded through a folder of links, in which the libraries that are too wide lead to the one that fits.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from anycl.runtime import disk_cache
+from anycl.runtime.child import can_start_child
+from anycl.runtime.facts import DeviceFacts
+
+# These do not decide whether PoCL works, so a change in them is no reason to probe it again.
+MANAGED_VARIABLES = ("POCL_WORK_GROUP_SPECIALIZATION", "POCL_CACHE_DIR")
+
+_ROOM_NEEDED = 32 << 20
+_PYPI_FILES = "pocl_binary_distribution/.libs"
+# For a compiler's target: the libraries that are too wide for it, and the one to take their place.
+_NARROWER = {"avx2": (r"avx512\.bc", "avx2.bc"), "sse": (r"avx\w*\.bc", "sse41.bc")}
+
+
+def prepare_environment() -> None:
+    # PoCL otherwise compiles a kernel once for its binary, and again for each kind of grid that it meets.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    # It runs kernels from files in its cache, and lists no device or aborts if it cannot write them.
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if os.name == "posix" and not _is_usable(Path(os.environ.get("POCL_CACHE_DIR") or Path(home, "pocl"))):
+        os.environ["POCL_CACHE_DIR"] = _temporary_folder()
+
+
+@functools.cache
+def loaded_as(library: str) -> str:
+    """The path by which to load a driver: its own, or for PyPI's PoCL that of a link."""
+    site = Path(library).parent.parent.parent
+    if not ((site / "pocl_binary_distribution-3.0.dist-info").exists() and can_start_child()):
+        return library
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(library, os.RTLD_NOLOAD)
+        return library  # the program has loaded it already, so the probe must find narrower vectors
+    # Machines may share a cache, so each model of processor gets its own links.
+    with open("/proc/cpuinfo") as description:
+        processor = re.findall(r"^(?:vendor_id|cpu family|model)\s*:.*", description.read(200), re.MULTILINE)
+    name = disk_cache.entry_name("pocl", library, processor)
+    try:
+        return _link_driver(Path(library), site, disk_cache.directory().absolute() / "links" / name)
+    except OSError:
+        return _link_driver(Path(library), site, Path(_temporary_folder()))
+
+
+def link_built_ins(libraries: Sequence[str], facts: DeviceFacts) -> None:
+    """Complete the links of `loaded_as` once the compiler's target is known, before the first build."""
+    for link in map(Path, libraries):
+        folder = link.parent.parent.parent / _PYPI_FILES / "share/pocl"
+        if (
+            facts.driver == "pocl"
+            and facts.driver_version.startswith("3.0")
+            and (folder / "include").is_symlink()
+        ):
+            too_wide, fitting = _NARROWER.get(facts.simd, ("$^", ""))
+            for file in (folder / "include").readlink().parent.glob("*.bc"):
+                _link(folder / file.name, file.with_name(re.sub(too_wide, fitting, file.name)))
+
+
+def _link_driver(library: Path, site: Path, folder: Path) -> str:
+    for file in (*(site / _PYPI_FILES).glob("*.so*"), site / _PYPI_FILES / "share/pocl/include", library):
+        _link(folder / file.relative_to(site), file.absolute())
+    return str(folder / library.relative_to(site))
+
+
+def _link(link: Path, target: Path) -> None:
+    if not link.is_symlink():
+        link.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # another process was quicker
+            link.symlink_to(target)
+
+
+def _temporary_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="anycl-pocl-")
+    atexit.register(_remove, folder, os.getpid())
+    return folder
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # not a forked child
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_usable(folder: Path) -> bool:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+        return shutil.disk_usage(nearest).free >= _ROOM_NEEDED
+    except OSError:
+        return False
