@@ -1,8 +1,8 @@
 """AMD's and Intel's matrix instructions in plain OpenCL C, so that their kernels run on any device.
 
-The layouts are the vendors' own: for lane `l` and element `e` of a fragment, its row and column in A, B and C.
-They come from ROCm's amd_matrix_instruction_calculator and from cl_intel_subgroup_matrix_multiply_accumulate,
-and share nothing with the units' descriptions. Only the builtins are replaced.
+The layouts are the vendors' own: for lane `l` and element `e`, its row and column in A, B and C. They agree
+with ROCm's amd_matrix_instruction_calculator and with cl_intel_subgroup_matrix_multiply_accumulate, and
+share nothing with the units' descriptions. Only the builtins are replaced.
 """
 
 import dataclasses
@@ -102,8 +102,8 @@ INLINE int permuted(global float *meeting, int byte, int value) {
 #define as_half$a_count as_ushort$a_count
 
 #define IN_BLOCK(from, e) (from)[(e) * $lanes + EMULATED_LANE]
-#define BLOCK_OF(type, from) (type)(IN_BLOCK(from, 0), IN_BLOCK(from, 1), IN_BLOCK(from, 2), IN_BLOCK(from, 3), \\
-    IN_BLOCK(from, 4), IN_BLOCK(from, 5), IN_BLOCK(from, 6), IN_BLOCK(from, 7))
+#define BLOCK_OF(type, from) (type)(IN_BLOCK(from, 0), IN_BLOCK(from, 1), IN_BLOCK(from, 2), \\
+    IN_BLOCK(from, 3), IN_BLOCK(from, 4), IN_BLOCK(from, 5), IN_BLOCK(from, 6), IN_BLOCK(from, 7))
 #define intel_sub_group_block_read8(from) BLOCK_OF(uint8, from)
 #define intel_sub_group_block_read_us8(from) BLOCK_OF(ushort8, from)
 #define intel_reqd_sub_group_size(lanes)

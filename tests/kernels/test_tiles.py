@@ -53,11 +53,16 @@ CASES = [
 @pytest.mark.parametrize(("arithmetic", "tile", "layout"), CASES)
 def test_each_tile_multiplies_a_ragged_product(real_device, arithmetic, tile, layout):
     device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
-    capabilities, dtype = device.capabilities, np.dtype(DTYPES[arithmetic])
+    capabilities = device.capabilities
     multiplier = matrix_unit(device, arithmetic, capabilities) or PORTABLE
     assert multiplier is best(arithmetic, capabilities)
     if tile not in multiplier.tiles(arithmetic, capabilities):
         pytest.skip("the device has no such tile")
+    check_tile(device, multiplier, arithmetic, tile, layout)
+
+
+def check_tile(device, multiplier, arithmetic, tile, layout):
+    capabilities, dtype = device.capabilities, np.dtype(DTYPES[arithmetic])
     # On real hardware there are more tiles than compute units, so that a group takes several.
     rows, columns, depth = (
         (4104, 1096, 456) if multiplier is not PORTABLE else (tile.rows + 8, tile.columns + 8, 40)
