@@ -1,17 +1,27 @@
 // Reads one operand's chunks from global memory into registers. Written out for "a" and "b".
 
+// Chunks of narrow elements travel as whole words. Intel's compiler would otherwise give each element a register,
+// and wait for the load at once in order to unpack it.
+#if ${X}_CHUNK > 4
+#define ${X}_FETCHED uint4
+#else
+#define ${X}_FETCHED ${X}_STORED_CHUNK
+#endif
 #define FETCH_ELEMENT(lane) if (present > lane) chunk.s##lane = from[lane * next];
 
-INLINE ${X}_STORED_CHUNK ${x}_fetch(PARAMETERS, global const ${X}_STORED *matrix, Place line, INDEX at) {
+INLINE ${X}_FETCHED ${x}_fetch(PARAMETERS, global const ${X}_STORED *matrix, Place line, INDEX at) {
     const Place step = ${x}_depth_at(ARGUMENTS, at);
     const int present = ${x}_present(ARGUMENTS, line, step, at);
     global const ${X}_STORED *from = matrix + (OFFSET(line) + OFFSET(step));
-    ${X}_STORED_CHUNK chunk = (${X}_STORED_CHUNK)0;
 #if ${X}_ALIGNED && ${X}_WHOLE_CHUNKS
-    if (present) chunk = *(global const ${X}_STORED_CHUNK *)from;
+    ${X}_FETCHED whole = (${X}_FETCHED)0;
+    if (present) whole = *(global const ${X}_FETCHED *)from;
+    return whole;
 #else
+    if (${X}_ALIGNED && ${X}_CHUNK > 4 && present == ${X}_CHUNK) return *(global const ${X}_FETCHED *)from;
     const INDEX next = ${X}_ALONG_DEPTH ? ${X}_DEPTH_STRIDE : ${X}_LINE_STRIDE;
+    ${X}_STORED_CHUNK chunk = (${X}_STORED_CHUNK)0;
     EACH_IN_CHUNK(FETCH_ELEMENT)
+    return JOIN(as_, ${X}_FETCHED)(chunk);
 #endif
-    return chunk;
 }

@@ -10,9 +10,9 @@
 
 // Zeros past `count` lines and past `depth`.
 INLINE ushort8 chunk_of(global const ushort *matrix, INDEX stride, INDEX line, INDEX count, int at, int depth) {
-    ushort8 chunk = 0;
-    if (line < count && at < depth) chunk = *(global const ushort8 *)(matrix + (line * stride + at));
-    return chunk;
+    uint4 words = 0;
+    if (line < count && at < depth) words = *(global const uint4 *)(matrix + (line * stride + at));
+    return as_ushort8(words);
 }
 
 // Unrolled, so that a tile's loads are in flight together.

@@ -19,7 +19,7 @@ def _calls(left: str) -> dict[str, str]:
     }
 
 
-# A lane has 128 registers of 32 bits at either size, and half of them go to the sums.
+# A lane has 128 registers at either size. Tiles with 64 sums in a lane spill, so only the tuner tries them.
 XMX_8 = _Xmx(
     name="xmx8",
     instruction="dpas",
@@ -31,7 +31,7 @@ XMX_8 = _Xmx(
     run_bytes=32,
     block_read="intel_sub_group_block_read8((local const uint *)(from))",
     shapes={
-        (128, 128, 64, 16, 32): 0.5,
+        (128, 128, 64, 16, 16): 0.45,
         (64, 128, 64, 16, 16): 0.4,
         (64, 64, 64, 16, 16): 0.35,
         (32, 64, 64, 8, 16): 0.2,
@@ -49,7 +49,7 @@ XMX_16 = replace(
     right_lines=16,
     block_read="as_uint4(intel_sub_group_block_read_us8((local const ushort *)(from)))",
     shapes={
-        (128, 128, 64, 32, 32): 0.5,
+        (128, 128, 64, 16, 32): 0.45,
         (64, 128, 64, 16, 32): 0.4,
         (64, 64, 64, 16, 16): 0.3,
         (32, 64, 64, 16, 16): 0.2,
