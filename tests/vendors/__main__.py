@@ -6,6 +6,7 @@ import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from anycl.graph.sizes import current
 from anycl.kernels.units.registry import UNITS
 from anycl.runtime import prelude
 from tests.vendors.compilers import CompilerError, compile_kernel, install, vendor_of
@@ -38,18 +39,21 @@ def faults(chip, capabilities, kernel, compiled, is_float32_gemm):
 
 def _distinct_kernels(capabilities, options):
     """Each kernel, with the first plan and precision that use it."""
-    found = {}
-    for precision in options.precisions:
-        for plan in options.plans:
-            for kernel in kernels_of(plan, precision, capabilities):
-                if options.families and kernel.family not in options.families:
-                    continue
-                # The short form takes one kernel of each family in each precision, and the plain product.
-                key = (kernel.family, precision) if options.short else kernel.source.name
-                found.setdefault(key, (kernel, plan, precision))
-    return list({kernel.source.name: (kernel, *use) for kernel, *use in reversed(found.values())}.values())[
-        ::-1
+    uses = [
+        (kernel, plan, precision)
+        for precision in options.precisions
+        for plan in options.plans
+        for kernel in kernels_of(plan, precision, capabilities)
+        if not options.families or kernel.family in options.families
     ]
+    if options.short:
+        by_work = sorted(uses, key=lambda use: current(use[0].work))
+        heaviest = {(kernel.family, precision): kernel for kernel, _, precision in by_work}
+        uses = [use for use in uses if use[0] in heaviest.values()]
+    distinct = {}
+    for use in uses:
+        distinct.setdefault(use[0].source.name, use)
+    return list(distinct.values())
 
 
 def _check(chip, options, pool):
@@ -88,7 +92,7 @@ def main():
     parser.add_argument("--plans", nargs="+", choices=PLANS)
     parser.add_argument("--precisions", nargs="+", choices=_PRECISIONS, default=_PRECISIONS)
     parser.add_argument("--families", nargs="+", help="only kernels of these families, such as conv")
-    parser.add_argument("--short", action="store_true", help="a few products, convolutions and attentions")
+    parser.add_argument("--short", action="store_true", help="only the heaviest kernel of each heavy family")
     parser.add_argument("--keep", metavar="FOLDER", help="write each kernel's source and listing there")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compilers to run at once")
     options = parser.parse_args()
