@@ -209,6 +209,7 @@ def load(
     """Load an ONNX model from a path, bytes, an onnx.ModelProto or "hf:owner/repo[@revision]/path/file.onnx".
 
     `precision` is "native", or "tf32" or "float16" to let products and convolutions round their inputs.
+    "float16-fast" also lets them make short sums in float16.
     A Caffe .prototxt is converted; `weights` is its .caffemodel, by default the one beside it.
     """
     converted = None

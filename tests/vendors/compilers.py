@@ -37,7 +37,7 @@ __attribute__((overloadable, always_inline)) size_t get_global_offset(uint axis)
 }
 """
 _MULTIPLY_ADD = re.compile(
-    r"v_(dual_|pk_)?(fma|mad|mac|dot2|wmma|mfma)\w*_b?f(16|32|64)|mad$|dpas|[FDH]G?[FM]MA"
+    r"v_(dual_|pk_)?(fma|mad|mac|dot2|wmma|mfma)\w*_b?f(16|32|64)|mad:[hd]?f|dpas|[FDH]G?[FM]MA"
 )
 
 
@@ -152,6 +152,7 @@ def _for_intel(chip, folder, resident):
     kept = next(path for path in (folder / "dump").glob("*simd*.dat") if path.read_bytes() in binary)
     listing = kept.with_suffix(".asm").read_text()
     (folder / "kernel.s").write_text(listing)
+    listing = re.sub(r"\bmad( .*?)(:\w+)", r"mad\2\1", listing)  # so that its name has its type
     file_size, register_bytes = _number(r"grf_count: +(\d+)", facts), 64 if chip == "pvc" else 32
     return Compiled(
         file_size * register_bytes // (4 * lanes),
@@ -159,7 +160,7 @@ def _for_intel(chip, folder, resident):
         _number(r"slm_size: +(\d+)", facts),
         lanes,
         (7 if chip in ("skl", "tgllp") else 8) * 128 // file_size,
-        *_count(listing, r"(?:\([^)]*\))? +([a-z]\w+)", r"\b_\w+_\d+\b|\bBB_\w+|\bL\d+\b"),
+        *_count(listing, r"(?:\([^)]*\))? +([a-z][\w:]+)", r"\b_\w+_\d+\b|\bBB_\w+|\bL\d+\b"),
     )
 
 

@@ -10,7 +10,7 @@ from anycl.array.context import using
 from anycl.array.core import Array
 from anycl.compiler.lowering import operands
 from anycl.compiler.lowering.walk import Lowering
-from anycl.compiler.passes.precision import lowered
+from anycl.compiler.passes.precision import lowered, rounds_to_half
 from anycl.compiler.passes.simplify import simplify
 from anycl.graph import primitives
 from anycl.graph.sizes import Scope
@@ -79,7 +79,7 @@ def _unprobed_unit(device, arithmetic, capabilities):
 def kernels_of(plan, precision, capabilities):
     """The plan's kernels, if every unit that the chip should have passed its probe."""
     inputs, outputs = _graph(plan)
-    if precision != "native":
+    if rounds_to_half(precision):
         outputs = lowered(outputs, precision, activations=True)
     device = Device("pretended", "gpu", capabilities, "")
     with mock.patch.object(operands, "matrix_unit", _unprobed_unit):

@@ -17,8 +17,8 @@ _FACTS = {
         chip: replace(_RADEON, name=chip, max_compute_units=units)
         for chip, units in (("gfx1030", 40), ("gfx1100", 48), ("gfx1201", 32), ("gfx942", 304))
     },
-    "skl": KNOWN["intel-uhd-gen9-neo"],
-    "tgllp": _INTEL,
+    "skl": replace(KNOWN["intel-uhd-gen9-neo"], sub_group_sizes=(8, 16, 32)),
+    "tgllp": replace(_INTEL, sub_group_sizes=(8, 16, 32)),
     "acm-g10": replace(
         _INTEL,
         name="Intel(R) Arc(TM) A770 Graphics",

@@ -12,7 +12,9 @@ from tests.vendors.targets import TARGETS
 
 pytestmark = pytest.mark.on_numpy
 
-FITTING = Compiled(96, 0, 16640, 32, 10, {"v_wmma_f32_16x16x16_f16": 8}, {"v_fmac_f32": 70, "ds_load_b128": 30})
+FITTING = Compiled(
+    96, 0, 16640, 32, 10, {"v_wmma_f32_16x16x16_f16": 8}, {"v_fmac_f32": 70, "ds_load_b128": 30}
+)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ DeviceOption = Annotated[
     ),
 ]
 PrecisionOption = Annotated[
-    str, typer.Option("--precision", metavar="PRECISION", help="native, tf32 or float16.")
+    str, typer.Option("--precision", metavar="PRECISION", help="native, tf32, float16 or float16-fast.")
 ]
 WeightsOption = Annotated[
     Path | None,

@@ -16,7 +16,7 @@ from anycl.compiler.lowering import (  # noqa: F401
     writes,
 )
 from anycl.compiler.lowering.walk import Lowering
-from anycl.compiler.passes.precision import lowered
+from anycl.compiler.passes.precision import lowered, rounds_to_half
 from anycl.compiler.passes.simplify import simplify
 from anycl.compiler.passes.wavefront import join_stacked_layers
 from anycl.compiler.probes import matrix_unit, overlapping_probes
@@ -49,7 +49,7 @@ def compile_programs(
         return [(outputs, None) for outputs in results]
     capabilities = device.capabilities
     results = [join_stacked_layers(outputs, capabilities) if fold else outputs for outputs in results]
-    if precision == "float16" or (precision == "tf32" and matrix_unit(device, "tf32", capabilities)):
+    if rounds_to_half(precision) or (precision == "tf32" and matrix_unit(device, "tf32", capabilities)):
         # A CPU multiplies in float32 whatever it reads, so only smaller weights gain it anything.
         results = [
             lowered(outputs, precision, activations=capabilities.uses_work_groups) for outputs in results

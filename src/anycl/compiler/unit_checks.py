@@ -30,6 +30,7 @@ _CHAINED_ROWS = 4104  # which make more groups than a GPU holds at once
 _QUERIES, _KEYS, _HEAD_DEPTH = 70, 77, 32
 _TIMED_SIDE = 1016  # as ragged as the checked product, so that one build serves both
 _LARGE_GPU_CORES = 48  # from which on the timed product's sides are about twice as long
+_TOLERANCES = {"tf32": 3e-3, "float16-fast": 3e-3, "float64": 1e-13}
 
 Outcome = tuple[str | None, float | None]  # a fault, if any, and the speed over the portable tile's, if timed
 Timer = Callable[[OpenCLDevice, Kernel], float]
@@ -51,7 +52,7 @@ class Subject:
     def dtype(self) -> np.dtype:
         if self.arithmetic == "bfloat16":
             import ml_dtypes  # noqa: F401  # teaches NumPy the name
-        return FLOAT32 if self.arithmetic == "tf32" else np.dtype(self.arithmetic)
+        return np.dtype({"tf32": "float32", "float16-fast": "float16"}.get(self.arithmetic, self.arithmetic))
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _product(
     kernel = multiplier.product_kernel(
         Tiling(problem, multiplier, arithmetic, tile, depth, epilogue, capabilities)
     )
-    return Check(kernel, (a, b), output, np.matmul, {"tf32": 3e-3, "float64": 1e-13}.get(arithmetic, 1e-5))
+    return Check(kernel, (a, b), output, np.matmul, _TOLERANCES.get(arithmetic, 1e-5))
 
 
 def _operands(subject: Subject, rows: int, columns: int, depth: int) -> tuple[Field, Field]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Runner = Callable[[Plan, Sequence[Stored]], list[Stored]]
 
 MOST_PLANS = 1024
-PRECISIONS = ("native", "tf32", "float16")
+PRECISIONS = ("native", "tf32", "float16", "float16-fast")
 
 _caches: list[ref["PlanCache"]] = []
 _clock = count()

@@ -57,6 +57,7 @@ INLINE void transform_tile(PARAMETERS, INDEX tile, INDEX channel) {
     EACH_COLUMN(TRANSFORM_COLUMN)
 }
 
+KERNEL_ATTRIBUTES
 KERNEL(PARAMETERS) {
     EACH_TASK(task) {
         const INDEX item = task * GROUP_SIZE + ITEM, tile = DIVIDE(item, channel_vectors);

@@ -40,6 +40,7 @@ def _transform(
         builder.repeat("EACH_POINT", 6, side)
     builder.vectors(FLOAT32, width, channels)
     builder.define(FORWARD=forward)
+    builder.needs_registers(width * POINTS + _ADDRESS_REGISTERS)
     builder.sizes(tiles=tiles, height=images[1], width=images[2], top=before[0], left=before[1])
     builder.divisor("tiles_down", divide_up(output[1], 4))
     builder.divisor("tiles_across", divide_up(output[2], 4))

@@ -51,6 +51,7 @@ class Capabilities:
     xmx_lanes: int = (
         0  # of the sub-groups that Intel's matrix instructions need, where the driver offers them
     )
+    narrowest_sub_group: int = 0  # that a kernel may require of an Intel GPU
     shuffle_extension: str = ""  # the one that lets a sub-group's items exchange values
     hides_widening: bool = False  # from a compiler that gets a widened int wrong (see prelude.py)
     checks_bounds: bool = False  # the driver reports stray accesses, which spare room would hide
@@ -98,6 +99,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,
         amd_builtins=facts.model if facts.driver == "amd" and facts.kind == "gpu" else "",
         xmx_lanes=min(facts.sub_group_sizes, default=0) if facts.has_extension(_XMX_EXTENSION) else 0,
+        narrowest_sub_group=0 if is_cpu else min(facts.sub_group_sizes, default=0),
         shuffle_extension="" if is_cpu else next(iter(shuffle_extensions(facts)), ""),
         hides_widening="widening" in failed,
         checks_bounds=facts.driver == "oclgrind",

@@ -81,6 +81,7 @@ class OpenCLDevice(Device):
             fp64=capabilities.fp64 and own.fp64,
             shuffle_extension=shuffle if shuffle in shuffle_extensions(real.facts) else "",
             hides_widening=own.hides_widening,
+            narrowest_sub_group=own.narrowest_sub_group,
             checks_bounds=own.checks_bounds,
             profiling_tick=own.profiling_tick,
             inline_ptx=min(capabilities.inline_ptx, own.inline_ptx),

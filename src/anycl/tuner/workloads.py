@@ -40,7 +40,9 @@ class ProductWorkload:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(self.precision if self.precision.startswith("float") else np.float32)
+        return np.dtype(
+            self.precision.removesuffix("-fast") if self.precision.startswith("float") else np.float32
+        )
 
     @property
     def stored_shapes(self) -> list[tuple[int, ...]]:
@@ -57,7 +59,7 @@ class ProductWorkload:
         ]
 
     def traced(self, device: Device) -> Staged:
-        precision = "tf32" if self.precision == "tf32" else "native"
+        precision = self.precision if self.precision in ("tf32", "float16-fast") else "native"
         return Staged(lambda operands: [xp.matmul(*self.viewed(operands))], device, precision=precision)
 
     def run(self, device: Device) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.probes import matrix_unit
 from anycl.graph import primitives
-from anycl.graph.dtypes import FLOAT32, computed_as
+from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, divide_up
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
@@ -18,6 +18,11 @@ from anycl.kernels.units.unit import Unit
 
 def _arithmetic_on_unit(lowering: Lowering, node: Node) -> str:
     dtype = node.inputs[0].dtype
+    if dtype == FLOAT16 and lowering.precision == "float16-fast":
+        # A unit with float sums is as fast as half sums are, and more exact.
+        return (
+            dtype.name if matrix_unit(lowering.device, dtype.name, lowering.capabilities) else "float16-fast"
+        )
     return "tf32" if dtype == FLOAT32 and lowering.precision == "tf32" else dtype.name
 
 

@@ -8,6 +8,7 @@ from anycl.compiler.lowering.attention import fused_attention
 from anycl.compiler.lowering.operands import chunk_of, multiply
 from anycl.compiler.lowering.reductions import channels_last, nothing_reduced, windowed
 from anycl.compiler.lowering.walk import Lowering, lowers
+from anycl.compiler.passes.precision import rounds_to_half
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node
@@ -99,7 +100,7 @@ def _joined_pixels(lowering: Lowering, node: Node) -> tuple[Field, Node, Patches
     taps, multiple = divide_up(width, step), chunk // math.gcd(chunk, step)
     wider = divide_up(channels, multiple) * multiple
     # The taps that fill up the last pixel have weights of 0, which an infinite input turns into NaN.
-    is_allowed = width % step == 0 or lowering.precision == "float16"
+    is_allowed = width % step == 0 or rounds_to_half(lowering.precision)
     if not is_allowed or taps * step * wider >= width * divide_up(channels, chunk) * chunk:
         return None
     top, left = node["before"]

@@ -14,6 +14,10 @@ from anycl.graph.node import Node, consumers_of, in_order
 _PRODUCTS = ("matmul", "conv")
 
 
+def rounds_to_half(precision: str) -> bool:
+    return precision in ("float16", "float16-fast")
+
+
 def _only_moves(node: Node) -> bool:
     """Whether rounding the node's inputs is the same as rounding its result."""
     moves = node.op in (*primitives.VIEWS, "concat", "update") or (
@@ -23,11 +27,11 @@ def _only_moves(node: Node) -> bool:
 
 
 def lowered(outputs: Sequence[Node], precision: str, *, activations: bool) -> list[Node]:
-    """`precision` is "float16" or "tf32". Without `activations`, only constant right operands are rounded."""
+    """`precision` is any but "native". Without `activations`, only constant right operands are rounded."""
     nodes = in_order(outputs, lambda node: is_constant(node) and node.op != "broadcast")
 
     def operands_to_round(node: Node) -> tuple[Node, ...]:
-        if node.op == "recur" and precision == "float16" and not is_constant(node):
+        if node.op == "recur" and rounds_to_half(precision) and not is_constant(node):
             # Rounding the state would gain nothing, and its errors would add up from step to step.
             weights = node.inputs[1]
             return (weights,) * (

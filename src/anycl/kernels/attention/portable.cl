@@ -9,6 +9,7 @@
 #define KEY_PITCH (KEYS / 4 + 1)
 #define SLICE_DEPTH (DEPTH / SLICES)
 #define SLICE_KEYS (KEYS / SLICES)
+#define READ_AHEAD _Pragma("unroll 8")
 #define EACH_ROW(DO) DO(0) DO(1) DO(2) DO(3)
 // Unrolled, and with no branch where the items divide a tile evenly, so that its loads are in flight together.
 #define EACH_CHUNK(line, at, lines, depth) \
@@ -71,6 +72,7 @@ INLINE void store_transposed(local float4 *tile, int pitch, int line, int at, fl
     if (query < queries && column < VALUE_DEPTH) \
         store(ARGUMENTS, NORMALIZED(float4, sum_##row##_##part, totals.s##row), batch, query, column, 4); }
 
+KERNEL_ATTRIBUTES
 KERNEL(PARAMETERS) {
     local float4 query_tile[DEPTH * QUERY_PITCH], value_tile[SLICE_KEYS * VALUE_DEPTH / 4], exchange[GROUP_SIZE];
     // Holds the keys, and then their weights.

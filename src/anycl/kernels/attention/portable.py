@@ -20,6 +20,10 @@ def _parts(attention: Attention, blocks: Blocks) -> int:
     return -(-current(attention.values.shape[-1]) // blocks.keys)
 
 
+def _registers(attention: Attention, blocks: Blocks) -> int:
+    return 16 * _parts(attention, blocks) + _OTHER_REGISTERS
+
+
 def _local_memory(attention: Attention, blocks: Blocks) -> int:
     depth, value_depth = current(attention.extents[3]), current(attention.values.shape[-1])
     queries, keys, slices = blocks.queries, blocks.keys, blocks.slices
@@ -42,7 +46,7 @@ def _portable(attention: Attention, capabilities: Capabilities, is_small: bool) 
 
     def unsuitability(blocks: Blocks) -> tuple[int, bool, int]:
         """Sums must stay in registers. Then the group should be as near the family's as it can from below."""
-        registers = 16 * _parts(attention, blocks) + _OTHER_REGISTERS
+        registers = _registers(attention, blocks)
         is_large = blocks.group_size > family.group_size // (2 if is_small else 1)
         return max(registers, family.registers), is_large, blocks.group_size * (1 if is_large else -1)
 
@@ -89,7 +93,8 @@ def declare(builder: Builder, attention: Attention, blocks: Blocks, value_width:
         groups = {"batch": range(rank), "line": [rank], "at": [rank + 1]}
         reader(builder, f"{name}_at", tensor.cast(FLOAT32), groups, value_width if name == "value" else 4)
     if blocks.form == "portable":
-        builder.define(SLICES=blocks.slices, READ_AHEAD='_Pragma("unroll 8")')
+        builder.define(SLICES=blocks.slices)
+        builder.needs_registers(_registers(attention, blocks))
         builder.repeat("EACH_PART", _parts(attention, blocks))
         builder.repeat("EACH_SUM", 4, _parts(attention, blocks))
     if blocks.form == "cpu":

@@ -19,6 +19,7 @@ from anycl.runtime import Capabilities, KernelSource
 # Tiles and rounded-up grids reach a little past the end of an array.
 LARGEST_32_BIT_SIZE = 2**31 - 2**24
 _GROUPS_PER_CORE = 32
+_REGISTERS_IN_WIDER_SUB_GROUPS = 48  # that a kernel can count on
 _UINT32 = np.dtype(np.uint32)
 
 
@@ -129,6 +130,12 @@ class Builder:
 
     def define(self, **definitions: Any) -> None:
         self._definitions |= definitions
+
+    def needs_registers(self, count: int) -> None:
+        """Define KERNEL_ATTRIBUTES for a kernel whose work-items need about `count` registers each."""
+        # Intel's work-items share out a thread's registers, and its compilers may spill to run more.
+        lanes = self.capabilities.narrowest_sub_group * (count > _REGISTERS_IN_WIDER_SUB_GROUPS)
+        self.define(KERNEL_ATTRIBUTES=f"__attribute__((intel_reqd_sub_group_size({lanes})))" if lanes else "")
 
     def repeat(self, name: str, *counts: int) -> None:
         """Define `name`(DO) as DO(0, 0) DO(0, 1) and so on, with one index for each of the `counts`."""

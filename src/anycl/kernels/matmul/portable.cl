@@ -23,7 +23,7 @@
 #if SHORT_SUMS
 #define RUNNING(down, row, across) short_sum_##down##_##row##_##across
 #define BEGIN_SLICE(down, row, across) STAGED RUNNING(down, row, across) = 0;
-#define END_SLICE(down, row, across) SUM(down, row, across) += convert_float4(RUNNING(down, row, across));
+#define END_SLICE(down, row, across) SUM(down, row, across) += WIDENED(RUNNING(down, row, across));
 #else
 #define RUNNING SUM
 #define BEGIN_SLICE(down, row, across)
@@ -42,6 +42,7 @@
 #define TAKE_FROM_A(down, row, across) SUM(down, row, across) += HANDED(a_tiles, down, row, across);
 #define TAKE_FROM_B(down, row, across) SUM(down, row, across) += HANDED(b_tiles, down, row, across);
 
+KERNEL_ATTRIBUTES
 KERNEL(PARAMETERS) {
     // As two arrays rather than one, these let NVIDIA's compiler make a loop that is 4% faster.
     local STAGED a_tiles[2][SLICE_STEPS * A_PITCH] __attribute__((aligned(4 * sizeof(SCALAR))));

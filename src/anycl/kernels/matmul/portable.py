@@ -57,16 +57,17 @@ def _words(arithmetic: str) -> int:
 
 
 class Portable(Multiplier):
-    """A GPU's ordinary arithmetic. Its tiles count their depth in steps, each of one multiply-add a sum."""
+    """A GPU's ordinary arithmetic. Its subclasses multiply halves, and count a tile's depth in pairs."""
 
     name = "portable"
-    step_depth = 1  # elements of the depth that one step takes
+    packing = 1  # elements in the room of one float
+    step_depth = 1  # elements of the depth that one multiply-add takes
 
     def chunk(self, dtype: np.dtype) -> int:
         return _WIDTH * self.step_depth
 
     def tile_depth(self, tile: Tile, dtype: np.dtype) -> int:
-        return tile.depth * self.step_depth
+        return tile.depth * self.packing
 
     def registers(self, tile: Tile, arithmetic: str) -> int:
         """Roughly how many an item needs, for its sums, two steps' operands and its part of a slice."""
@@ -139,12 +140,13 @@ class Portable(Multiplier):
         if arithmetic == "float32" and shuffle_templates(capabilities):
             others += filter(can_run, _SHUFFLING)
         tiles = self.defaults(arithmetic, capabilities, leader)
-        return tiles | {tile: 0 for tile in others if tile not in tiles}
+        tiles |= {tile: 0 for tile in others if tile not in tiles}
+        return {replace(tile, unit=self.name): share for tile, share in tiles.items()}
 
     def pace(
         self, tile: Tile, arithmetic: str, turns: int, capabilities: Capabilities
     ) -> tuple[float, float]:
-        return 128 * min(1.0, 0.45 + turns * tile.group_size / 900), 24
+        return 128 * self.packing * min(1.0, 0.45 + turns * tile.group_size / 900), 24 * self.packing
 
     def declare_arithmetic(self, builder: Builder, tiling: Tiling) -> list[str]:
         """Define how operands are staged and multiplied, and give the templates that this needs."""
@@ -155,8 +157,10 @@ class Portable(Multiplier):
 
     def product_kernel(self, tiling: Tiling) -> Kernel:
         tile, builder = tiling.tile, tiling.start(_WIDTH)
+        depth = self.tile_depth(tile, tiling.problem.a.dtype)
         down, across = tile.item_rows // 4, tile.item_columns // 4
-        builder.define(STEP_DEPTH=self.step_depth, SLICE_STEPS=tile.depth)
+        builder.define(STEP_DEPTH=self.step_depth, SLICE_STEPS=depth // self.step_depth)
+        builder.needs_registers(self.registers(tile, tiling.arithmetic))
         builder.repeat("EACH_DOWN", down)
         builder.repeat("EACH_ACROSS", across)
         builder.repeat("EACH_SQUARE", down, across)

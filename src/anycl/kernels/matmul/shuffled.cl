@@ -38,6 +38,7 @@ INLINE float16 exchanged_square(float16 own, int distance) {
     MULTIPLY_STEP(s0123, down, row, across) MULTIPLY_STEP(s4567, down, row, across) \
     MULTIPLY_STEP(s89ab, down, row, across) MULTIPLY_STEP(scdef, down, row, across)
 
+KERNEL_ATTRIBUTES
 KERNEL(PARAMETERS) {
     const Block block = block_of(ARGUMENTS, GROUP_INDEX);
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1);

@@ -1,6 +1,8 @@
 """Every matrix and dot-product unit."""
 
+from anycl.kernels.units.amd.fdot2 import Fdot2
 from anycl.kernels.units.amd.matrix import MFMA, WMMA_GFX11, WMMA_GFX12
+from anycl.kernels.units.half import Half
 from anycl.kernels.units.intel.xmx import XMX_8, XMX_16
 from anycl.kernels.units.nvidia.mma import Mma
 from anycl.kernels.units.nvidia.wgmma import Wgmma
@@ -8,7 +10,18 @@ from anycl.kernels.units.unit import Unit
 from anycl.runtime import Capabilities
 
 # Where a chip has several, the first that passes its probe is used.
-_ORDER = [Wgmma(tma=True), Wgmma(tma=False), Mma(), WMMA_GFX11, WMMA_GFX12, MFMA, XMX_8, XMX_16]
+_ORDER = [
+    Wgmma(tma=True),
+    Wgmma(tma=False),
+    Mma(),
+    WMMA_GFX11,
+    WMMA_GFX12,
+    MFMA,
+    XMX_8,
+    XMX_16,
+    Fdot2(),
+    Half(),
+]
 UNITS: dict[str, Unit] = {unit.name: unit for unit in _ORDER}
 
 

@@ -18,7 +18,7 @@ class Unit(Multiplier):
     """An instruction that multiplies many numbers at once, with the kernels that use it.
 
     Its operands are brought into whole, aligned chunks first. An `arithmetic` is the name of the operands'
-    dtype, or "tf32".
+    dtype, or the precision "tf32" or "float16-fast".
     """
 
     arithmetics: tuple[str, ...]
