@@ -8,16 +8,13 @@ import numpy as np
 import anycl
 from anycl.array.context import using
 from anycl.array.core import Array
-from anycl.compiler.lowering import operands
-from anycl.compiler.lowering.walk import Lowering
-from anycl.compiler.passes.precision import lowered, rounds_to_half
-from anycl.compiler.passes.simplify import simplify
+from anycl.compiler import probes
+from anycl.compiler.compile import compile_programs
 from anycl.graph import primitives
 from anycl.graph.sizes import Scope
 from anycl.kernels.codegen.builder import Kernel
-from anycl.kernels.codegen.fields import Field
 from anycl.kernels.units.registry import candidates
-from anycl.runtime import Device
+from anycl.runtime import DeviceFacts, OpenCLDevice
 from tests.onnx import networks
 from tests.onnx.graphs import parsed
 
@@ -43,11 +40,13 @@ PLANS = {
 }
 
 
-class _WithoutWeights(Lowering):
-    """Kernels depend on the shapes of constants, and not on their values."""
+class _Pretended(OpenCLDevice):
+    """A GPU that is not here, and so builds and times nothing."""
 
-    def constant(self, node):
-        return Field.fresh(node.shape, node.dtype)
+    is_simulated = True
+
+    def build(self, sources):
+        pass
 
 
 @cache
@@ -69,19 +68,16 @@ def _graph(plan):
         inputs[info.name] = primitives.placeholder(tuple(shape), np.dtype(info.dtype))
     with using(model.device, tracing=True):
         results = model.run_on_device({name: Array(node, model.device) for name, node in inputs.items()})
-    return list(inputs.values()), simplify([result.node for result in results.values()], fold=True)
+    return list(inputs.values()), [result.node for result in results.values()]
 
 
-def _unprobed_unit(device, arithmetic, capabilities):
-    return next(iter(candidates(arithmetic, capabilities)), None)
+def _unprobed(device, arithmetic, capabilities):
+    return probes._Choice(next(iter(candidates(arithmetic, capabilities)), None), can_chain=False)
 
 
 def kernels_of(plan, precision, capabilities):
     """The plan's kernels, if every unit that the chip should have passed its probe."""
-    inputs, outputs = _graph(plan)
-    if rounds_to_half(precision):
-        outputs = lowered(outputs, precision, activations=True)
-    device = Device("pretended", "gpu", capabilities, "")
-    with mock.patch.object(operands, "matrix_unit", _unprobed_unit):
-        program = _WithoutWeights(device, capabilities, fold=True, precision=precision).lower(inputs, outputs)
+    device = _Pretended(None, DeviceFacts("pretended", "GPU"), capabilities)
+    with mock.patch.object(probes, "_chosen", _unprobed):
+        ((_, program),) = compile_programs([(*_graph(plan), ())], device, precision=precision)
     return [step for step in program.steps if isinstance(step, Kernel)]
