@@ -38,7 +38,8 @@ def test_a_dense_block_copies_nothing(opencl_device, nested):
     loaded = anycl.load(model, device=opencl_device)
     assert_near_peak(loaded.run(x).values(), peer(model).run(None, {"pixel_values": x}), 1e-5)
     steps = [step.name for step in loaded.explain(x).steps if step.name != "reduce"]
-    layer = ["map", "matmul", "conv"]
+    # A GPU's product does the norm and ReLU as it loads its operand.
+    layer = ["matmul", "conv"] if opencl_device.capabilities.uses_work_groups else ["map", "matmul", "conv"]
     assert steps[steps.index("pool") :] == ["pool", *layer * 3, *layer[:-1], "pool", *layer * 3, "matmul"]
 
 

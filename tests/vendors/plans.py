@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 
 import anycl
+import anycl.compiler.compile  # which registers the lowering rules
 from anycl.array.context import using
 from anycl.array.core import Array
 from anycl.compiler import probes
@@ -22,6 +23,7 @@ _MODELS = {
     "gemm": lambda: parsed("g (float[4096, 4096] a, float[4096, 4096] b) => (c) { c = MatMul(a, b) }"),
     "resnet50": lambda: networks.resnet(64),
     "mobilenet": networks.mobilenet,
+    "densenet121": lambda: networks.densenet(32),
     # Further layers would only repeat these kernels.
     "bert": lambda: networks.bert(768, layers=2, head=64),
     "decoder": lambda: networks.decoder(1024, head=128),
@@ -33,6 +35,7 @@ PLANS = {
     "resnet50-1": ("resnet50", {"pixel_values": (1, 3, 224, 224)}),
     "resnet50-32": ("resnet50", {"pixel_values": (32, 3, 224, 224)}),
     "mobilenet-8": ("mobilenet", {"pixel_values": (8, 3, 224, 224)}),
+    "densenet121-8": ("densenet121", {"pixel_values": (8, 3, 224, 224)}),
     "bert-1": ("bert", dict.fromkeys(("input_ids", "attention_mask"), (1, 128))),
     "bert-32": ("bert", dict.fromkeys(("input_ids", "attention_mask"), (32, 128))),
     "decoder-prompt": ("decoder", {"tokens": (1, 200)} | _PAST),

@@ -7,13 +7,16 @@ from anycl.compiler.probes import matrix_unit
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
 from anycl.graph.node import Node
-from anycl.graph.sizes import Shape, divide_up
+from anycl.graph.sizes import Shape, always_multiple, current, divide_up
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul import cpu, gpu
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Patches, Problem
+from anycl.kernels.matmul.prologue import Prologue, split_off_prologue
 from anycl.kernels.matmul.tiling import is_aligned, is_along_depth
 from anycl.kernels.units.unit import Unit
+
+_MOST_PROLOGUE_COLUMNS = 512  # beyond which one pass over the operand costs less than repeating the work
 
 
 def _arithmetic_on_unit(lowering: Lowering, node: Node) -> str:
@@ -37,6 +40,18 @@ def unit_of(lowering: Lowering, node: Node) -> Unit | None:
 def chunk_of(lowering: Lowering, node: Node) -> int:
     """How many neighbouring elements a GPU kernel loads at once."""
     return (unit_of(lowering, node) or PORTABLE).chunk(node.inputs[0].dtype)
+
+
+def with_prologue(lowering: Lowering, node: Node, a: Field) -> tuple[Field, Prologue] | None:
+    """A left operand as a tensor and the work that a GPU's loader does on it, if that beats storing it."""
+    is_narrow = current(node.shape[-1]) <= _MOST_PROLOGUE_COLUMNS
+    if not (lowering.capabilities.uses_work_groups and is_narrow and node.dtype == FLOAT32):
+        return None
+    if lowering.pending(a) or not (found := split_off_prologue(a)) or unit_of(lowering, node):
+        return None
+    tensor, chunk = found[0], PORTABLE.chunk(FLOAT32)
+    in_chunks = is_aligned(tensor, -1, chunk) and always_multiple(a.shape[-1], chunk)
+    return found if in_chunks and is_along_depth(tensor, -1) else None
 
 
 def _packed(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Field:
@@ -107,10 +122,11 @@ def multiply(
     batch: Shape,
     patches: Patches | None,
     epilogue: Epilogue,
+    prologue: Prologue | None = None,
 ) -> None:
     """The tensor `a` and the node `b` have sizes of 1 where they are the same all through the `batch`."""
     right = Field.dense(Memory(b.dtype, 0), (*batch, *b.shape[-2:]))
-    problem = Problem(a, right, node.dtype, patches, node.attributes.get("needed"))
+    problem = Problem(a, right, node.dtype, patches, node.attributes.get("needed"), prologue)
     if lowering.capabilities.uses_work_groups:
         _on_gpu(lowering, node, problem, b, epilogue)
     else:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from anycl.compiler.lowering import winograd
 from anycl.compiler.lowering.attention import fused_attention
-from anycl.compiler.lowering.operands import chunk_of, multiply
+from anycl.compiler.lowering.operands import chunk_of, multiply, with_prologue
 from anycl.compiler.lowering.reductions import channels_last, nothing_reduced, windowed
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.compiler.passes.precision import rounds_to_half
@@ -63,13 +63,14 @@ def _matmul(lowering: Lowering, node: Node) -> Field:
     if same(columns, 1) or (same(rows, 1) and (on_gpu or not lowering.is_folded(b))):
         return _by_reduction(lowering, node)
     field = lowering.field(a)
-    left = lowering.tensor(a, None if on_gpu or field.has_unit_stride(-1) else range(a.ndim))
+    order = None if on_gpu or field.has_unit_stride(-1) else range(a.ndim)
+    left, prologue = with_prologue(lowering, node, field) or (lowering.tensor(a, order), None)
     if not lowering.is_folded(b):
         lowering.materialize(lowering.field(b))
     return lowering.defer(
         node,
         (product(batch), rows, columns),
-        lambda epilogue: multiply(lowering, node, left, b, tuple(batch), None, epilogue),
+        lambda epilogue: multiply(lowering, node, left, b, tuple(batch), None, epilogue, prologue),
     )
 
 

@@ -4,8 +4,17 @@
 // and wait for the load at once in order to unpack it.
 #if ${X}_CHUNK > 4
 #define ${X}_FETCHED uint4
+#elif ${X}_PROLOGUE
+#define ${X}_FETCHED float16
 #else
 #define ${X}_FETCHED ${X}_STORED_CHUNK
+#endif
+// With a prologue, a chunk travels with the vectors' values at its depth and a flag that says whether it exists.
+// The arithmetic waits until the chunk is needed, so that the multiplications hide the latency of all the loads.
+#if ${X}_PROLOGUE
+#define ${X}_FINISHED(fetched) (DEPTH_RAGGED && (fetched).sc == 0 ? (float4)0 : ${x}_prologue(ARGUMENTS, fetched))
+#else
+#define ${X}_FINISHED(fetched) JOIN(as_, ${X}_STORED_CHUNK)(fetched)
 #endif
 #define FETCH_ELEMENT(lane) if (present > lane) chunk.s##lane = from[lane * next];
 
@@ -13,7 +22,11 @@ INLINE ${X}_FETCHED ${x}_fetch(PARAMETERS, global const ${X}_STORED *matrix, Pla
     const Place step = ${x}_depth_at(ARGUMENTS, at);
     const int present = ${x}_present(ARGUMENTS, line, step, at);
     global const ${X}_STORED *from = matrix + (OFFSET(line) + OFFSET(step));
-#if ${X}_ALIGNED && ${X}_WHOLE_CHUNKS
+#if ${X}_PROLOGUE
+    // Past the end of the depth, its last chunk is read again.
+    const INDEX inside = DEPTH_RAGGED ? min(at, depth - 4) : at;
+    return (float16)(*(global const float4 *)(from + (inside - at)), ${x}_vectors(ARGUMENTS, inside), (float4)present);
+#elif ${X}_ALIGNED && ${X}_WHOLE_CHUNKS
     ${X}_FETCHED whole = (${X}_FETCHED)0;
     if (present) whole = *(global const ${X}_FETCHED *)from;
     return whole;

@@ -1,6 +1,6 @@
 """One description for matrix products and convolutions, and the loader of their left operand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from anycl.graph.sizes import Shape, Size, product
 from anycl.kernels.codegen.accessors import reader
 from anycl.kernels.codegen.builder import Builder
 from anycl.kernels.codegen.fields import Field, Term
+from anycl.kernels.matmul.prologue import Prologue
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +31,12 @@ class Problem:
     dtype: np.dtype  # of the result
     patches: Patches | None = None
     needed: str | None = None  # "lower" or "upper", if the rest of the result may be anything
+    prologue: Prologue | None = None  # for the portable GPU tiles alone
 
     def with_operands(self, a: Field, b: Field) -> "Problem":
         """The same product of other tensors, which are repeated over the batch where they have sizes of 1."""
         a, b = (tensor.broadcast((*self.batch, *tensor.shape[len(self.batch) :])) for tensor in (a, b))
-        return Problem(a, b, self.dtype, self.patches, self.needed)
+        return replace(self, a=a, b=b)
 
     @property
     def sums(self) -> np.dtype:

@@ -7,8 +7,8 @@
 #define SQUARE_COLUMN(across) (block.column + ((across) * ITEMS_ACROSS + ITEM % ITEMS_ACROSS) * 4)
 
 #define FETCH_CHUNK(x, X, first, turn) \
-    X##_DECODE(x##_fetch(ARGUMENTS, x##_matrix, x##_line_at(ARGUMENTS, (first) + turn * X##_ALONG_DEPTH), \
-        at + turn * !X##_ALONG_DEPTH))
+    X##_DECODE(X##_FINISHED(x##_fetch(ARGUMENTS, x##_matrix, \
+        x##_line_at(ARGUMENTS, (first) + turn * X##_ALONG_DEPTH), at + turn * !X##_ALONG_DEPTH)))
 // Four lines from `first` on, by four steps of the depth. Each step is a quarter of the vector.
 #define FETCH_SQUARE(x, X, first) \
     by_step(X##_ALONG_DEPTH, (float16)(FETCH_CHUNK(x, X, first, 0), FETCH_CHUNK(x, X, first, 1), \

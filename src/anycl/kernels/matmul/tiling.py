@@ -15,6 +15,7 @@ from anycl.kernels.codegen.c_types import converted, decoded, storage_type
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.codegen.source import template
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
+from anycl.kernels.matmul.prologue import declare_prologue
 from anycl.kernels.matmul.tiles import Tile
 from anycl.runtime import Capabilities
 
@@ -51,6 +52,7 @@ def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, c
         "LINES": lines,
         "CHUNK": chunk,
         "PATCHES": is_images,
+        "PROLOGUE": name == "a" and problem.prologue is not None,
         "ALONG_DEPTH": is_along,
         "ALIGNED": is_aligned(tensor, inner, chunk),
         "WHOLE_CHUNKS": always_multiple(tensor.shape[inner], chunk),
@@ -127,6 +129,8 @@ class Tiling:
         builder = Builder("conv" if problem.patches else "matmul", self.capabilities)
         builder.vectors(problem.sums, width, problem.columns)
         declare_problem(builder, problem)
+        if problem.prologue:
+            declare_prologue(builder, problem.prologue)
         _declare_loader(builder, "a", problem, tile.rows, self.multiplier.chunk(dtype))
         _declare_loader(builder, "b", problem, tile.columns, self.multiplier.chunk(dtype))
         depth = self.multiplier.tile_depth(tile, dtype)

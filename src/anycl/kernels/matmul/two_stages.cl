@@ -10,8 +10,8 @@
     B_FETCHED b_chunk##turn;
 #define FETCH_A(turn) if (A_HAS_TURN(turn)) a_chunk##turn = a_fetch(ARGUMENTS, a_matrix, a_line##turn, at + A_DEPTH(turn));
 #define FETCH_B(turn) if (B_HAS_TURN(turn)) b_chunk##turn = b_fetch(ARGUMENTS, b_matrix, b_line##turn, at + B_DEPTH(turn));
-#define STAGE_A(turn) if (A_HAS_TURN(turn)) a_stage(A_TILE(stage), JOIN(as_, A_STORED_CHUNK)(a_chunk##turn), turn);
-#define STAGE_B(turn) if (B_HAS_TURN(turn)) b_stage(B_TILE(stage), JOIN(as_, B_STORED_CHUNK)(b_chunk##turn), turn);
+#define STAGE_A(turn) if (A_HAS_TURN(turn)) a_stage(A_TILE(stage), A_FINISHED(a_chunk##turn), turn);
+#define STAGE_B(turn) if (B_HAS_TURN(turn)) b_stage(B_TILE(stage), B_FINISHED(b_chunk##turn), turn);
 #define FETCH(start) { const INDEX at = (start); EACH_A_TURN(FETCH_A) EACH_B_TURN(FETCH_B) }
 #define STAGE EACH_A_TURN(STAGE_A) EACH_B_TURN(STAGE_B) barrier(CLK_LOCAL_MEM_FENCE);
 
