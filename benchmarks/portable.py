@@ -112,6 +112,13 @@ def _prepare(folder: Path, workloads: list[str], precision: str) -> dict[str, np
     return samples
 
 
+def _verdicts() -> list[str]:
+    import anycl
+    from anycl.compiler.probes import unit_verdicts
+
+    return [str(verdict) for verdict in unit_verdicts(anycl.get_device())]
+
+
 def _seconds(workload: str) -> float:
     return alternating({workload: _runs[workload]}, rounds=1, seconds=0.04)[workload]
 
@@ -140,6 +147,7 @@ def main() -> None:
             for name, pool in pools.items()
         }
         samples = {name: result.get() for name, result in preparing.items()}
+        print(*pools["float16-fast"].apply(_verdicts), sep="\n")
         print(f"{'ms':14}{''.join(f'{name:>13}' for name in pools)}   errors of the float16 modes, by norm")
         times = {name: [] for name in pools}
         for workload in workloads:
