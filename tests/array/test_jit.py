@@ -321,3 +321,10 @@ def test_precision_rounds_the_operands_of_products(opencl_device):
     assert results["native"] == pytest.approx(64 * (1 + 2.0**-12)) and results["float16"] < 64.01
     with pytest.raises(anycl.InputError, match="precision must be"):
         anycl.jit(abs, precision="half")
+
+
+def test_two_sizes_may_change_at_once(any_device):
+    add = anycl.jit(xp.add)
+    for shape in (3, 40), (5, 70):
+        x = xp.asarray(np.ones(shape, np.float32), device=any_device)
+        np.testing.assert_array_equal(add(x, x), np.full(shape, 2))

@@ -5,20 +5,26 @@ import platform
 import sys
 from dataclasses import asdict
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from anycl.cli import cache
 from anycl.cli.devices import describe, print_device
+from anycl.cli.doctor_report import write_report
 from anycl.cli.options import JsonOption
+from anycl.cli.paths import output_path
+from anycl.cli.saving import check_destination
 from anycl.cli.self_test import self_test_in_child
 from anycl.compiler.probes import unit_verdicts
-from anycl.errors import DeviceError
+from anycl.errors import DeviceError, InputError
 from anycl.runtime import Device, devices, get_device
 from anycl.runtime.discovery.advice import advice
 from anycl.runtime.discovery.drivers import mapped_libraries
 from anycl.runtime.discovery.search import discover
+
+_REPORT_NAME = "anycl-report.json"
 
 
 def _version(package: str) -> str | None:
@@ -87,12 +93,29 @@ def _probe_units(device: Device, *, show: bool) -> list[dict[str, Any]]:
 
 
 def command(
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", help=f"For --report. Default: {_REPORT_NAME}.", callback=output_path
+        ),
+    ] = None,
     device: Annotated[
         str | None, typer.Option("--device", "-d", metavar="DEVICE", help="Self-test this device alone.")
     ] = None,
+    wants_report: Annotated[
+        bool,
+        typer.Option(
+            "--report", help="Also time each device, and write FILE for you to send. It names no one."
+        ),
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Try every driver afresh, self-test each device, and say what to install. Fails if a self-test does."""
+    if file and not wants_report:
+        raise InputError(f"{file} would be the name of a report: add --report")
+    file = file or Path(_REPORT_NAME)
+    if wants_report:
+        check_destination(file)
     report = _examine()
     if not as_json:
         _print(report)
@@ -101,6 +124,10 @@ def command(
     report["self_test"] = [result for each in tested for result in _test(each, show=not as_json)]
     if as_json:
         print(json.dumps(report, indent=2))
+    if wants_report:
+        print("\nTiming each device for the report", file=sys.stderr, flush=True)
+        write_report(file, report, tested)
+        print(f"Saved {file}. Nothing was sent.", file=sys.stderr if as_json else sys.stdout)
     if failed := [result for result in report["self_test"] if not result["passed"]]:
         raise DeviceError(
             "the self-test failed: " + "; ".join(f"{item['family']} on {item['device']}" for item in failed)

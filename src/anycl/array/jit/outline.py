@@ -13,7 +13,7 @@ from anycl.compiler.static import SMALL
 from anycl.execution.trace import Trace
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
-from anycl.graph.sizes import Symbolic, expressions_in, substitute, text_of
+from anycl.graph.sizes import Symbolic, expressions_in, product, substitute, text_of
 
 _MOVES = VIEWS | {"strided"}  # a view that changes nothing at one size is left out of that size's trace
 
@@ -57,6 +57,8 @@ def outline(
             if node.op not in _MOVES:
                 operands = [value_of(source) for source in node.inputs if source not in of_arrays]
                 attributes = [value for value in node.attributes.values() if isinstance(value, str)]
-                steps.append((node.op, node.dtype, substitute(node.size, resolve), attributes, operands))
+                steps.append(
+                    (node.op, node.dtype, product(substitute(node.shape, resolve)), attributes, operands)
+                )
     results = [(substitute(x.shape, resolve), x.dtype, x in of_arrays or value_of(x)) for x in trace.outputs]
     return repr((steps, results, describe(trace.note, numbers)))
