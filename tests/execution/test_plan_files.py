@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import anycl
-from anycl.execution import encoding, plan_files
+from anycl.execution import encoding
 from anycl.onnx import files
 from anycl.runtime import disk_cache, tuning_files
 from tests.comparing import random
@@ -75,8 +75,9 @@ def test_a_second_process_makes_no_trace_and_no_build(any_device, stored_plans, 
     script = (
         "import sys, numpy, anycl; model = anycl.load(sys.argv[1]);"
         "total = sum(model.run(numpy.ones((n, 3, 5, 6), 'f'))['y'].sum() for n in (1, 2));"
-        "is_compiler_imported = 'anycl.compiler.compile' in sys.modules;"
-        "print(total, model._setting.trace_count, model.device.stats().builds, is_compiler_imported)"
+        "unneeded = 'compiler.compile', 'onnx.operators', 'array.namespace';"
+        "imports = any(f'anycl.{name}' in sys.modules for name in unneeded);"
+        "print(total, model._setting.trace_count, model.device.stats().builds, imports)"
     )
     first, second = (
         subprocess.check_output([sys.executable, "-c", script, tmp_path / name], text=True).split()
@@ -94,7 +95,7 @@ def test_a_plan_serves_no_other_model_option_or_version(stored_plans, monkeypatc
     assert traces_of(network(), "numpy") == traces
     monkeypatch.setenv("ANYCL_VENDOR_PATHS", "0")
     assert traces_of(network(), "numpy") == traces
-    monkeypatch.setattr(plan_files, "_version", lambda: "another")
+    monkeypatch.setattr(disk_cache, "source_version", lambda: "another")
     assert traces_of(network(), "numpy") == traces
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array import elementwise as real
+import anycl.array.elementwise as real
 from anycl.array.complex_parts import as_array, from_parts, parts
 from anycl.array.core import COMPLEX_FORMS, Array
 from anycl.array.elementwise import copysign, hypot, isfinite, isinf, where

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array import data_types as types
+import anycl.array.data_types as types
 from anycl.array.context import chosen_device
 from anycl.array.promotion import real_dtype
 from anycl.runtime import Device, devices

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from anycl.array import statistics
+import anycl.array.statistics as statistics
 from anycl.array.complex_parts import inexact, promoted
 from anycl.array.core import Array, on_array
 from anycl.array.creation import astype, eye

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anycl.array import promotion
+import anycl.array.promotion as promotion
 from anycl.array.complex_parts import promoted
 from anycl.array.core import Array, ComplexArray, on_array
 from anycl.array.promotion import as_shape, as_sizes, checked_axes, checked_axis

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array import random_bits
+import anycl.array.random_bits as random_bits
 from anycl.array.context import chosen_device, is_tracing
 from anycl.array.core import Array, from_numpy
 from anycl.array.creation import astype

@@ -105,5 +105,6 @@ def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilitie
     except DeviceError as error:
         _log.warning("%s cannot chain launches, so small networks are slower: %s", device.name, error)
         program.chains.clear()
+        device.has_fallen_back = True
     if program.chains:
         program.state[counters] = np.zeros(COUNTER_WORDS, np.uint32)

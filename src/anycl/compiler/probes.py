@@ -9,6 +9,7 @@ import logging
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property, wraps
@@ -111,6 +112,9 @@ class _Probe:
     def _record(self, subject: Subject, outcome: Outcome) -> None:
         disk_cache.write(self._entries[subject], json.dumps([*outcome, time.time()]).encode())
         self._outcomes[subject] = outcome
+        if outcome[0]:  # a stored plan may date from when the unit passed
+            with suppress(OSError):
+                disk_cache.clear("plan")
 
     def _run_children(self) -> None:
         """One child takes all the subjects. Where one of them ends it, another child takes the rest."""
@@ -152,6 +156,7 @@ class _Probe:
             if verdict.fault:
                 message = "%s does not use %s for %s, so such work is slower: %s. `anycl doctor` tries again."
                 _log.warning(message, self._device.name, verdict.name, verdict.arithmetic, verdict.fault)
+                self._device.has_fallen_back = True
             elif subject.chained:
                 can_chain = True
             else:

@@ -15,6 +15,7 @@ from anycl.execution.plan import Plan
 from anycl.execution.stored import Stored
 from anycl.execution.trace import Trace
 from anycl.runtime import Device, OpenCLDevice
+from anycl.runtime.progress import Stage
 
 if TYPE_CHECKING:
     from anycl.execution.plan_files import PlanFiles
@@ -88,7 +89,8 @@ class PlanCache:
         _compiling.add(self.device)
         try:
             graphs = [(trace.inputs, trace.outputs, trace.overwritable) for trace in traces.values()]
-            compiled = compile_programs(graphs, self.device, **self._options)
+            with Stage("compiling"):
+                compiled = compile_programs(graphs, self.device, **self._options)
         finally:
             _compiling.discard(self.device)
         plans = []
@@ -98,7 +100,8 @@ class PlanCache:
             plans.append(self._keep(key, trace, program))
             is_accepted = plans[-1].accepts(trace.scope.symbol_values())
             assert is_accepted, "a plan must pass its guards at the sizes that it was traced with"
-            if self._files:
+            # A later process must try the faster way again, or say again that it cannot.
+            if self._files and not self.device.has_fallen_back:
                 self._files.save(key, trace, program)
         return plans
 

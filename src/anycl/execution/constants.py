@@ -1,5 +1,6 @@
 """Constant folding. A folded value exists once on each device, for as long as some plan holds it."""
 
+from collections.abc import Collection
 from threading import Lock
 from weakref import WeakValueDictionary
 
@@ -10,6 +11,7 @@ from anycl.compiler.static import SMALL, fingerprint
 from anycl.execution.stored import Stored
 from anycl.graph.node import Node, in_order
 from anycl.runtime import Device, OpenCLDevice
+from anycl.runtime.progress import Stage
 
 AFTER_FOLDING = "after folding"  # a constant's note: a function that lets go of the pages that were read
 
@@ -17,8 +19,17 @@ _folded: WeakValueDictionary[tuple[int, bytes], Stored] = WeakValueDictionary()
 _lock = Lock()
 
 
-def value_of(node: Node, device: Device) -> Stored:
-    """The value of a constant expression, or of a "data" node."""
+def values_of(nodes: Collection[Node], device: Device) -> list[Stored]:
+    """The values of constant expressions, or of "data" nodes."""
+    values = []
+    with Stage("packing weights", len(nodes)) as stage:
+        for node in nodes:
+            values.append(_value_of(node, device))
+            stage.advance()
+    return values
+
+
+def _value_of(node: Node, device: Device) -> Stored:
     if node.op == "data":
         return node.payload
     key = (id(device), fingerprint(node))

@@ -14,7 +14,7 @@ from anycl import reference
 from anycl.compiler import memory
 from anycl.compiler.arguments import Arguments
 from anycl.compiler.steps import HostStep, Program, Step, memories_of, written_by
-from anycl.execution.constants import value_of
+from anycl.execution.constants import values_of
 from anycl.execution.plan import Plan, PlanReport, StepReport
 from anycl.execution.stored import Stored
 from anycl.execution.trace import Trace
@@ -51,7 +51,7 @@ class DevicePlan(Plan):
         super().__init__(trace, expressions_in(tuple(_sizes_in(program, trace.outputs))))
         self.program, self.device = program, device
         self.launches: dict[Kernel, Launch] = {}
-        self.bound = {item: value_of(node, device) for item, node in program.bound.items()}
+        self.bound = dict(zip(program.bound, values_of(program.bound.values(), device), strict=True))
         self.bound |= {item: Stored.of(value, device) for item, value in program.state.items()}
         launched, outputs = program.launched, trace.outputs
         self._own = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anycl.compiler.constants import should_fold
-from anycl.execution.constants import value_of
+from anycl.execution.constants import values_of
 from anycl.execution.plan import Plan, PlanReport, StepReport
 from anycl.execution.stored import Stored
 from anycl.execution.trace import Trace
@@ -75,9 +75,8 @@ class NumPyPlan(Plan):
         # Writes come last, so that other outputs have read the old values by then.
         nodes = in_order(sorted(trace.outputs, key=lambda node: unreshaped(node).op in WRITES), should_fold)
         self._device = device
-        self._bound = {
-            node: value_of(node, device) for node in nodes if should_fold(node) or node.op == "data"
-        }
+        bound = [node for node in nodes if should_fold(node) or node.op == "data"]
+        self._bound = dict(zip(bound, values_of(bound, device), strict=True))
         self._parameters = [node for node in nodes if node.op == "parameter"]
         self._nodes = [n for n in nodes if n not in self._bound and n.op not in ("placeholder", "parameter")]
         self._uses = Counter([source for node in self._nodes for source in node.inputs] + list(trace.outputs))

@@ -1,38 +1,27 @@
 """Keeps a model's plans in the disk cache, so that a later process traces nothing.
 
-A file holds the launches and, for each constant, the expression that makes it from the model's weights. The
-weights themselves stay in the model.
+A file holds the launches and, for each large constant, the expression that makes it from the model's weights.
+The weights themselves stay in the model.
 """
 
 import logging
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
+from anycl import reference
 from anycl.compiler.steps import Program
 from anycl.execution.encoding import UnencodableError, decode, encode
 from anycl.execution.trace import Trace
 from anycl.graph.node import Node
-from anycl.graph.primitives import placeholder
+from anycl.graph.primitives import constant, placeholder
 from anycl.graph.sizes import Scope
 from anycl.runtime import Device, OpenCLDevice, disk_cache, tuning_files
 
 _log = logging.getLogger(__name__)
 _MOST_VARIANTS = 16  # plans of one key, whose guards differ
-
-
-@cache
-def _version() -> str:
-    """Stands for anycl's source, which can change without its version number."""
-    stamps = []
-    for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        statuses = [os.stat(f"{folder}/{name}") for name in sorted(names)]
-        stamps += [(status.st_size, status.st_mtime_ns) for status in statuses]
-    return disk_cache.entry_name("source", stamps)
+_LARGEST_STORED = 32 << 10  # bytes
 
 
 @dataclass(frozen=True)
@@ -54,7 +43,7 @@ class PlanFiles:
         )
         tuning = [path.name for path in tuning_files.user_files()]
         stem = disk_cache.entry_name(
-            "plan", _version(), self.name, key, driver, device.capabilities, tuning, settings
+            "plan", disk_cache.source_version(), self.name, key, driver, device.capabilities, tuning, settings
         )
         return [disk_cache.entry_name("plan", stem, variant) for variant in range(_MOST_VARIANTS)]
 
@@ -75,8 +64,17 @@ class PlanFiles:
                     _log.info("Ignoring the stored plan %s: %r", entry, error)
         return None
 
+    def _stored(self, node: Node) -> Node:
+        """A small constant is quicker to read than to make again."""
+        if node.op in ("constant", "data") or node.size * node.dtype.itemsize > _LARGEST_STORED:
+            return node
+        return constant(reference.evaluate([node])[0])
+
     def save(self, key: Hashable, trace: Trace, program: Program | None) -> None:
         if program is not None:  # its kernels stand for the graph
+            program = replace(
+                program, bound={item: self._stored(node) for item, node in program.bound.items()}
+            )
             trace = replace(trace, outputs=[placeholder(node.shape, node.dtype) for node in trace.outputs])
         try:
             given = [*self.weights, trace.scope]  # every size refers to it

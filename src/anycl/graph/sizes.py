@@ -178,7 +178,7 @@ def _comparison(
 class Symbolic:
     """A polynomial over a scope's variables, with its current value."""
 
-    __slots__ = ("scope", "terms", "value")
+    __slots__ = ("_text", "scope", "terms", "value")
     __hash__ = None  # type: ignore[assignment]  # equal values need not be equal expressions: see `structure`
     __array_priority__ = 100
 
@@ -186,6 +186,7 @@ class Symbolic:
         self.scope = scope
         self.terms = terms
         self.value = value
+        self._text = ""
 
     def _with(self, terms: Polynomial, value: int) -> Size:
         return self.scope.expression(terms, value) if any(terms) else value
@@ -264,6 +265,9 @@ def current(size: Size) -> int:
 
 
 def text_of(size: Size) -> str:
+    if isinstance(size, Symbolic):
+        size._text = size._text or _text(size.terms)
+        return size._text
     return _text(_terms(size))
 
 

@@ -1,9 +1,6 @@
 """Matches each operation with its operator, and refuses at load all that cannot run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
-from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -20,32 +17,6 @@ from anycl.runtime import Device
 SUPPLIED = frozenset({"opset", "output_count", "node_seed", "run_number"})
 
 
-@dataclass(frozen=True)
-class Parameters:
-    """What an operator's function takes."""
-
-    fewest_inputs: int
-    most_inputs: float
-    keywords: frozenset[str]
-    required: frozenset[str]
-    open_ended: bool
-
-
-@cache
-def parameters_of(operator: Operator) -> Parameters:
-    every = operator.signature.parameters.values()
-    kinds = {each.kind for each in every}
-    inputs = [each for each in every if each.kind < Parameter.VAR_POSITIONAL]
-    keywords = [each for each in every if each.kind == Parameter.KEYWORD_ONLY]
-    return Parameters(
-        sum(each.default is Parameter.empty for each in inputs),
-        np.inf if Parameter.VAR_POSITIONAL in kinds else len(inputs),
-        frozenset(each.name for each in keywords),
-        frozenset(each.name for each in keywords if each.default is Parameter.empty) - SUPPLIED,
-        Parameter.VAR_KEYWORD in kinds,
-    )
-
-
 def named_count(names: Sequence[str]) -> int:
     """How many there are, up to the last that is present."""
     count = len(names)
@@ -55,15 +26,15 @@ def named_count(names: Sequence[str]) -> int:
 
 
 def _problem(operation: Operation, operator: Operator) -> str | None:
-    takes, given = parameters_of(operator), set(operation.attributes)
+    given = set(operation.attributes)
     if operation.op_type == "QLinearSoftmax":  # it has an attribute of that name
         given = given - {"opset"}
-    unknown = given & SUPPLIED if takes.open_ended else given - (takes.keywords - SUPPLIED)
+    unknown = given & SUPPLIED if operator.open_ended else given - (set(operator.keywords) - SUPPLIED)
     if unknown:
         return f"has the attribute {min(unknown)!r}, which is not supported in opset {operation.opset}"
-    if missing := takes.required - given:
+    if missing := set(operator.required) - SUPPLIED - given:
         return f"lacks the attribute {min(missing)!r}"
-    if len(operation.inputs) < takes.fewest_inputs or named_count(operation.inputs) > takes.most_inputs:
+    if len(operation.inputs) < operator.fewest_inputs or named_count(operation.inputs) > operator.most_inputs:
         return f"cannot take {len(operation.inputs)} inputs in opset {operation.opset}"
     return None
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from anycl.array.context import is_tracing
 from anycl.array.core import Array, from_stored
-from anycl.array.creation import astype
 from anycl.compiler.static import SMALL
 from anycl.errors import DeviceError, DtypeError, InputError
 from anycl.execution.lazy import realize
 from anycl.execution.stored import Stored
+from anycl.graph import primitives
 from anycl.onnx.structure import ValueInfo
 from anycl.onnx.values import STRING, Narrow, Tensor, Value, data_tensor, is_narrow
 from anycl.runtime import Device
@@ -86,7 +86,7 @@ def _from_device(info: ValueInfo, x: Array, device: Device) -> Array:
     if info.dtype is not None and x.dtype != info.dtype:
         if not _lossless(x.dtype, info.dtype):
             raise DtypeError(f"input {info.name!r} must be {describe(info)}, but got {x.dtype}")
-        x = astype(x, info.dtype)
+        x = x.like(primitives.cast(x.node, info.dtype))
     _check_shape(info, x.shape)
     if is_tracing():
         return x
@@ -94,7 +94,7 @@ def _from_device(info: ValueInfo, x: Array, device: Device) -> Array:
     return (
         from_stored(realize([x.node], device)[0])
         if x.node.static or x._base is not None
-        else (x if x.is_external else +x)
+        else (x if x.is_external else x.like(x.node))
     )
 
 

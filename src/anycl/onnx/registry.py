@@ -19,31 +19,36 @@ and the operator is called again outside the trace.
 """
 
 import importlib
-import inspect
-import pkgutil
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+from anycl.runtime import disk_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
-class Operator:
-    name: str
+class Operator(NamedTuple):
+    """One version of an operator, and what its function takes."""
+
     domain: str
+    name: str
     since: int
-    function: Callable[..., Any]
     host: str | None
     moves: bool
+    fewest_inputs: int
+    most_inputs: float
+    keywords: list[str]
+    required: list[str]  # the keywords that have no default
+    open_ended: bool  # it takes any other keyword too
 
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+    @property
+    def function(self) -> Callable[..., Any]:
+        return _every_function()[self.domain, self.name, self.since][0]
 
 
-_operators: dict[tuple[str, str], list[Operator]] = {}
+_registered: dict[tuple[str, str, int], tuple[Callable[..., Any], str | None, bool]] = {}
 
 
 def operator(
@@ -56,23 +61,54 @@ def operator(
     """
 
     def register(function: Function) -> Function:
-        versions = _operators.setdefault((domain, name), [])
-        assert all(version.since != since for version in versions), f"{name}-{since} is defined twice"
-        versions.append(Operator(name, domain, since, function, host, moves))
-        versions.sort(key=lambda version: version.since)
+        assert (domain, name, since) not in _registered, f"{name}-{since} is defined twice"
+        _registered[domain, name, since] = function, host, moves
         return function
 
     return register
 
 
 @cache
-def all_operators() -> dict[tuple[str, str], list[Operator]]:
-    """The versions of each (domain, name), oldest first."""
-    from anycl.onnx import operators
+def _every_function() -> dict[tuple[str, str, int], tuple[Callable[..., Any], str | None, bool]]:
+    import pkgutil
 
+    operators = importlib.import_module("anycl.onnx.operators")
     for module in pkgutil.iter_modules(operators.__path__):
         importlib.import_module(f"{operators.__name__}.{module.name}")
-    return _operators
+    return _registered
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[Any]:
+    from inspect import Parameter, signature
+
+    every = signature(function).parameters.values()
+    kinds = {each.kind for each in every}
+    inputs = [each for each in every if each.kind < Parameter.VAR_POSITIONAL]
+    keywords = [each for each in every if each.kind == Parameter.KEYWORD_ONLY]
+    return [
+        sum(each.default is Parameter.empty for each in inputs),
+        float("inf") if Parameter.VAR_POSITIONAL in kinds else len(inputs),
+        [each.name for each in keywords],
+        [each.name for each in keywords if each.default is Parameter.empty],
+        Parameter.VAR_KEYWORD in kinds,
+    ]
+
+
+@cache
+def all_operators() -> dict[tuple[str, str], list[Operator]]:
+    """The versions of each (domain, name), oldest first.
+
+    The table is cached on disk, so that a model can be checked and replayed without importing the functions.
+    """
+    entry = disk_cache.entry_name("operators", disk_cache.source_version())
+    if (table := disk_cache.read(entry)) is None:
+        functions = sorted(_every_function().items())
+        rows = [[*key, *manner, *_parameters_of(function)] for key, (function, *manner) in functions]
+        disk_cache.write(entry, table := json.dumps(rows).encode(), quiet=True)
+    operators: dict[tuple[str, str], list[Operator]] = {}
+    for row in json.loads(table):
+        operators.setdefault((row[0], row[1]), []).append(Operator(*row))
+    return operators
 
 
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:

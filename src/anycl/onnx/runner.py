@@ -29,6 +29,7 @@ from anycl.onnx.setting import Setting
 from anycl.onnx.structure import Graph
 from anycl.onnx.tasks import RUN_NUMBER, Task, Values, with_count
 from anycl.onnx.values import Narrow, Value, arrays_in, has_strings
+from anycl.runtime.progress import Stage
 
 # Takes a step's name, description and place, and a function that does the step.
 Watcher = Callable[[str, str, str, Callable[[], None]], None]
@@ -122,11 +123,12 @@ def _trace(
     setting.trace_count += 1
     values: Values = dict(zip(inputs, arguments, strict=True))
     values |= {inputs[place]: Narrow(arguments[place], dtype) for place, dtype in narrow}
-    for place, task in enumerate(tasks):
-        try:
-            task.apply(values)
-        except NeedsValueError as error:
-            return Results.noted([], _Cut(place, _readable_name(task, values, error)))
+    with Stage("tracing the model"):
+        for place, task in enumerate(tasks):
+            try:
+                task.apply(values)
+            except NeedsValueError as error:
+                return Results.noted([], _Cut(place, _readable_name(task, values, error)))
     results = tuple(values[name] for name in outputs)
     labels = {name: _labels_of(x) for name, x in zip(outputs, results, strict=True) if isinstance(x, Array)}
     # Traces may differ in the lengths of their sequences.

@@ -62,11 +62,10 @@ class Task:
         self._runner_for = runner_for
         self.operation, self._setting, self._constants = operation, setting, constants
         self.operator = find_operator(operation.domain, operation.op_type, operation.opset)
-        takes = binding.parameters_of(self.operator) if self.operator else None
         self._inputs = operation.inputs
         self._keywords = dict(operation.attributes)
         self._random = False
-        if takes is not None:
+        if (takes := self.operator) is not None:
             self._inputs = self._inputs[: max(binding.named_count(self._inputs), takes.fewest_inputs)]
             self._random = "run_number" in takes.keywords
             if "opset" in takes.keywords:

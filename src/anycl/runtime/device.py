@@ -32,6 +32,7 @@ class Device:
         self.platform = platform
         self.lock = threading.RLock()
         self.staged: dict[Any, Any] = {}  # the library's own staged functions, which end with the device
+        self.has_fallen_back = False  # from a faster way that it should have, after a warning
         self._host_steps = 0
 
     def synchronize(self) -> None:

@@ -5,6 +5,7 @@ written makes things slower and nothing else.
 """
 
 import contextlib
+import functools
 import hashlib
 import logging
 import os
@@ -37,6 +38,17 @@ def directory() -> Path:
 def entry_name(kind: str, *parts: object) -> str:
     """The name of the entry of this kind (lower-case letters) that `parts` determine."""
     return f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.{kind}"
+
+
+@functools.cache
+def source_version() -> str:
+    """For entries that depend on anycl's own source, which can change without its version number."""
+    stamps = []
+    for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        statuses = [os.stat(f"{folder}/{name}") for name in sorted(names)]
+        stamps += [(status.st_size, status.st_mtime_ns) for status in statuses]
+    return entry_name("source", __file__, stamps)
 
 
 def _checksum(name: str, payload: bytes) -> bytes:
@@ -103,10 +115,11 @@ def entries() -> dict[Path, os.stat_result]:
     return found
 
 
-def clear() -> None:
-    """Delete every entry. Raises OSError if one cannot be deleted."""
+def clear(kind: str = "") -> None:
+    """Delete every entry, or those of one kind. Raises OSError if one cannot be deleted."""
     for path in entries():
-        path.unlink(missing_ok=True)
+        if path.name.endswith(kind):
+            path.unlink(missing_ok=True)
 
 
 def _prune(limit: int) -> None:
