@@ -25,7 +25,7 @@ def stored_plans(tmp_path, monkeypatch):
     return lambda: [path for path in disk_cache.entries() if path.suffix == ".plan"]
 
 
-def network(seed=0, steps=1):
+def network(seed=0, steps=1, scale=1.7):
     """It has packed and folded weights, sizes that go through floats, and a cut."""
     text = """g (float[n, 3, h, 6] x) => (y, places, shape) {
         a = Conv <pads = [1, 1, 1, 1]> (x, filters)
@@ -45,7 +45,7 @@ def network(seed=0, steps=1):
         "filters": random(8, 3, 3, 3, seed=seed),
         "scale": np.abs(random(8)) + 1,
         "shift": random(8),
-        "scales": np.float32([1, 1, 1.7, 1]),
+        "scales": np.float32([1, 1, scale, 1]),
         "w": random(6, 20, seed=seed),
         "steps": np.arange(70) * steps % 8,
     }
@@ -70,7 +70,7 @@ def test_a_stored_plan_serves_other_shapes_too(device, stored_plans):
 
 
 def test_a_second_process_makes_no_trace_and_no_build(any_device, stored_plans, tmp_path):
-    onnx.save(network(), tmp_path / "first.onnx")
+    onnx.save(network(scale=2), tmp_path / "first.onnx")
     shutil.copy(tmp_path / "first.onnx", tmp_path / "second.onnx")
     script = (
         "import sys, numpy, anycl; model = anycl.load(sys.argv[1]);"

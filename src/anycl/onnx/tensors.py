@@ -73,10 +73,10 @@ def _read(proto: Any, files: Files) -> np.ndarray:
     elif len(raw := proto.raw_data):
         octets = np.frombuffer(raw, np.uint8)
     else:
-        listed = np.asarray(getattr(proto, _LISTS.get(dtype.name, "int32_data")))
+        listed = np.asarray(getattr(proto, _LISTS.get(type_name, "int32_data")))
         # Other types are listed as their bits. Six-bit elements are not packed here.
-        stored = dtype if dtype.name in _LISTS else np.dtype(f"u{dtype.itemsize}")
-        if listed.dtype.kind == "f" and dtype.name == "uint64":
+        stored = dtype if type_name in _LISTS else np.dtype(f"u{dtype.itemsize}")
+        if listed.dtype.kind == "f" and type_name == "uint64":
             listed = np.array(list(proto.uint64_data), np.uint64)
         octets, bits = listed.astype(stored, copy=False).view(np.uint8), 8 if bits == 6 else bits
     if octets.size != (count * bits + 7) // 8:

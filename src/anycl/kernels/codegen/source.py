@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from hashlib import blake2b
-from importlib import resources
+from pathlib import Path
 from string import Template
 
 from anycl.kernels.codegen.c_types import vector_of
@@ -64,7 +64,7 @@ def shared(body: Body) -> Body:
 
 @cache
 def template(name: str) -> str:
-    return resources.files("anycl.kernels").joinpath(f"{name}.cl").read_text(encoding="utf-8")
+    return (Path(__file__).parents[1] / f"{name}.cl").read_text(encoding="utf-8")
 
 
 @cache

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib import resources
 from pathlib import Path
 
 from anycl.runtime import Device
@@ -44,7 +43,7 @@ class Results:
 
 @cache
 def _shipped() -> list[Entry]:
-    files = resources.files("anycl.kernels.tuning").joinpath("shipped").iterdir()
+    files = Path(__file__).with_name("shipped").iterdir()
     return [
         entry
         for path in files

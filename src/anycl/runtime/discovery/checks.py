@@ -8,7 +8,7 @@ import dataclasses
 import re
 import uuid
 from collections.abc import Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from anycl.errors import DeviceError
@@ -157,7 +157,7 @@ def _wrong_answers(context: Any, handle: Any, facts: DeviceFacts, features: list
         lines += [f"#define TRY_{check.upper()}", f"#define SLOT_{check.upper()} {slot}"]
     # A new name each time, or the driver's own cache could hide a broken compiler or linker.
     name = f"check_{uuid.uuid4().hex}"
-    text = resources.files(__package__).joinpath("checks.cl").read_text()
+    text = Path(__file__).with_suffix(".cl").read_text()
     lines += [f"#define check {name}", text.replace("$N", str(capabilities.vector_bytes // 4))]
     kernel = Kernel(compile_program(context, handle, "\n".join(lines)), name)
 
