@@ -92,8 +92,9 @@ def test_a_small_layer_runs_all_its_steps_in_one_launch(opencl_device):
 
 
 def test_a_large_layer_takes_one_launch_a_step(opencl_device, in_blocks):
-    compiled = Compiled(layer("lstm", 68), opencl_device, labels=[["time"]])
-    assert [launches(compiled, *inputs("lstm", length, 3, 68)) for length in (7, 2)] == [7, 2]
+    hidden = 12 if opencl_device.capabilities.uses_work_groups else 68  # more than one block
+    compiled = Compiled(layer("lstm", hidden), opencl_device, labels=[["time"]])
+    assert [launches(compiled, *inputs("lstm", length, 3, hidden)) for length in (7, 2)] == [7, 2]
 
 
 @pytest.mark.parametrize("name", ["lstm", pytest.param("gru", marks=pytest.mark.slow)])

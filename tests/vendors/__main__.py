@@ -14,7 +14,7 @@ from tests.vendors.plans import PLANS, kernels_of
 from tests.vendors.targets import TARGETS
 
 _PRECISIONS = ["native", "float16", "float16-fast"]
-_HEAVY_FAMILIES = ("matmul", "conv", "winograd", "attention")
+_HEAVY_FAMILIES = ("matmul", "conv", "winograd", "attention", "recurrence")
 _FEWEST_WAVES = {"GCN": 2, "RDNA": 8}
 _LEAST_MULTIPLY_ADD_SHARE = 0.7
 _SHORT_PLANS = ["gemm", "resnet50-32", "decoder-prompt"]

@@ -18,12 +18,24 @@ from anycl.kernels.units.registry import candidates
 from anycl.runtime import DeviceFacts, OpenCLDevice
 from tests.onnx import networks
 from tests.onnx.graphs import parsed
+from tests.onnx.operators.oracle import one_node
+
+
+def _lstm(hidden):
+    inputs = [np.zeros(shape, np.float32) for shape in ((2, 2, hidden), *[(1, 4 * hidden, hidden)] * 2)]
+    source, _ = one_node("LSTM", inputs, constants=[1, 2], hidden_size=hidden)
+    for axis, name in zip(source.graph.input[0].type.tensor_type.shape.dim, ("time", "batch"), strict=False):
+        axis.dim_param = name
+    return source
+
 
 _MODELS = {
     "gemm": lambda: parsed("g (float[4096, 4096] a, float[4096, 4096] b) => (c) { c = MatMul(a, b) }"),
     "resnet50": lambda: networks.resnet(64),
     "mobilenet": networks.mobilenet,
     "densenet121": lambda: networks.densenet(32),
+    "lstm128": lambda: _lstm(128),
+    "lstm1024": lambda: _lstm(1024),
     # Further layers would only repeat these kernels.
     "bert": lambda: networks.bert(768, layers=2, head=64),
     "decoder": lambda: networks.decoder(1024, head=128),
@@ -38,6 +50,8 @@ PLANS = {
     "densenet121-8": ("densenet121", {"pixel_values": (8, 3, 224, 224)}),
     "bert-1": ("bert", dict.fromkeys(("input_ids", "attention_mask"), (1, 128))),
     "bert-32": ("bert", dict.fromkeys(("input_ids", "attention_mask"), (32, 128))),
+    "lstm128-1": ("lstm128", {"x0": (50, 1, 128)}),
+    "lstm1024-64": ("lstm1024", {"x0": (50, 64, 1024)}),
     "decoder-prompt": ("decoder", {"tokens": (1, 200)} | _PAST),
     "decoder-step": ("decoder", {"tokens": (1, 1)} | _PAST),
 }

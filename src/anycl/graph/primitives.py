@@ -311,6 +311,9 @@ class Cell:
             tuple(map(place.__getitem__, results)),
         )
 
+    def uses(self, value: int) -> bool:
+        return value in self.results or any(value in operands for _, operands in self.calls)
+
     def applied(self, inputs: Sequence[Node]) -> list[Node]:
         values = [*inputs, *[fill(number, inputs[0].shape, inputs[0].dtype) for number in self.numbers]]
         for function, places in self.calls:

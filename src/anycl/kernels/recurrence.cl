@@ -22,10 +22,12 @@
 #define SHARED local
 #define WAIT_FOR_GROUP barrier(CLK_LOCAL_MEM_FENCE)
 #define COLUMN(job, part) ((job) % COLUMN_JOBS + (part) * COLUMN_JOBS)  // neighbours read neighbouring vectors
+#define IS_USED(phase, gate) true
 #else
 #define SHARED
 #define WAIT_FOR_GROUP
 #define COLUMN(job, part) ((job) % COLUMN_JOBS * VECTORS + (part))
+#define IS_USED(phase, gate) (USED_GATES >> ((phase) * GATES + (gate)) & 1)  // a job lies within one gate
 #endif
 #if STATE_IS_LOCAL
 #define STATE_SPACE local
@@ -101,7 +103,7 @@ KERNEL(PARAMETERS) {
             for (uint pass = 0; pass < (JOBS + GROUP_SIZE - 1) / GROUP_SIZE; pass++) {
                 const uint job = pass * GROUP_SIZE + ITEM;
                 const int top = job / (COLUMN_JOBS * SLICES) * TILE_ROWS;
-                if (top < row_count) {
+                if (top < row_count && IS_USED(step % PHASES, COLUMN(job, 0) * WIDTH / UNITS)) {
                     STATE_SPACE const SCALAR *from[TILE_ROWS];
                     VECTOR sums[TILE_ROWS][VECTORS];
                     UNROLL for (int row = 0; row < TILE_ROWS; row++) {

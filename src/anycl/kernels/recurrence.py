@@ -227,6 +227,8 @@ def recur(
     builder.define(
         STORED=storage_type(packed.dtype), CELL=value_type(dtype, cell_width), CELL_WIDTH=cell_width
     )
+    used = [cell.uses(gate) for cell in cells for gate in range(gates)]
+    builder.define(USED_GATES=sum(flag << place for place, flag in enumerate(used)))
     macros = {
         "READ_WEIGHTS(at)": converted(decoded(stored, packed.dtype, width), packed.dtype, dtype, width),
         "READ_CELL(at)": "*(at)" if on_gpu else f"vload{width}(0, at)",
