@@ -20,6 +20,11 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     a, b = promoted(x1, x2)
     if a.dtype == BOOL:
         raise DtypeError("matmul does not take bool arrays")
+    return matmul_as(a, b, None)
+
+
+def matmul_as(a: Array, b: Array, dtype: Any) -> Array:
+    """With a `dtype` for the sums, the operands may be of any narrower types."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise InputError(f"matrices of shapes {a.shape} and {b.shape} cannot be multiplied")
     try:
@@ -31,7 +36,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     if isinstance(a, ComplexArray) and isinstance(b, ComplexArray):
         return reshape(_complex_product(a, b), shape, copy=True)
     left, right = (primitives.broadcast(operand.node, (*batch, *operand.shape[-2:])) for operand in (a, b))
-    return a.like(primitives.reshape(primitives.matmul(left, right), shape))
+    return a.like(primitives.reshape(primitives.matmul(left, right, dtype), shape))
 
 
 def _complex_product(a: ComplexArray, b: ComplexArray) -> Array:

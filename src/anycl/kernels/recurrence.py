@@ -93,14 +93,12 @@ def _blocks_on_gpu(
     groups, largest = layers * (hidden // 8) * (batch // rows), capabilities.max_group_size
     while rows > 4 and groups < 0.9 * cores:
         rows, groups = rows // 2, groups * 2
-    if registers < 128:
-        blocking = Blocking(8, rows, 4, group_size=min(256, largest), unrolled_turns=1 if rows > 1 else 2)
-    elif registers > 128 and groups > 2 * cores and batch > 16:
+    if registers > 128 and groups > 2 * cores and batch > 16:
         blocking = Blocking(16, rows, 8, vectors=2, group_size=min(128, largest))
     else:
-        blocking = Blocking(
-            8, rows, 8, group_size=min(256, largest), unrolled_turns=4 if registers > 128 else 2
-        )
+        # Each unrolled turn keeps more loads under way, in registers.
+        unrolled = 4 if registers > 128 else 1 if rows > 1 else 2
+        blocking = Blocking(8, rows, 4 if registers < 128 else 8, 1, 1, min(256, largest), 0, unrolled)
     return _sliced(blocking, hidden, gates, room, 32)
 
 
@@ -178,10 +176,6 @@ def _declare_update(builder: Builder, cells: Sequence[Cell], dtype: np.dtype, wi
     )
 
 
-def _at_most(steps: int, most: int) -> int:
-    return max(1, min(steps, most))
-
-
 def steps_in_round(steps: Size, work: int, iterations: int, capabilities: Capabilities) -> Size:
     """How many steps one launch may run, if a step costs a task this `work` and these `iterations`."""
     most = 1 << 20
@@ -190,7 +184,7 @@ def steps_in_round(steps: Size, work: int, iterations: int, capabilities: Capabi
         most = min(most, capabilities.launch_work_limit // capabilities.compute_units // (8 * work + 10**5))
     if capabilities.loop_limit is not None:
         most = min(most, capabilities.loop_limit // iterations)
-    return derive(_at_most, steps, most)
+    return derive(min, steps + 1, max(most, 1))  # never 0, even for no steps
 
 
 def recur(

@@ -11,10 +11,10 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array import Array
+from anycl.array.nn.quantized import kept
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import FLOAT16, FLOAT32, INT32
 from anycl.onnx.operators.narrow import decode, reinterpret
-from anycl.onnx.operators.quantization import kept
 from anycl.onnx.registry import operator
 from anycl.onnx.values import Narrow, dtype_of
 

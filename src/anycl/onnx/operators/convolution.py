@@ -1,6 +1,7 @@
 """Convolution and its transpose."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import anycl.array as xp
 from anycl.array import nn
@@ -29,6 +30,22 @@ def _movement(
     return Movement.of(x, weights.shape[2:], strides, dilations)
 
 
+def conv_window(
+    x: Array,
+    weights: Array,
+    auto_pad: str,
+    dilations: Sequence[int],
+    group: int,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int],
+    strides: Sequence[int],
+) -> dict[str, Any]:
+    """The keywords of `nn.conv`, from the attributes that all convolutions have."""
+    movement = _movement(x, weights, kernel_shape, strides, dilations)
+    padding = window_pads(x, movement, pads, auto_pad)
+    return {"strides": movement.strides, "dilations": movement.dilations, "pads": padding, "groups": group}
+
+
 @operator("Conv")
 def conv(
     x: Array,
@@ -42,12 +59,8 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Array:
-    movement = _movement(x, weights, kernel_shape, strides, dilations)
-    padding = window_pads(x, movement, pads, auto_pad)
-    result = nn.conv(
-        x, weights, strides=movement.strides, dilations=movement.dilations, pads=padding, groups=group
-    )
-    return _with_bias(result, bias)
+    window = conv_window(x, weights, auto_pad, dilations, group, kernel_shape, pads, strides)
+    return _with_bias(nn.conv(x, weights, **window), bias)
 
 
 @operator("ConvTranspose")

@@ -5,6 +5,7 @@ from typing import Any
 
 import anycl.array as xp
 from anycl.array import Array, nn
+from anycl.array.nn.quantized import scaled
 from anycl.errors import ModelError
 from anycl.graph.dtypes import FLOAT32, INT32
 from anycl.onnx.operators import activations
@@ -12,7 +13,6 @@ from anycl.onnx.operators.activations import gelu, rounded_once, swish
 from anycl.onnx.operators.convolution import conv
 from anycl.onnx.operators.normalization import group_normalization, layer_normalization, rms_normalization
 from anycl.onnx.operators.products import gemm
-from anycl.onnx.operators.quantization import scaled
 from anycl.onnx.registry import operator
 from anycl.onnx.values import dtype_of, widened
 

@@ -8,11 +8,11 @@ from anycl.array import Array, nn
 from anycl.array.core import apply
 from anycl.array.nn import attention
 from anycl.array.nn.attention import attend, join_heads, split_heads, within_window
+from anycl.array.nn.quantized import matmul_to_float
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import INT64
 from anycl.graph.sizes import Size
 from anycl.onnx.operators.attention import rotary_embedding
-from anycl.onnx.operators.quantized_products import matmul_to_float
 from anycl.onnx.registry import operator
 from anycl.onnx.values import known_scalar
 

@@ -3,19 +3,19 @@
 import numpy as np
 
 import anycl.array as xp
-from anycl.array import Array, nn
+from anycl.array import Array
 from anycl.array.core import constant
+from anycl.array.nn.quantized import kept, matmul_blocks, scaled, unpacked
 from anycl.array.promotion import checked_axis
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import FLOAT32, INT64, is_float
-from anycl.graph.sizes import divide_up, product
+from anycl.graph.sizes import divide_up
 from anycl.onnx.operators.narrow import decode
-from anycl.onnx.operators.quantization import Quantized, compact, dequantize, kept, scaled, unpacked
+from anycl.onnx.operators.quantization import Quantized, compact, dequantize
 from anycl.onnx.registry import operator
 from anycl.onnx.values import Narrow
 
 _DOMAIN = "com.microsoft"
-_MOST_ROWS_UNSTORED = 4  # up to here, unpacking the weights for each row costs less than storing them once
 
 # The values of bitsandbytes' codes: FP4, and NF4 (Dettmers and others, 2023).
 _FP4 = (0, 0.0625 / 12, 8 / 12, 1, 4 / 12, 6 / 12, 2 / 12, 3 / 12)
@@ -28,17 +28,6 @@ _CODE_VALUES = (
         0.7229568362236023, 1.0,
     ),
 )  # fmt: skip
-
-
-def _times_blocks(a: Array, weights: Array) -> Array:
-    """A product with weights whose rows are spread over all axes but the last, and may have padding."""
-    depth, rows = a.shape[-1], product(a.shape[:-1])
-    if rows > _MOST_ROWS_UNSTORED or a.device.kind == "numpy":
-        return a @ xp.astype(xp.reshape(weights, (-1, weights.shape[-1]))[:depth], a.dtype)
-    padded = nn.pad(xp.reshape(a, (rows, depth)), [(0, 0), (0, product(weights.shape[:-1]) - depth)])
-    terms = xp.reshape(padded, (rows, *weights.shape[:-1], 1)) * weights
-    sums = xp.sum(terms, axis=tuple(range(1, weights.ndim)))
-    return xp.astype(xp.reshape(sums, (*a.shape[:-1], weights.shape[-1])), a.dtype)
 
 
 @operator("MatMulNBits", domain=_DOMAIN)
@@ -82,7 +71,7 @@ def matmul_packed(
         scales, zeros = (xp.take(parameter, groups[:K], axis=0) for parameter in (scales, zeros))
         y = a @ xp.astype(scaled(xp.reshape(codes, (-1, N))[:K], scales, zeros), a.dtype)
     else:
-        y = _times_blocks(a, (xp.astype(codes, FLOAT32) - zeros[:, None, None]) * scales[:, None, None])
+        y = matmul_blocks(a, (xp.astype(codes, FLOAT32) - zeros[:, None, None]) * scales[:, None, None])
     return y if bias is None else y + bias
 
 

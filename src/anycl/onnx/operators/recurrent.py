@@ -9,12 +9,11 @@ import numpy as np
 import anycl.array as xp
 from anycl.array import Array
 from anycl.array.core import apply
+from anycl.array.nn.quantized import is_zero, matmul_to_float, quantize_by_range
 from anycl.array.nn.recurrent import GRU, LSTM, RNN, Activation, Cell, recurrent_layer
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import INT64, computed_as
 from anycl.onnx.operators import activations as functions
-from anycl.onnx.operators.quantization import is_zero, quantize_by_range
-from anycl.onnx.operators.quantized_products import matmul_to_float
 from anycl.onnx.registry import operator
 
 # Each with how many of the parameters alpha and beta it takes.
