@@ -22,12 +22,10 @@
 #define SHARED local
 #define WAIT_FOR_GROUP barrier(CLK_LOCAL_MEM_FENCE)
 #define COLUMN(job, part) ((job) % COLUMN_JOBS + (part) * COLUMN_JOBS)  // neighbours read neighbouring vectors
-#define IS_USED(phase, gate) true
 #else
 #define SHARED
 #define WAIT_FOR_GROUP
 #define COLUMN(job, part) ((job) % COLUMN_JOBS * VECTORS + (part))
-#define IS_USED(phase, gate) (USED_GATES >> ((phase) * GATES + (gate)) & 1)  // a job lies within one gate
 #endif
 #if STATE_IS_LOCAL
 #define STATE_SPACE local
@@ -35,6 +33,9 @@
 #define STATE_SPACE global
 #endif
 
+// A phase need not use every gate, and a job that lies within an unused one is skipped.
+#define IS_USED(phase, gate) \
+    (PHASES == 1 || (USES_WORK_GROUPS && VECTORS > 1) || USED_GATES >> ((phase) * GATES + (gate)) & 1)
 #define SLICE(job) ((job) / COLUMN_JOBS % SLICES)
 #define WEIGHTS(block, job, part, depth) \
     READ_WEIGHTS((block) + ((COLUMN(job, part) / PANEL * HIDDEN + (depth)) * PANEL + COLUMN(job, part) % PANEL) * WIDTH)

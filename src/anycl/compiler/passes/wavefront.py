@@ -159,7 +159,7 @@ def _replacements(upper: Node, capabilities: Capabilities) -> dict[Node, Node]:
     }
 
 
-def join_stacked_layers(outputs: Sequence[Node], capabilities: Capabilities) -> Sequence[Node]:
+def join_stacked_layers(outputs: Sequence[Node], capabilities: Capabilities) -> list[Node]:
     nodes = in_order(outputs, is_constant)
     for upper in nodes:
         if upper.op == "recur" and upper.size != 0 and (replacements := _replacements(upper, capabilities)):
@@ -167,4 +167,4 @@ def join_stacked_layers(outputs: Sequence[Node], capabilities: Capabilities) -> 
                 if node not in replacements:
                     replacements[node] = node.with_inputs([replacements.get(old, old) for old in node.inputs])
             return join_stacked_layers([replacements[node] for node in outputs], capabilities)
-    return outputs
+    return list(outputs)

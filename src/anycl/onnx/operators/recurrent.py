@@ -16,15 +16,24 @@ from anycl.graph.dtypes import INT64, computed_as
 from anycl.onnx.operators import activations as functions
 from anycl.onnx.registry import operator
 
+
+def _affine(x: Array, alpha: float = 1.0, beta: float = 0.0) -> Array:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Array, alpha: float = 1.0, beta: float = 1.0) -> Array:
+    return alpha * xp.tanh(beta * x)
+
+
 # Each with how many of the parameters alpha and beta it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], int]] = {
     "relu": (functions.relu, 0),
     "tanh": (xp.tanh, 0),
     "sigmoid": (functions.sigmoid, 0),
-    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, 2),
+    "affine": (_affine, 2),
     "leakyrelu": (functions.leaky_relu, 1),
     "thresholdedrelu": (functions.thresholded_relu, 1),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * xp.tanh(beta * x), 2),
+    "scaledtanh": (_scaled_tanh, 2),
     "hardsigmoid": (functions.hard_sigmoid, 2),
     "elu": (functions.elu, 1),
     "softsign": (functions.softsign, 0),
