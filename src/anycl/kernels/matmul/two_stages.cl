@@ -27,5 +27,10 @@
     STAGE \
     for (INDEX next = block.begin + TILE_DEPTH; next < block.end + TILE_DEPTH; next += TILE_DEPTH)
 // Its body starts and ends with these. A needless last fetch costs less than a branch.
+#if A_PROLOGUE
+// Here the branch keeps NVIDIA's compiler from moving the extra loads down to their use, and waiting for each.
+#define FETCH_NEXT if (next < block.end) FETCH(next)
+#else
 #define FETCH_NEXT FETCH(next < block.end ? next : block.begin)
+#endif
 #define STAGE_NEXT stage ^= 1; STAGE
