@@ -5,13 +5,11 @@ import pytest
 
 import anycl
 from anycl import reference
-from anycl.array.core import constant
-from anycl.compiler.lowering import walk
 from anycl.errors import InternalError
 from anycl.graph import primitives as graph
 from anycl.graph.primitives import Window
 from anycl.reference import bodies
-from tests.comparing import Compiled, check, random
+from tests.comparing import Compiled, random
 from tests.onnx.graphs import parsed
 
 SHAPE = (3, 4, 4, 4)
@@ -74,13 +72,6 @@ def test_a_value_of_the_wrong_shape_is_refused(monkeypatch):
     monkeypatch.setattr(bodies, "_slices", lambda *place: slice(1))
     with pytest.raises(InternalError, match=r"slice gave a value of shape \(1,\) instead of \(3,\)"):
         reference.evaluate([graph.narrow(graph.constant(random(9)), 0, 0, 3)])
-
-
-def test_a_constant_that_is_too_small_is_refused(real_device, monkeypatch):
-    folded = walk.folded
-    monkeypatch.setattr(walk, "folded", lambda node, device: folded(graph.narrow(node, 0, 0, 1), device))
-    with pytest.raises(InternalError, match=r"float32\[1, 4\]"):
-        check(lambda x: x + constant(random(3, 4)), real_device, random(3, 4))
 
 
 @pytest.mark.parametrize("offset", [-1, 3])

@@ -76,7 +76,7 @@ def to_pyopencl(x: Array, /) -> Any:
             base.node.payload.buffer.leave_pool()
             base.node.payload.host = None
             base.node.external, base._traced = True, False
-            base.node.notes["layout"] = base._placed()
+            base.node.layout = base._placed()
     strides = tuple(stride * step for stride in layout.strides[: x.ndim])
     return x.device.pyopencl_array(base.node.payload.buffer, x.shape, x.dtype, layout.offset * step, strides)
 

@@ -90,7 +90,7 @@ class Versioned:
             base, layout = self._base.node, self._layout
             node = primitives.reshape(base, self._shape) if layout is None else layout.read(base)
             if self.is_external:
-                node.notes["layout"] = self._placed()
+                node.layout = self._placed()
             self._remember(node, self._base, base)
         return node
 
@@ -247,7 +247,7 @@ class Versioned:
         self._start_readers(value)
         # An element may be computed from its own old value, but not from another that is being written.
         for node in in_order([value], lambda node: node.op not in ("map", "cast")):
-            in_step = node.notes.get("layout") == layout and node.dtype == self._dtype
+            in_step = node.layout == layout and node.dtype == self._dtype
             if node.op not in ("map", "cast") and not in_step and self._is_read_by(node):
                 copy = data_node(realize([primitives.keep(value)], self.device)[0])
                 overwrite(layout.write(self.node, copy), self.device)

@@ -9,7 +9,7 @@ import numpy as np
 
 from anycl import reference
 from anycl.graph.dtypes import is_float
-from anycl.graph.node import Node, in_order
+from anycl.graph.node import KnownSizes, Node, in_order
 from anycl.graph.primitives import VIEWS
 from anycl.graph.sizes import Symbolic, current, derive, expressions_in, text_of
 from anycl.reference.bodies import BODIES
@@ -23,44 +23,39 @@ _SIZE_FUNCTIONS = frozenset({
 })  # fmt: skip
 
 
-def _noted(node: Node, name: str, work_out: Callable[[Node], Any]) -> Any:
-    """Work out a fact about `node` from the same fact about its inputs, once."""
-    if name not in node.notes:
-        for member in in_order([node], lambda other: name in other.notes):
-            if name not in member.notes:
-                member.notes[name] = work_out(member)
-    return node.notes[name]
+def _unknown(node: Node, is_known: Callable[[Node], bool]) -> list[Node]:
+    """The nodes that a fact about `node` must still be worked out for, each after its inputs."""
+    return [member for member in in_order([node], is_known) if not is_known(member)]
 
 
 def is_constant(node: Node) -> bool:
     """Whether `node` has the same value in every run."""
-
-    def work_out(member: Node) -> bool:
-        plain = next(expressions_in((member.shape, member.attributes)), None) is None
-        return plain and all(source.notes["constant"] for source in member.inputs)
-
-    return node.static and _noted(node, "constant", work_out)
+    if node.static and node.known_constant is None:
+        for member in _unknown(node, lambda other: other.known_constant is not None):
+            plain = next(expressions_in((member.shape, member.attributes)), None) is None
+            member.known_constant = plain and all(source.known_constant for source in member.inputs)
+    return node.static and bool(node.known_constant)
 
 
 def fingerprint(node: Node) -> bytes:
     """Names a constant's value, so that the plans of a model share one copy of what they derive from it."""
-
-    def work_out(member: Node) -> bytes:
+    if node.known_fingerprint is not None:
+        return node.known_fingerprint
+    for member in _unknown(node, lambda other: other.known_fingerprint is not None):
         digest = blake2b(
             repr((member.op, member.shape, member.dtype, member.attributes)).encode(), digest_size=16
         )
         if member.op == "constant":
             digest.update(member.payload.tobytes())
         for source in member.inputs:
-            digest.update(source.notes["fingerprint"])
-        return digest.digest()
-
-    return _noted(node, "fingerprint", work_out)
+            digest.update(fingerprint(source))
+        member.known_fingerprint = digest.digest()
+    return fingerprint(node)
 
 
 def name_weight(node: Node, name: bytes) -> None:
     """Give a constant its fingerprint, since hashing weights would take as long as loading them."""
-    node.notes["fingerprint"] = name
+    node.known_fingerprint = name
 
 
 def _follow_sizes(node: Node) -> np.ndarray | None:
@@ -71,7 +66,7 @@ def _follow_sizes(node: Node) -> np.ndarray | None:
         return reference.evaluate([node])[0].astype(object)
     if node.op == "fill":
         return np.full(node.shape, node["value"], object)  # type: ignore[arg-type]
-    operands: list[Any] = [source.notes["sizes"] for source in node.inputs]
+    operands: list[Any] = [followed_sizes(source) for source in node.inputs]
     if (
         any(operand is None for operand in operands)
         or next(expressions_in(node.attributes), None) is not None
@@ -114,10 +109,11 @@ def followed_sizes(node: Node) -> np.ndarray | None:
         values = np.asarray(values, object)
         return values if all(_is_tame(size, member.dtype) for size in values.flat) else None
 
-    for member in in_order([node], lambda other: "sizes" in other.notes or is_constant(other)):
-        if "sizes" not in member.notes:
-            member.notes["sizes"] = work_out(member)
-    return node.notes["sizes"]
+    if node.known_sizes is not None:
+        return node.known_sizes.elements
+    for member in in_order([node], lambda other: other.known_sizes is not None or is_constant(other)):
+        member.known_sizes = member.known_sizes or KnownSizes(work_out(member))
+    return followed_sizes(node)
 
 
 def static_values(node: Node) -> np.ndarray:
@@ -140,8 +136,9 @@ def static_values(node: Node) -> np.ndarray:
     sizes = np.empty(current(node.size), object)
     for position in range(sizes.size):
         sizes[position] = derive(element, position, *used.values())
-    node.notes["sizes"] = sizes.reshape(node.shape)  # type: ignore[arg-type]
-    return node.notes["sizes"]
+    sizes = sizes.reshape(node.shape)  # type: ignore[arg-type]
+    node.known_sizes = KnownSizes(sizes)
+    return sizes
 
 
 def _element_of(node: Node, expressions: tuple[str, ...], position: int, *values: int) -> int:

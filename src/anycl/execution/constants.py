@@ -13,8 +13,6 @@ from anycl.graph.node import Node, in_order
 from anycl.runtime import Device, OpenCLDevice
 from anycl.runtime.progress import Stage
 
-AFTER_FOLDING = "after folding"  # a constant's note: a function that lets go of the pages that were read
-
 _folded: WeakValueDictionary[tuple[int, bytes], Stored] = WeakValueDictionary()
 _lock = Lock()
 
@@ -38,7 +36,7 @@ def _value_of(node: Node, device: Device) -> Stored:
         if stored is None:
             stored = _folded[key] = _stored(reference.evaluate([node])[0], device)
             for member in in_order([node]):
-                if (release := member.notes.get(AFTER_FOLDING)) is not None:
+                if (release := member.after_folding) is not None:
                     release()
     return stored
 

@@ -49,7 +49,7 @@ def realize(nodes: Sequence[Node], device: Device) -> list[Stored]:
                 # A static node may be part of a model's weights, which other traces go on to fold.
                 if not node.static:
                     if node.depth > DEEPEST_GRAPH:
-                        node.notes["in a loop"] = True
+                        node.in_loop = True
                     node.become_data(stored)
         results = []
         for node in nodes:
@@ -87,10 +87,10 @@ def _worth_keeping(members: dict[Node, int], outputs: Container[Node], device: D
     costly: set[Node] = set()
     for node in members:
         if node.inputs and not node.static and node not in outputs:
-            if node.op not in _CHEAP or "computed" in node.notes:
+            if node.op not in _CHEAP or node.was_computed:
                 costly.add(node)
             elif node.op not in _FREE:
-                node.notes["computed"] = True
+                node.was_computed = True
     if not costly:
         return []
     del node  # which would count as a reference
@@ -196,7 +196,7 @@ def _run(
     if overwritten is None and (steps := _loop_tail(members, outputs, structure)):
         for node in steps:
             realize([node], device)
-        outputs[0].notes["in a loop"] = True
+        outputs[0].in_loop = True
         return _run(_numbered(outputs), outputs, device)
     return plans.add(structure, _trace(members, outputs, overwritten)).run(data)
 
@@ -215,9 +215,7 @@ def _loop_tail(members: dict[Node, int], outputs: list[Node], structure: Any) ->
         or len(kinds) > min(len(steps) // 2, 4)
     ):
         return []
-    if not any("in a loop" in node.notes for node in members) or any(
-        node.size > _LAUNCH_BOUND for node in members
-    ):
+    if not any(node.in_loop for node in members) or any(node.size > _LAUNCH_BOUND for node in members):
         return []
     if len(_tail_runs) > MOST_PLANS:
         _tail_runs.clear()

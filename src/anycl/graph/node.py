@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anycl.graph.sizes import Shape, Size, product
+
+
+class KnownSizes(NamedTuple):
+    elements: np.ndarray | None  # sizes, as objects; None if the value is no plain arithmetic on sizes
 
 
 class Node:
@@ -20,16 +24,22 @@ class Node:
 
     __slots__ = (
         "__weakref__",
+        "after_folding",
         "attributes",
         "depth",
         "dtype",
         "external",
+        "in_loop",
         "inputs",
-        "notes",
+        "known_constant",
+        "known_fingerprint",
+        "known_sizes",
+        "layout",
         "op",
         "payload",
         "shape",
         "static",
+        "was_computed",
     )
 
     def __init__(
@@ -47,7 +57,14 @@ class Node:
         self.dtype = dtype
         self.attributes = attributes or {}
         self.payload = payload
-        self.notes: dict[str, Any] = {}  # what later stages have worked out about this node
+        # What compiler/static.py has worked out, or None until it is asked.
+        self.known_constant: bool | None = None
+        self.known_fingerprint: bytes | None = None
+        self.known_sizes: KnownSizes | None = None
+        self.after_folding: Callable[[], None] | None = None  # lets go of the pages of a weight's file
+        self.layout: Any = None  # of the view that this is, in the array that it was read from
+        self.was_computed = False  # by a lazy evaluation that did not store it
+        self.in_loop = False  # it was computed because its graph kept growing, as a loop's does
         static, external, depth = op not in ("data", "placeholder", "parameter", "keep"), False, 0
         for source in self.inputs:
             static, external = static and source.static, external or source.external

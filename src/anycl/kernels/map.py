@@ -1,4 +1,4 @@
-"""The kernel that stores a field: every chain of element-wise functions, views and gathers."""
+"""The kernel that stores a field: any expression of element-wise functions, views and gathers."""
 
 from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, product
 from anycl.kernels.codegen.accessors import can_vectorize, runs_of, writer

@@ -22,7 +22,7 @@ _STRETCH = 16  # values that are added up plainly; see reduce.cl
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _Schedule:
     """How a group's items share out the work."""
 
     along: bool  # lanes lie along the reduced index
@@ -54,9 +54,9 @@ def _class_of(size: Size) -> int:
     return size
 
 
-def _layouts(
+def _schedules(
     source: Field, kept: Sequence[int], reduced: Sequence[int], capabilities: Capabilities
-) -> list[_Layout]:
+) -> list[_Schedule]:
     """The default first."""
     kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
     along = not kept or source.memory_order()[-1] in reduced
@@ -64,7 +64,7 @@ def _layouts(
     if not can_vectorize([source.term], source.shape, reduced if along else kept, width):
         width = 1
     if not capabilities.uses_work_groups:
-        return [_Layout(along, width, 1, 1, 4 if along else 32)]
+        return [_Schedule(along, width, 1, 1, 4 if along else 32)]
     group_size = min(256, capabilities.max_group_size)
     if along:
         has_many = _class_of(count) <= 2048 or _class_of(kept_count) >= 4096
@@ -75,7 +75,7 @@ def _layouts(
         across = 8 if _class_of(kept_count) > 8192 else 4 if _class_of(kept_count) >= 4 * width else 2
         team = min(max(group_size // across, 1), power_of_two(_class_of(count) // 8))
     return [
-        _Layout(along, width, grouping.share, grouping.size, 4 if along else 1)
+        _Schedule(along, width, grouping.share, grouping.size, 4 if along else 1)
         for grouping in groupings(group_size, min(team, group_size), (1, 8, 32, 64, 256), capabilities)
         if grouping.share <= grouping.size
     ]
@@ -93,36 +93,36 @@ def _launch(
     kept: Sequence[int],
     reduced: Sequence[int],
     reduction: str,
-    layout: _Layout,
+    schedule: _Schedule,
     part_size: Size,
     epilogue: Epilogue,
     capabilities: Capabilities,
 ) -> Kernel:
     kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
     builder, dtype = Builder("reduce", capabilities), source.dtype
-    builder.vectors(dtype, layout.width, count if layout.along else kept_count)
-    step = 1 if layout.along else layout.group_size // layout.team
-    templates = teams(builder, dtype, layout.width, layout.team, step)
-    if not layout.along:
+    builder.vectors(dtype, schedule.width, count if schedule.along else kept_count)
+    step = 1 if schedule.along else schedule.group_size // schedule.team
+    templates = teams(builder, dtype, schedule.width, schedule.team, step)
+    if not schedule.along:
         builder.define(SHUFFLES=False)
     start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
-    builder.define(ALONG=layout.along, SPAN=layout.span, COMBINE=reduction.upper(), IDENTITY=start)
+    builder.define(ALONG=schedule.along, SPAN=schedule.span, COMBINE=reduction.upper(), IDENTITY=start)
     builder.define(STRETCH=_STRETCH, COMPENSATED=reduction == "sum" and is_float(dtype))
     builder.sizes(kept_count=kept_count, reduced_count=count, part_size=part_size)
-    blocks = divide_up(kept_count, layout.outputs)
+    blocks = divide_up(kept_count, schedule.outputs)
     builder.divisor("kept_blocks", blocks)
-    groups = {"kept": kept, "reduced": reduced} if layout.along else {"reduced": reduced, "kept": kept}
-    reader(builder, "source", source, groups, layout.width)
+    groups = {"kept": kept, "reduced": reduced} if schedule.along else {"reduced": reduced, "kept": kept}
+    reader(builder, "source", source, groups, schedule.width)
     builder.fused.append(reduction)
-    writer(builder, "store", epilogue, ["part", "kept"], 1 if layout.along else layout.width)
+    writer(builder, "store", epilogue, ["part", "kept"], 1 if schedule.along else schedule.width)
     parts = product(epilogue.field.shape[axis] for axis in epilogue.groups[0])
     return builder.finish(
         [*templates, "reduce"],
         extents=(kept_count, count),
         tasks=parts * blocks,
-        group_size=layout.group_size,
+        group_size=schedule.group_size,
         work=source.size * len(source.terms()) * 4,
-        iterations=part_size // layout.accumulators * layout.span + layout.team,
+        iterations=part_size // schedule.accumulators * schedule.span + schedule.team,
         linkable=True,
     )
 
@@ -149,12 +149,12 @@ def reduce(
     kept = [axis for axis in kept if source.shape[axis] != 1]
     if source.dtype == BOOL:
         source, epilogue = _through_integers(source, epilogue)
-    layouts = _layouts(source, kept, reduced, capabilities)
+    schedules = _schedules(source, kept, reduced, capabilities)
     return tuned(
-        f"reduce {'along' if layouts[0].along else 'across'} {source.dtype.name}",
+        f"reduce {'along' if schedules[0].along else 'across'} {source.dtype.name}",
         tuple(product(source.shape[axis] for axis in axes) for axes in (kept, reduced)),
-        layouts,
-        lambda layout: _in_parts(source, kept, reduced, reduction, layout, epilogue, capabilities),
+        schedules,
+        lambda schedule: _in_parts(source, kept, reduced, reduction, schedule, epilogue, capabilities),
         results,
     )
 
@@ -164,20 +164,20 @@ def _in_parts(
     kept: Sequence[int],
     reduced: Sequence[int],
     reduction: str,
-    layout: _Layout,
+    schedule: _Schedule,
     epilogue: Epilogue,
     capabilities: Capabilities,
 ) -> list[Kernel]:
     kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
-    blocks, units = divide_up(kept_count, layout.outputs), capabilities.compute_units
-    shortest_run = (8 if layout.along else 32) if capabilities.uses_work_groups else 256
-    part_size = derive(_part_size, count, blocks, layout.accumulators, units * 4, shortest_run)
+    blocks, units = divide_up(kept_count, schedule.outputs), capabilities.compute_units
+    shortest_run = (8 if schedule.along else 32) if capabilities.uses_work_groups else 256
+    part_size = derive(_part_size, count, blocks, schedule.accumulators, units * 4, shortest_run)
     if part_size >= count:
         whole = Epilogue(epilogue.field, epilogue.output, [[], *epilogue.groups])
-        return [_launch(source, kept, reduced, reduction, layout, part_size, whole, capabilities)]
+        return [_launch(source, kept, reduced, reduction, schedule, part_size, whole, capabilities)]
     sums: np.dtype = computed_as(source.dtype)
     partial = Field.fresh((divide_up(count, part_size), kept_count), sums)
     first = _launch(
-        source, kept, reduced, reduction, layout, part_size, Epilogue.plain(partial, sums), capabilities
+        source, kept, reduced, reduction, schedule, part_size, Epilogue.plain(partial, sums), capabilities
     )
     return [first, *reduce(partial, [1], reduction, epilogue, capabilities)]

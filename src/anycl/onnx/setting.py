@@ -4,7 +4,6 @@ import random
 from collections.abc import Hashable, Iterator
 
 from anycl.compiler.static import name_weight
-from anycl.execution.constants import AFTER_FOLDING
 from anycl.execution.plan_files import PlanFiles
 from anycl.onnx.files import Files
 from anycl.onnx.identity import identity_of
@@ -36,7 +35,7 @@ class Setting:
         # Otherwise the whole file would be in memory beside the packed weights, until the first run ends.
         for node in self._weights:
             if node.size > _LARGE_WEIGHT:
-                node.notes[AFTER_FOLDING] = files.release_pages
+                node.after_folding = files.release_pages
 
     def constants_of(self, graph: Graph) -> dict[str, Tensor]:
         if graph in self._constants:

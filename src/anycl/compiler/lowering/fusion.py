@@ -47,18 +47,18 @@ def siblings(outputs: Sequence[Node], consumers: dict[Node, list[Node]]) -> list
     ]
 
 
-def shared_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
+def reused_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     """The nodes whose consumers lie in more than one kernel."""
     kernels: dict[Node, set[Node]] = {node: set() for node in nodes}
-    results, shared = set(outputs), set()
+    results, reused = set(outputs), set()
     for node in reversed(nodes):
         if len(kernels[node]) + (node in results) > 1:
-            shared.add(node)
-        is_root = node in shared or node in results or node.op not in INLINE
+            reused.add(node)
+        is_root = node in reused or node in results or node.op not in INLINE
         for source in node.inputs:
             if source in kernels:
                 kernels[source] |= {node} if is_root else kernels[node]
-    return shared
+    return reused
 
 
 def _regrouped(shape: Shape, extents: Shape) -> tuple[Shape, list[list[int]]] | None:

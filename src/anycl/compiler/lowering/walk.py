@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from anycl.compiler.constants import LARGE_MASK, should_fold
 from anycl.compiler.lowering.destinations import Destinations
-from anycl.compiler.lowering.fusion import Producer, as_epilogue, shared_nodes, siblings
+from anycl.compiler.lowering.fusion import Producer, as_epilogue, reused_nodes, siblings
 from anycl.compiler.steps import HostStep, Program
 from anycl.errors import InternalError
 from anycl.graph.dtypes import FLOAT64
@@ -60,7 +60,7 @@ class Lowering:
         self.destinations = Destinations()
         self._fold = fold
         self._fields: dict[Node, Field] = {}
-        self._shared: set[Node] = set()
+        self._reused: set[Node] = set()
         self._consumers: dict[Node, list[Node]] = {}
         self._outputs: set[Node] = set()
         self._results: dict[Node, Memory] = {}  # of the outputs that have been stored
@@ -81,7 +81,7 @@ class Lowering:
         )
         groups = siblings([node for node in outputs if self._is_computed_here(node)], self._consumers)
         grouped = {member for group in groups for member in group.inputs}
-        self._shared = shared_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
+        self._reused = reused_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
         wanted, results = set(outputs) - grouped, self._results
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.
@@ -130,7 +130,7 @@ class Lowering:
             if (field.dtype, *map(current, field.shape)) != (node.dtype, *map(current, node.shape)):
                 raise InternalError(f"{node} became a value of {field.dtype}{list(field.shape)}")
             self._fields[node] = field
-            if node in self._shared and not self.is_cheap(field):
+            if node in self._reused and not self.is_cheap(field):
                 self.tensor(node)
         return self._fields[node]
 

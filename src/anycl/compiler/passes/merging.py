@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from anycl.compiler.passes.patterns import Context, biased_product
+from anycl.compiler.passes.patterns import Context
+from anycl.compiler.passes.product_patterns import biased_product
 from anycl.compiler.static import is_constant
 from anycl.graph import primitives as graph
 from anycl.graph.node import Node, consumers_of, in_order

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anycl.compiler.passes import attention_patterns, patterns
+from anycl.compiler.passes import attention_patterns, norm_patterns, patterns, product_patterns
 from anycl.compiler.passes.division import make_divisions_exact
 from anycl.compiler.passes.merging import merge_projections
 from anycl.compiler.passes.patterns import Context
@@ -61,7 +61,9 @@ def _rewrite(
 
 def simplify(outputs: Sequence[Node], *, fold: bool) -> list[Node]:
     outputs = widen_statistics(outputs)
-    outputs = _rewrite(outputs, patterns.CANONICAL + attention_patterns.CANONICAL, fold)
+    outputs = _rewrite(
+        outputs, patterns.CANONICAL + norm_patterns.CANONICAL + attention_patterns.CANONICAL, fold
+    )
     # A second pass, as these rules need to know how often each node of the canonical graph is used.
-    outputs = _rewrite(outputs, patterns.FUSING + attention_patterns.FUSING, fold)
+    outputs = _rewrite(outputs, patterns.FUSING + product_patterns.FUSING + attention_patterns.FUSING, fold)
     return make_divisions_exact(merge_projections(outputs) if fold else outputs)

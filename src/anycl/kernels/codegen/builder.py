@@ -13,7 +13,7 @@ from anycl.graph.primitives import reach
 from anycl.graph.sizes import Shape, Size, always_multiple, derive, divide_up
 from anycl.kernels.codegen.c_types import register_dtype, storage_type, value_type
 from anycl.kernels.codegen.fields import Memory, Term
-from anycl.kernels.codegen.source import Body, Signature, assemble, shared, template
+from anycl.kernels.codegen.source import Body, Signature, assemble, interned, template
 from anycl.runtime import Capabilities, KernelSource
 
 # Tiles and rounded-up grids reach a little past the end of an array.
@@ -243,7 +243,7 @@ class Builder:
         body = Body(self._signature(numbers, group_size, rounds is not None), text)
         source = assemble(self.family, body, self.capabilities.uses_work_groups, standalone, resident)
         arguments = list(self._pointers.values()), list(numbers.values()), self._can_fault
-        link = shared(body) if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
+        link = interned(body) if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
         described = extents, self.fused, variant
         return Kernel(
             self.family, source, *arguments, groups, work, iterations, *described, link, rounds=rounds

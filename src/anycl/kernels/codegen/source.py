@@ -57,7 +57,7 @@ class Body:
 
 
 @lru_cache(maxsize=1024)
-def shared(body: Body) -> Body:
+def interned(body: Body) -> Body:
     """The first of all equal bodies, so that a plan does not keep a copy of the text for each layer."""
     return body
 
