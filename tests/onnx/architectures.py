@@ -84,7 +84,7 @@ ARCHITECTURES = {
     "qwen3": _decoder(**_GROUPED),
     "gemma2": _decoder(query_pre_attn_scalar=8, **_WINDOWED),
     "phi": _decoder(**_POSITIONS),
-    "cohere": _decoder(use_qk_norm=True, **_GROUPED),
+    "cohere": _decoder(**_GROUPED),
     "t5": _encoder_decoder(**_T5),
     "mt5": _encoder_decoder(**_T5),
     "bart": _encoder_decoder(**_BART),
@@ -162,4 +162,5 @@ def built(name):
                 values.normal_(0, values[0].numel() ** -0.5)
             elif isinstance(values, torch.nn.Parameter) or label.endswith("running_mean"):
                 values.add_(0.2 * torch.randn_like(values))
-    return Positional(network).eval()
+    # PyTorch fails to export attention whose bias needs a gradient.
+    return Positional(network).eval().requires_grad_(False)

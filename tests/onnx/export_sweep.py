@@ -142,9 +142,8 @@ def main():
     parser.add_argument("--torchscript", action="store_true", help="also use PyTorch's older exporter")
     parser.add_argument("--folder", type=Path, help=f"where exports are kept; by default under {CACHE}")
     arguments = parser.parse_args()
-    names = [
-        name for name in ARCHITECTURES if any(fnmatch.fnmatch(name, each) for each in arguments.patterns)
-    ]
+    matches = [name for pattern in arguments.patterns for name in fnmatch.filter(ARCHITECTURES, pattern)]
+    names = list(dict.fromkeys(matches))
     if not names:
         parser.error("no architecture has such a name")
     if arguments.folder is None:
