@@ -124,6 +124,7 @@ ODD_EXIF = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")  # pytest undoes the command's own filter
 @pytest.mark.parametrize("fault", ODD_EXIF)
 def test_odd_exif(seen, fault):
     orientation, exif = ODD_EXIF[fault]

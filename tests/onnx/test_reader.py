@@ -3,6 +3,7 @@
 import cProfile
 import os
 import pstats
+from contextlib import suppress
 
 import huggingface_hub
 import ml_dtypes
@@ -199,7 +200,16 @@ def test_a_subgraph_may_list_its_initialisers_among_its_inputs(ir_version, opset
     assert load(model.SerializeToString()).run(inputs)["y"].tolist() == expected
 
 
-def test_external_data_in_a_subfolder_and_through_a_link_to_the_model(tmp_path):
+@pytest.fixture
+def links(tmp_path):
+    """Windows makes symbolic links only with a privilege, and Wine only pretends to."""
+    with suppress(OSError):
+        (tmp_path / "trial").symlink_to(__file__)
+    if not (tmp_path / "trial").is_symlink():
+        pytest.skip("symbolic links cannot be made here")
+
+
+def test_external_data_in_a_subfolder_and_through_a_link_to_the_model(tmp_path, links):
     path = external_adder(tmp_path / "model" / "m.onnx", "data/w.bin", 3)
     (path.parent / "data").mkdir()
     (path.parent / "data" / "w.bin").write_bytes(b"abc" + WEIGHTS.tobytes())
@@ -222,17 +232,19 @@ def test_missing_or_short_external_data(tmp_path):
 @pytest.mark.parametrize(
     "location", ["../w.bin", "..\\w.bin", "a/../../w.bin", "{root}/w.bin", "link", "up/w.bin"]
 )
-def test_external_data_stays_inside_the_folder(tmp_path, location):
+def test_external_data_stays_inside_the_folder(tmp_path, request, location):
     (tmp_path / "w.bin").write_bytes(WEIGHTS.tobytes())
     path = external_adder(tmp_path / "model" / "m.onnx", location.format(root=tmp_path))
-    (path.parent / "link").symlink_to(tmp_path / "w.bin")
-    (path.parent / "up").symlink_to(tmp_path)
+    if location.startswith(("link", "up")):
+        request.getfixturevalue("links")
+        (path.parent / "link").symlink_to(tmp_path / "w.bin")
+        (path.parent / "up").symlink_to(tmp_path)
     with pytest.raises(anycl.ModelError, match="the model's folder"):
         load(path)
 
 
 @pytest.fixture
-def snapshot(tmp_path):
+def snapshot(tmp_path, links):
     """A repository in Hugging Face's cache, with onnx/m.onnx and its external data."""
     blobs, folder = (
         tmp_path / "models--a--b" / "blobs",
