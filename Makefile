@@ -5,9 +5,11 @@ PYTEST_ARGS ?=
 VENDORS_ARGS ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# A process for each core. Idle threads of NumPy's BLAS would spin on the others' cores.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: conformance exports run sentences test lint vendors clean
+.PHONY: conformance exports run sentences test test-slow lint vendors clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
@@ -17,7 +19,10 @@ sentences: $(VENV)/.installed-examples
 	$(BIN)/python examples/rank_sentences.py
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(PYTEST) -m "not slow" $(PYTEST_ARGS)
+
+test-slow: $(VENV)/.installed-test
+	$(PYTEST) -m slow $(PYTEST_ARGS)
 
 # Compiles real plans' kernels with the GPU vendors' compilers. It needs micromamba and Debian 12's apt-get.
 vendors: $(VENV)/.installed-test

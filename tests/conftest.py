@@ -1,9 +1,12 @@
 """The devices that tests run on. ANYCL_DEVICE picks the OpenCL device under test."""
 
 import dataclasses
+import functools
 import importlib.util
 import os
 import re
+import sys
+from collections import Counter
 
 import platformdirs
 import pytest
@@ -15,6 +18,11 @@ from anycl.runtime import OpenCLDevice
 os.environ.setdefault("ANYCL_CACHE_DIR", platformdirs.user_cache_dir("anycl-tests", appauthor=False))
 # Which kernels a test gets must not depend on a timing.
 os.environ.setdefault("ANYCL_CALIBRATE", "0")
+# Nor on the number of cores, which decides how PoCL's work is split. Its releases differ in the name.
+os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", "2")
+os.environ.setdefault("POCL_CPU_MAX_CU_COUNT", "2")
+
+REQUIRES_ALL = bool(os.environ.get("ANYCL_TEST_REQUIRES_ALL"))  # as in CI
 
 NUMPY = pytest.param("numpy", marks=pytest.mark.on_numpy)
 GPU_FORM = pytest.param("opencl-gpu-form", marks=pytest.mark.gpu_form)
@@ -23,6 +31,21 @@ GPU_FORM = pytest.param("opencl-gpu-form", marks=pytest.mark.gpu_form)
 OCLGRIND_REPORT = re.compile(
     r"^\tKernel: |^Oclgrind - OpenCL runtime error|OCLGRIND FATAL ERROR", re.MULTILINE
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Choose the slow tests that no mark names one by one."""
+    cases = Counter()
+    for item in items:
+        # A CPU driver takes seconds to build a GPU's kernel, so those are quick in tests/kernels alone.
+        is_slow = item.get_closest_marker("gpu_form") and item.path.parent.name != "kernels"
+        if (sweep := item.get_closest_marker("sweep")) and not item.get_closest_marker("on_numpy"):
+            group = item.path, item.originalname, bool(item.get_closest_marker("gpu_form"))
+            is_slow = is_slow or cases[group] % sweep.kwargs.get("every", sys.maxsize)
+            cases[group] += 1
+        if is_slow:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -53,7 +76,7 @@ def without_stored_plans(request, monkeypatch):
 
 def missing(reason):
     """Skip for want of an oracle, a package or a download. CI must have them all."""
-    if os.environ.get("CI") == "true":
+    if REQUIRES_ALL:
         pytest.fail(reason)
     pytest.skip(reason, allow_module_level=True)
 
@@ -64,11 +87,36 @@ def needed(module):
     return importlib.import_module(module)
 
 
+def from_the_hub(repository, name):
+    """The path of a file on Hugging Face. Without a network, a test that needs a new one is skipped."""
+    import huggingface_hub
+
+    if not isinstance(huggingface_hub.try_to_load_from_cache(repository, name), str) and not _hub_answers():
+        missing("Hugging Face cannot be reached")
+    try:
+        return huggingface_hub.hf_hub_download(repository, name, local_files_only=not _hub_answers())
+    except OSError as error:
+        missing(f"{repository}/{name} cannot be fetched: {error}")
+
+
+@functools.cache
+def _hub_answers():
+    """Asked once and briefly, since a download would try again and again."""
+    import huggingface_hub
+
+    url = huggingface_hub.hf_hub_url("Xenova/all-MiniLM-L6-v2", "config.json")
+    try:
+        huggingface_hub.get_hf_file_metadata(url, timeout=60 if REQUIRES_ALL else 10)
+    except Exception:  # each HTTP library has errors of its own
+        return False
+    return True
+
+
 def real_opencl_device():
     device = anycl.get_device()
     if isinstance(device, OpenCLDevice):
         return device
-    if os.environ.get("CI") == "true" and not os.environ.get("ANYCL_TEST_WITHOUT_OPENCL"):
+    if REQUIRES_ALL and not os.environ.get("ANYCL_TEST_WITHOUT_OPENCL"):
         pytest.fail("CI must have an OpenCL device; `anycl doctor` says why there is none")
     pytest.skip("no OpenCL device")
 
@@ -84,6 +132,7 @@ def device_named(name):
     gpu_form = dataclasses.replace(
         real.capabilities,
         uses_work_groups=True,
+        compute_units=2,
         max_group_size=256,
         local_memory=48 << 10,
         vector_bytes=16,

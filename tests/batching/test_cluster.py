@@ -47,7 +47,7 @@ def shipments(client):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 600  # only so that a failure ends
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -77,9 +77,8 @@ def test_nothing_is_lost_or_doubled_when_a_worker_is_killed(client, model):
             victim.kill()
     assert_same(results, model.map(pictures(100)))
     # The worker that takes its place gets the model too.
-    client.wait_for_workers(2, timeout=60)
-    assert victim.pid not in client.run(os.getpid).values()
-    assert all(shipments(client).values())
+    wait_until(lambda: len(set(client.run(os.getpid, on_error="ignore").values()) - {victim.pid}) == 2)
+    wait_until(lambda: all(shipments(client).values()))
 
 
 def test_it_reads_a_bounded_way_ahead_of_a_reused_buffer(client):
@@ -105,8 +104,7 @@ def test_batches_that_are_done_are_not_kept(client):
     tracemalloc.start()  # the scheduler is in this process too
     try:
         assert sum(1 for _ in model.map([x] * 100, client=client)) == 100
-        gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 30 * x.nbytes
+        wait_until(lambda: gc.collect() >= 0 and tracemalloc.get_traced_memory()[0] < 30 * x.nbytes)
     finally:
         tracemalloc.stop()
 

@@ -4,7 +4,6 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -255,16 +254,21 @@ def test_only_what_changed_is_done_again(job):
 
 
 def test_a_killed_job_resumes(job):
-    make_arrays(600)
+    make_arrays(30)
+    script = """if True:
+        import os, sys, anycl.cli
+        def die(event, arguments):  # with a result written, but not yet in its place
+            if event == "os.rename" and "0011.npy" in str(arguments[1]):
+                os._exit(9)
+        sys.addaudithook(die)
+        anycl.cli.main(sys.argv[1:])
+    """
     arguments = ["run", save_model(DOUBLE), "in", "-o", "out", "--batch-size", "1"]
-    with subprocess.Popen([sys.executable, "-m", "anycl", *arguments]) as process:
-        while process.poll() is None and not Path("out/0010.npy.npy").exists():
-            time.sleep(0.001)
-        process.kill()
+    assert subprocess.run([sys.executable, "-c", script, *arguments]).returncode == 9
     report = job("model.onnx")
-    assert 10 <= report["done_before"] < 600 == report["done_before"] + report["done"]
-    assert results() == doubles(600)
-    assert len(list(Path("out").iterdir())) == 601
+    assert (report["done_before"], report["done"]) == (11, 19)
+    assert results() == doubles(30)
+    assert len(list(Path("out").iterdir())) == 31
 
 
 def test_results_of_different_jobs_are_never_mixed(job, refusal):

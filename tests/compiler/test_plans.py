@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,16 +25,18 @@ def test_new_sizes_need_neither_a_trace_nor_a_build(opencl_device):
 
 
 def test_plans_share_their_packed_weights_and_let_go_of_them(real_device):
-    matrix = constant(random(256, 256), real_device)
+    # A device of its own, on which no earlier test's plan can be dropped meanwhile.
+    device = real_device.simulating(replace(real_device.capabilities, architecture="sharing weights"))
+    matrix = constant(random(256, 256), device)
     gc.collect()
-    before = real_device.stats().bytes_in_use
-    plans = [Compiled(lambda x: x @ matrix, real_device) for _ in range(3)]
+    before = device.stats().bytes_in_use
+    plans = [Compiled(lambda x: x @ matrix, device) for _ in range(3)]
     for rows, compiled in enumerate(plans, 2):
         compiled.run(random(rows, 256))
-    assert 256 * 256 * 4 <= real_device.stats().bytes_in_use - before < 2 * 256 * 256 * 4
+    assert 256 * 256 * 4 <= device.stats().bytes_in_use - before < 2 * 256 * 256 * 4
     del plans, compiled
     gc.collect()
-    assert real_device.stats().bytes_in_use <= before
+    assert device.stats().bytes_in_use <= before
 
 
 def test_results_that_repeat_an_input_or_each_other_are_separate(device):

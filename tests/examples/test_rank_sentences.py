@@ -1,10 +1,7 @@
 import runpy
 from pathlib import Path
 
-import pytest
-from huggingface_hub import hf_hub_download
-
-from tests.conftest import missing
+from tests.conftest import from_the_hub, missing
 
 try:
     EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "rank_sentences.py"))
@@ -13,10 +10,8 @@ except ImportError as error:
 
 
 def test_the_sentence_about_speeding_up_models_comes_first(capsys, monkeypatch):
-    try:
-        hf_hub_download(EXAMPLE["REPOSITORY"], "tokenizer.json")
-    except OSError as error:
-        pytest.skip(f"Hugging Face cannot be reached: {error}")
+    for name in ("tokenizer.json", "onnx/model.onnx"):
+        from_the_hub(EXAMPLE["REPOSITORY"], name)
     monkeypatch.setenv("ANYCL_DEVICE", "numpy")
     EXAMPLE["main"](*EXAMPLE["TEXTS"])
     ranking = capsys.readouterr().out.splitlines()[2:]

@@ -12,7 +12,7 @@ import pytest
 
 import anycl
 from benchmarks import models
-from tests.conftest import missing
+from tests.conftest import from_the_hub
 from tests.onnx import networks
 from tests.onnx.graphs import assert_near_peak, peer
 
@@ -38,10 +38,7 @@ def engine(request):
 
 def path_of(name):
     if name.startswith("minilm"):
-        try:
-            return str(models.path_of(name))
-        except OSError:
-            missing("MiniLM cannot be fetched")
+        return from_the_hub(*models.ON_THE_HUB[name])
     if models.cached(name) is None:
         pytest.skip(f"`python benchmarks/models.py {name}` puts this model in the cache")
     return str(models.cached(name))
@@ -60,7 +57,15 @@ def launches_of(model, inputs):
     return model.device.stats().launches - before
 
 
-@pytest.mark.parametrize("name", [*SHAPES, "narrow resnet50", "narrow bert"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "minilm",
+        "narrow resnet50",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in [*SHAPES][1:]),
+        "narrow bert",
+    ],
+)
 def test_matches_onnx_runtime(name, engine):
     source, kind = source_of(name), name.removeprefix("narrow ")
     model, theirs = (
@@ -93,7 +98,7 @@ def test_minilm_takes_few_launches_and_serves_all_lengths_with_few_builds(real_d
     assert model._setting.trace_count - traces <= 5
 
 
-@pytest.mark.parametrize("name", ["narrow resnet50", "resnet50"])
+@pytest.mark.parametrize("name", ["narrow resnet50", pytest.param("resnet50", marks=pytest.mark.slow)])
 def test_resnet_takes_few_launches_and_little_memory(name, real_device):
     model, inputs = anycl.load(source_of(name), device=real_device), models.inputs_for("resnet50", 1, 0)
     assert 0 < launches_of(model, inputs) <= 70
@@ -136,7 +141,7 @@ def narrow_decoder_inputs(tokens, previous):
     return {"tokens": tokens, "keys": keys, "values": values}
 
 
-@pytest.mark.parametrize("name", ["narrow", "distilgpt2"])
+@pytest.mark.parametrize("name", ["narrow", pytest.param("distilgpt2", marks=pytest.mark.slow)])
 def test_decoding_keeps_its_cache_on_the_device_and_its_plan(name, engine):
     source = networks.decoder() if name == "narrow" else path_of(name)
     next_inputs = narrow_decoder_inputs if name == "narrow" else models.decoder_inputs

@@ -102,10 +102,10 @@ def test_asking_for_the_cpu_provider_leaves_the_best_device(path, any_device):
 def test_run_async_reports_results_and_errors(path):
     session, reports = ours.InferenceSession(path), queue.Queue()
     session.run_async(["size"], {"x": X}, lambda *report: reports.put(report), "mine")
-    [size], *rest = reports.get(timeout=120)
+    [size], *rest = reports.get(timeout=900)
     assert (size.tolist(), rest) == ([2, 3], ["mine", ""])
     session.run_async(None, {}, lambda *report: reports.put(report), None)
-    assert "'x' is missing" in reports.get(timeout=120)[2]
+    assert "'x' is missing" in reports.get(timeout=900)[2]
 
 
 def test_set_seed_repeats_random_numbers(monkeypatch):

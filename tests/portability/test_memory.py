@@ -33,6 +33,9 @@ def test_ten_thousand_runs_leave_memory_flat(any_device):
     # Some 480 lengths are new to the measured runs, so a plan or a buffer kept for each would show. Bounded
     # caches of size arithmetic keep four objects for each, while a leak in a run would keep 10,000.
     before = measure_after([*range(1, 64), *range(64, 700, 4)])
-    in_use, builds, pooled, objects, resident = measure_after(random.integers(1, 701, 10_000)) - before
+    after = [measure_after(random.integers(1, 701, 2500)) for _ in range(4)]
+    in_use, builds, pooled, objects, _ = after[-1] - before
     assert (in_use, builds) == (0, 0)
-    assert pooled < 1 << 20 and objects < 5000 and resident < 2 << 20
+    assert pooled < 1 << 20 and objects < 5000
+    # The driver's threads take memory at moments of their own, but a leak would show in every quarter.
+    assert np.diff([before, *after], axis=0)[:, -1].min() < 512 << 10

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import shutil
 import subprocess
 
@@ -12,6 +11,7 @@ import pytest
 import anycl.array as xp
 from anycl.cli.self_test import CHECKS, self_test
 from anycl.runtime import OpenCLDevice, capabilities_of, prelude
+from tests.conftest import missing
 from tests.runtime.known_devices import KNOWN, USABLE
 
 pytestmark = pytest.mark.large
@@ -34,7 +34,7 @@ def sources(monkeypatch):
 def clang_errors(text, extensions):
     """What clang says of OpenCL C 1.2 with only these extensions. A stray double is an error."""
     if not shutil.which("clang"):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs clang")
+        missing("needs clang")
     switches = ",".join(["-all", *(f"+{extension}" for extension in extensions)])
     language = ["-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-Xclang", f"-cl-ext={switches}"]
     # The full header, since clang's quicker built-in declarations tie vload_half to cl_khr_fp16.

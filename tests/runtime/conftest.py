@@ -9,23 +9,40 @@ from pathlib import Path
 
 import pytest
 
+import anycl
+from anycl.runtime import disk_cache
 from anycl.runtime.discovery import pocl as pocl_settings
 from anycl.runtime.discovery.drivers import System, find_drivers
+from tests.conftest import missing
 
 
 class Machine:
-    """Starts Python with an empty cache, and with only the given drivers registered."""
+    """Starts Python with a cache that has no kernels, and with only the given drivers registered."""
 
     def __init__(self, folder, driver):
         self.cache = folder / "cache"
         self.vendors = folder / "vendors"
         self.vendors.mkdir()
         self.register(driver)
+        # The verdicts that this process has reached spare each test a probe of the sound driver.
+        (self.cache / "format-1").mkdir(parents=True)
+        anycl.devices()
+        for verdict in disk_cache.directory().glob("format-1/*.probe"):
+            shutil.copy(verdict, self.cache / "format-1")
+        # pip's PoCL lies in pyopencl's folder and is always registered, so pyopencl is given without it.
+        package, links = System.current().pyopencl, folder / "packages"
+        (links / "pyopencl/.libs").mkdir(parents=True)
+        for path in [
+            *package.glob("[!.]*"),
+            *package.glob(".libs/*.so*"),
+            *package.parent.glob("pyopencl[.-]*"),
+        ]:
+            (links / path.relative_to(package.parent)).symlink_to(path)
         hidden = ("ANYCL_DEVICE", "ANYCL_MULTIPLY_ADD", "OCL_ICD_FILENAMES")
         self.environment = {name: value for name, value in os.environ.items() if name not in hidden} | {
             "ANYCL_CACHE_DIR": str(self.cache),
             "OCL_ICD_VENDORS": str(self.vendors),
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, [links, *sys.path])),
             "OPENBLAS_NUM_THREADS": "1",
         }
 
@@ -74,18 +91,11 @@ def machine(tmp_path, pocl):
 
 
 @pytest.fixture
-def system_pocl(pocl):
-    if Path(pocl).parent.name == ".libs":
-        pytest.skip("pip's PoCL is always registered, so it cannot be hidden")
-    return pocl
-
-
-@pytest.fixture
 def faulty_driver(tmp_path, pocl):
     """Builds a driver with one of the faults in faulty_driver.c."""
     compiler = shutil.which("cc") or shutil.which("clang")
     if compiler is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs a C compiler")
+        missing("needs a C compiler")
 
     def build(fault):
         library = tmp_path / f"lib{fault.lower()}.so"

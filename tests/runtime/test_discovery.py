@@ -34,6 +34,7 @@ def report(machine, first="", **variables):
         ("GPU_WITHOUT_CONTEXT", "Odd device: it gives no context"),
     ],
 )
+@pytest.mark.sweep
 def test_a_broken_driver_is_left_out(machine, pocl, faulty_driver, fault, reason):
     machine.register(faulty_driver(fault), pocl)
     _, kinds, left_out, errors = report(machine)
@@ -42,6 +43,7 @@ def test_a_broken_driver_is_left_out(machine, pocl, faulty_driver, fault, reason
     assert errors.count(reason) == 1
 
 
+@pytest.mark.slow
 def test_a_driver_that_hangs_is_left_out_and_waited_for_once(machine, pocl, faulty_driver):
     report(machine)  # so that the short limit cannot catch the good driver on a busy machine
     machine.register(faulty_driver("HANGS"), pocl)
@@ -58,6 +60,7 @@ def test_the_best_device_takes_one_probe_and_stays_the_same_object(machine, pocl
     output, _ = machine.run("""
         import anycl, anycl.runtime.discovery.probe as probe
         children, start = [], probe.Child
+        probe.TIME_LIMITS['list'] = 600  # which a busy machine must not reach
         probe.Child = lambda main, request: children.append(request) or start(main, request)
         best = anycl.get_device()
         print(anycl.get_device("cpu") is best, len(children))
@@ -66,7 +69,8 @@ def test_the_best_device_takes_one_probe_and_stays_the_same_object(machine, pocl
     assert output == ["True 1", "True"]
 
 
-def test_a_pass_stands_until_the_driver_changes(machine, system_pocl, faulty_driver):
+@pytest.mark.slow
+def test_a_pass_stands_until_the_driver_changes(machine, faulty_driver):
     library = faulty_driver("CUSTOM_TYPE")
     machine.register(library)
     assert report(machine)[:2] == report(machine, NO_PROBE)[:2] == ("Odd device", ["accelerator", "numpy"])
@@ -76,7 +80,8 @@ def test_a_pass_stands_until_the_driver_changes(machine, system_pocl, faulty_dri
     assert report(machine, FAULT_IS_GONE="1")[1] == ["gpu", "numpy"]
 
 
-def test_a_feature_that_is_claimed_but_missing_is_dropped(machine, system_pocl, faulty_driver, real_device):
+@pytest.mark.slow
+def test_a_feature_that_is_claimed_but_missing_is_dropped(machine, faulty_driver, real_device):
     if real_device.capabilities.fp16:
         pytest.skip("this PoCL really has fp16")
     machine.register(faulty_driver("FALSE_FP16"))
@@ -93,19 +98,20 @@ print(anycl.get_device().capabilities.vector_bytes)
 """
 
 
-def test_vectors_are_as_wide_as_the_compilers_target(machine, system_pocl, faulty_driver):
+def test_vectors_are_as_wide_as_the_compilers_target(machine, faulty_driver):
     machine.register(faulty_driver("NARROW_COMPILER"))
     assert machine.run(WIDTH) == (["16"], "")
 
 
-def test_vectors_that_crash_the_compiler_give_way_to_narrower_ones(machine, system_pocl, faulty_driver):
+def test_vectors_that_crash_the_compiler_give_way_to_narrower_ones(machine, faulty_driver):
     machine.register(faulty_driver("CRASHES_ON_WIDE_VECTORS"))
     output, errors = machine.run(WIDTH)
     assert output == ["16"] and "failed its check of vectors of 32 bytes" in errors
     assert machine.run(NO_PROBE + WIDTH) == (["16"], "")
 
 
-def test_a_library_that_a_driver_loaded_is_part_of_its_verdict(machine, system_pocl, faulty_driver):
+@pytest.mark.slow
+def test_a_library_that_a_driver_loaded_is_part_of_its_verdict(machine, faulty_driver):
     library = faulty_driver("CUSTOM_TYPE")
     machine.register(library.name)  # so that only the dynamic linker knows the file
     script = "import anycl; print(anycl.get_device().kind)"
@@ -115,13 +121,15 @@ def test_a_library_that_a_driver_loaded_is_part_of_its_verdict(machine, system_p
     assert machine.run(script, LD_LIBRARY_PATH=str(library.parent))[0] == ["numpy"]
 
 
-def test_drivers_that_fail_only_together(machine, system_pocl, faulty_driver):
-    machine.register(system_pocl, faulty_driver("JEALOUS"))
+@pytest.mark.slow
+def test_drivers_that_fail_only_together(machine, pocl, faulty_driver):
+    machine.register(pocl, faulty_driver("JEALOUS"))
     name, kinds, left_out, _ = report(machine)
     assert (name, kinds) == ("Odd device", ["gpu", "numpy"])
     assert "it fails beside libjealous.so" in left_out
 
 
+@pytest.mark.slow
 def test_a_driver_registered_thrice_is_listed_once(machine, pocl, tmp_path):
     os.symlink(pocl, tmp_path / "alias.so")
     machine.register(pocl, tmp_path / "alias.so", tmp_path / "libgone.so")
@@ -130,6 +138,7 @@ def test_a_driver_registered_thrice_is_listed_once(machine, pocl, tmp_path):
     assert "libgone.so: it does not load" in left_out
 
 
+@pytest.mark.slow
 def test_pocl_with_no_linker(machine):
     assert report(machine)[1] == ["cpu", "numpy"]
     _, kinds, _, errors = report(machine, PATH="/nonexistent")
@@ -148,6 +157,7 @@ def test_the_loaders_variables_are_put_back(machine):
     assert output == [str(machine.vendors)]
 
 
+@pytest.mark.slow
 def test_a_loader_that_the_program_started_first(machine):
     assert report(machine, "import pyopencl; pyopencl.get_platforms()")[1:3] == (["cpu", "numpy"], "")
 
@@ -157,7 +167,8 @@ def test_a_frozen_program_uses_drivers_untried(machine):
 
 
 @pytest.mark.parametrize("missing", ["driver", "pyopencl", "loader"])
-def test_without_opencl_there_is_one_warning_and_numpy(machine, system_pocl, tmp_path, missing):
+@pytest.mark.sweep
+def test_without_opencl_there_is_one_warning_and_numpy(machine, tmp_path, missing):
     first, reason = "", "no driver lists a device"
     if missing == "driver":
         machine.register()
@@ -179,5 +190,6 @@ def test_importing_anycl_and_using_numpy_leave_opencl_alone(machine):
     script = (
         "import anycl, sys; anycl.get_device('numpy').synchronize(); print('pyopencl._cl' in sys.modules)"
     )
+    shutil.rmtree(machine.cache)
     assert machine.run(script) == (["False"], "")
     assert not machine.cache.exists()

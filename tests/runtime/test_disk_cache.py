@@ -31,6 +31,7 @@ def test_a_kernel_is_found_whatever_it_was_built_with(machine):
     assert builds(machine, "run(1)", ANYCL_MULTIPLY_ADD="fma") == ("1", "")
 
 
+@pytest.mark.slow
 def test_damaged_entries_are_rebuilt(machine):
     builds(machine, "run(1)")
     damages = [
@@ -74,6 +75,7 @@ def test_a_kill_during_a_write(machine):
     assert [builds(machine, "run(1)") for _ in range(2)] == [("1", ""), ("0", "")]
 
 
+@pytest.mark.slow
 def test_eight_processes_share_a_cold_cache(machine, tmp_path):
     cold = {"POCL_CACHE_DIR": str(tmp_path / "pocl")}
     processes = [machine.start(f"{IMPORT}run(1, 2 + {number % 2})", **cold) for number in range(8)]

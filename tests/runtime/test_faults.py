@@ -191,13 +191,13 @@ def self_test_results(machine, script=""):
     return [(result["passed"], result["detail"]) for result in json.loads("".join(output))["self_test"]]
 
 
-def test_doctor_outlives_a_driver_that_crashes_in_its_self_test(machine, system_pocl, faulty_driver):
+def test_doctor_outlives_a_driver_that_crashes_in_its_self_test(machine, faulty_driver):
     machine.register(faulty_driver("CRASHES_ON_SCANS"))
     assert self_test_results(machine) == [(False, "it crashed (Aborted)"), (True, "error 0.0e+00")]
 
 
 @pytest.mark.slow
-def test_doctor_outlives_a_driver_that_hangs_in_its_self_test(machine, system_pocl, faulty_driver):
+def test_doctor_outlives_a_driver_that_hangs_in_its_self_test(machine, faulty_driver):
     machine.register(faulty_driver("HANGS_ON_SCANS"))
     [(passed, detail)] = self_test_results(machine, "self_test.TIME_LIMIT = 5")
     assert not passed and "hung for 5 seconds" in detail

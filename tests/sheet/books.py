@@ -13,6 +13,7 @@ from openpyxl.worksheet.formula import ArrayFormula
 
 from anycl.sheet import CellError
 from anycl.sheet.addresses import column_name
+from tests.conftest import REQUIRES_ALL
 
 NEWER_FUNCTIONS = re.compile(
     r"(?<![\w.])(IFS|SWITCH|IFNA|XOR|MAXIFS|MINIFS|CONCAT|TEXTJOIN|DAYS|ISOWEEKNUM|A?COTH?|CSCH?|SECH?|PHI|GAUSS|RRI"
@@ -57,7 +58,7 @@ def libreoffice(folder, *paths):
     """The workbooks as LibreOffice calculates and saves them."""
     program = shutil.which("soffice")
     if program is None:
-        if os.environ.get("CI") == "true":
+        if REQUIRES_ALL:
             pytest.fail("CI must have LibreOffice: install libreoffice-calc")
         pytest.skip("LibreOffice is not installed")
     profile = f"-env:UserInstallation={(folder / 'profile').as_uri()}"

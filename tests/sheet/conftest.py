@@ -1,13 +1,13 @@
 import itertools
-import os
 
 import pytest
 
 import anycl
+from tests.conftest import REQUIRES_ALL
 
 
 def pytest_pycollect_makemodule():
-    if os.environ.get("CI") != "true":
+    if not REQUIRES_ALL:
         pytest.importorskip("openpyxl")
         pytest.importorskip("xlsxwriter")
 

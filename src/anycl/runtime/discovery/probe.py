@@ -29,6 +29,7 @@ _log = logging.getLogger(__name__)
 _VERSION = 4  # of the stored report, and of the checks behind it
 _HANG_SECONDS = 600
 _DOUBT_SECONDS = 24 * 3600
+_LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")  # which only choose the drivers
 _DRIVER_VARIABLES = re.compile(
     r"(POCL|RUSTICL|OCLGRIND|CLVK|CUDA|NVIDIA|HSA|ROCR?|HIP|GPU|AMD|MESA|LP|ZE|NEO|OCL|CL_CONFIG|LD|DYLD)_"
 )
@@ -126,11 +127,11 @@ def _fingerprint(drivers: Sequence[Driver], system: System) -> object:
     variables = {
         name: value
         for name, value in system.environment.items()
-        if _DRIVER_VARIABLES.match(name) and name not in pocl.MANAGED_VARIABLES
+        if _DRIVER_VARIABLES.match(name) and name not in (*pocl.MANAGED_VARIABLES, *_LOADER_VARIABLES)
     }
     return (
-        [driver.name for driver in drivers],
-        libraries_of(drivers),
+        [(driver.name, driver.library) for driver in drivers],
+        [library in files for library in libraries_of(drivers)],  # whether each is loaded by its own path
         [_stamp(file) for file in files],
         sorted((str(node), os.access(node, os.R_OK | os.W_OK)) for node in nodes),
         sorted(variables.items()),
