@@ -38,14 +38,15 @@ def pytest_collection_modifyitems(items):
     """Choose the slow tests that no mark names one by one."""
     cases = Counter()
     for item in items:
-        # A CPU driver takes seconds to build a GPU's kernel, so those are quick in tests/kernels alone.
-        is_slow = item.get_closest_marker("gpu_form") and item.path.parent.name != "kernels"
-        if (sweep := item.get_closest_marker("sweep")) and not item.get_closest_marker("on_numpy"):
-            group = item.path, item.originalname, bool(item.get_closest_marker("gpu_form"))
-            is_slow = is_slow or cases[group] % sweep.kwargs.get("every", sys.maxsize)
-            cases[group] += 1
-        if is_slow:
+        # A CPU driver takes seconds to build a GPU's kernel. So only tests/kernels has quick cases of them.
+        is_gpu_form, sweep = bool(item.get_closest_marker("gpu_form")), item.get_closest_marker("sweep")
+        if is_gpu_form and item.path.parent.name != "kernels":
             item.add_marker(pytest.mark.slow)
+        elif (is_gpu_form or sweep) and not item.get_closest_marker("on_numpy"):
+            group = item.path, item.originalname, is_gpu_form
+            if cases[group] % (sweep.kwargs if sweep else {}).get("every", sys.maxsize):
+                item.add_marker(pytest.mark.slow)
+            cases[group] += 1
 
 
 @pytest.hookimpl(wrapper=True)

@@ -111,6 +111,7 @@ def test_grouped_heads_spelt_as_a_repeat_are_not_copied(opencl_device, queries):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.large
 @pytest.mark.parametrize(
     ("dtype", "precision", "queries", "depth", "value_depth"),

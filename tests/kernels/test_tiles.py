@@ -50,6 +50,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(("arithmetic", "tile", "layout"), CASES)
 def test_each_tile_multiplies_a_ragged_product(real_device, arithmetic, tile, layout):
     device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")

@@ -64,6 +64,7 @@ def test_the_same_cases_in_other_forms(change):
     assert surprises(cases, anycl.get_device("numpy")) == []
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("part", range(4))
 def test_a_sample_on_opencl(real_device, part):
     cases = [case for name, case in all_cases().items() if zlib.crc32(name.encode()) % (4 * ONE_IN) == part]

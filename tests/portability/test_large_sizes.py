@@ -15,6 +15,7 @@ from anycl.kernels.codegen import builder
 pytestmark = pytest.mark.large
 
 
+@pytest.mark.slow
 def test_indexing_past_two_to_the_31(opencl_device):
     rows, columns = 32771, 65539
     capabilities = opencl_device.capabilities
@@ -32,6 +33,7 @@ def test_indexing_past_two_to_the_31(opencl_device):
     assert int(xp.max(flat)) == 250
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("uses_work_groups", [False, True])
 def test_every_family_with_64_bit_indices(real_device, monkeypatch, uses_work_groups):
     monkeypatch.setattr(builder, "LARGEST_32_BIT_SIZE", 0)

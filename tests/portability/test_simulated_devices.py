@@ -54,6 +54,7 @@ def test_clang_catches_what_a_device_lacks(body):
     assert not clang_errors(pragmas + text, ("cl_khr_fp16", "cl_khr_fp64"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", USABLE)
 def test_a_real_devices_kernels(real_device, sources, name):
     facts = KNOWN[name]
@@ -76,6 +77,7 @@ def test_a_real_devices_kernels(real_device, sources, name):
     assert not errors, errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "local_memory"), [(1, 1 << 10), (8, 4 << 10)])
 def test_tiny_groups_and_local_memory(real_device, sources, group, local_memory):
     limits = {

@@ -172,6 +172,7 @@ class FailingOnSmallTiles(ProductWorkload):
         super().run(device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hangs", [False, True])
 def test_a_tile_that_ends_or_hangs_the_child_is_left_out_and_the_search_goes_on(gpu, monkeypatch, hangs):
     messages, patience = supervisor._messages, supervisor._PATIENCE_SECONDS
@@ -203,6 +204,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.large
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_result_for_each_family_applies_and_is_right(gpu, family):
