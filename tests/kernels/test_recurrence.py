@@ -119,6 +119,15 @@ def test_joining_stacked_layers_keeps_their_results(in_blocks, name, change):
         assert_close(*pair)
 
 
+@pytest.mark.parametrize("batch", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_integer_weights_meet_a_quantized_state(opencl_device, batch):
+    def run(x, state):
+        matrix, cells = weights(2, 8, 8, dtype=np.int8), [RNN(lambda x: x / 16)] * 2
+        return recurrent_layer(cells, x, lambda rows: rows, matrix, [state], backwards=(False, True))
+
+    check(run, opencl_device, *inputs("rnn", 3, batch, 8, 2))
+
+
 def test_a_watchdog_limits_the_steps_of_a_launch(opencl_device):
     device = changed(opencl_device, launch_work_limit=10**6, compute_units=1)
     assert 1 < launches(Compiled(layer("rnn", 8), device), *inputs("rnn", 30, 1, 8)) < 30

@@ -327,6 +327,7 @@ def recur(initial: Node, weights: Node, operands: Sequence[Node], cells: Sequenc
     It starts with the `initial` states. At each time, each phase multiplies the first state by its `weights`,
     [phases, layers, hidden, gates, hidden], which may be stored in a narrower type. Its cell then makes new
     states of the gates' products, the states, and the [time, layers, batch, parts, hidden] operands' parts.
+    For integer weights, the state is first rounded to 256 levels that span 0 and the range of its layer.
     """
     shape = (initial.shape[0], 1 + operands[0].shape[0] * len(cells), *initial.shape[1:])
     return Node("recur", (initial, weights, *operands), shape, initial.dtype, {"cells": tuple(cells)})

@@ -14,7 +14,7 @@
 #define CHUNKS (HIDDEN / CHUNK)
 #define TURNS ((CHUNKS + SLICES - 1) / SLICES)
 #define ROW_CELLS (UNITS / CELL_WIDTH)
-#define STATE_IS_LOCAL (USES_WORK_GROUPS && BLOCKS == 1)
+#define STATE_IS_LOCAL (USES_WORK_GROUPS && BLOCKS == 1 && !QUANTIZES)
 // With a cell for each item, its operands can be on their way while the product is computed.
 #define FETCHES_EARLY (USES_WORK_GROUPS && ROWS * ROW_CELLS <= GROUP_SIZE)
 
@@ -65,10 +65,45 @@
         given[GATES + state] = READ_CELL(STATE(state, step, row) + (unit)); \
     operands(ARGUMENTS, given + GATES + STATES, step / PHASES, layer, row, unit, LANES_BEFORE(unit, (INDEX)HIDDEN)); }
 
+#if QUANTIZES
+// Copy the task's rows of a layer's `state`, rounded to 256 levels that span the range of all its rows.
+// `ends` has room for two floats' bits, which are ordered as ints are unless the floats are negative.
+INLINE void quantize(global SCALAR *copy, global const SCALAR *state, const INDEX rows, const INDEX first_row,
+                     const INDEX row_count, SHARED int *ends) {
+    float below = 0, above = 0;
+    for (INDEX row = 0; row < rows; row++)
+        for (int unit = ITEM; unit < HIDDEN; unit += GROUP_SIZE) {
+            const float x = state[row * LAYERS * PITCH + unit];
+            below = -x > below ? -x : below;
+            above = x > above ? x : above;
+        }
+#if USES_WORK_GROUPS
+    if (ITEM == 0) ends[0] = ends[1] = 0;
+    WAIT_FOR_GROUP;
+    atomic_max(ends, as_int(below));
+    atomic_max(ends + 1, as_int(above));
+    WAIT_FOR_GROUP;
+    below = as_float(ends[0]);
+    above = as_float(ends[1]);
+#endif
+    const float scale = above + below > 0 ? (above + below) / 255 : 1, zero = rint(below / scale);
+    for (int row = 0; row < row_count; row++)
+        for (int unit = ITEM; unit < HIDDEN; unit += GROUP_SIZE) {
+            const float level = rint(state[(first_row + row) * LAYERS * PITCH + unit] / scale);
+            copy[row * PITCH + unit] = (level > 255 - zero ? 255 - zero : level) * scale;
+        }
+#if USES_WORK_GROUPS
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
+}
+#endif
+
 KERNEL(PARAMETERS) {
     SHARED VECTOR partial[SLICES][ROWS][COLUMN_VECTORS];
 #if STATE_IS_LOCAL
     local VECTOR last_state[ROWS][PITCH / WIDTH];
+#elif QUANTIZES
+    SHARED int ends[2];
 #endif
     EACH_TASK(task) {
         const INDEX block = task % BLOCKS, layer = task / BLOCKS % LAYERS, first_row = task / BLOCKS / LAYERS * ROWS;
@@ -96,6 +131,10 @@ KERNEL(PARAMETERS) {
         // PoCL miscompiles barriers in a loop that might not run at all.
         do {
             global const STORED *const packed = own_weights + step % PHASES * LAYERS * BLOCKS * block_size;
+#if QUANTIZES
+            global SCALAR *const quantized = scratch + scratch_offset + task * ROWS * PITCH;
+            quantize(quantized, STATE(0, step, 0), batch, first_row, row_count, ends);
+#endif
             CELL given[GIVEN];
 #if FETCHES_EARLY
             if (ITEM / UNITS < row_count && first_unit + ITEM % UNITS < HIDDEN)
@@ -110,6 +149,8 @@ KERNEL(PARAMETERS) {
                     UNROLL for (int row = 0; row < TILE_ROWS; row++) {
 #if STATE_IS_LOCAL
                         from[row] = (local SCALAR *)last_state[top + row];
+#elif QUANTIZES
+                        from[row] = quantized + min((INDEX)(top + row), row_count - 1) * PITCH;
 #else
                         // A tile that runs over the edge repeats the last row.
                         from[row] = STATE(0, step, min(first_row + top + row, batch - 1));
@@ -153,6 +194,6 @@ KERNEL(PARAMETERS) {
 #if STATE_IS_LOCAL
             WAIT_FOR_GROUP;
 #endif
-        } while (BLOCKS == 1 && ++step < end);
+        } while (RUNS_MANY_STEPS && ++step < end);
     }
 }

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anycl.graph.dtypes import BOOL
+from anycl.graph.dtypes import BOOL, is_integer
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.primitives import Cell
 from anycl.graph.sizes import Size, derive, divide_up
 from anycl.kernels.codegen.accessors import reader, statements
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.c_types import converted, decoded, storage_type, value_type
-from anycl.kernels.codegen.fields import Field, Term
+from anycl.kernels.codegen.fields import Field, Memory, Term
 from anycl.kernels.teams import power_of_two
 from anycl.runtime import Capabilities
 
@@ -201,6 +201,7 @@ def recur(
     dtype, steps, hidden, layers = history.dtype, length - 1, int(hidden), int(layers)
     on_gpu, width = capabilities.uses_work_groups, vector_width(dtype, capabilities)
     cell_width, blocks = 1 if on_gpu else width, -(-hidden // blocking.units)
+    pitch = divide_up(hidden, width) * width
     chunk = 4 if on_gpu and hidden % 4 == 0 else 1
     held = (
         blocking.held_weights // (chunk * width * blocking.vectors * dtype.itemsize // 4) * (len(cells) == 1)
@@ -211,7 +212,7 @@ def recur(
 
     builder = Builder("recurrence", capabilities)
     builder.vectors(dtype, width, width if on_gpu else hidden)
-    builder.define(HIDDEN=hidden, PITCH=divide_up(hidden, width) * width, LAYERS=layers, GATES=gates)
+    builder.define(HIDDEN=hidden, PITCH=pitch, LAYERS=layers, GATES=gates)
     builder.define(STATES=states, PHASES=len(cells), GIVEN=cells[0].inputs)
     builder.define(BLOCKS=blocks, UNITS=blocking.units, ROWS=blocking.rows, TILE_ROWS=blocking.tile_rows)
     builder.define(VECTORS=blocking.vectors, SLICES=blocking.slices, CHUNK=chunk)
@@ -237,16 +238,21 @@ def recur(
 
     work = 2 * blocking.rows * blocking.units * gates * (hidden + 64)
     iterations = -(-work // (2 * width * blocking.group_size)) + 16
-    together = steps_in_round(steps, work, iterations, capabilities) if blocks == 1 else 1
+    tasks, quantizes = divide_up(batch, blocking.rows) * layers * blocks, is_integer(packed.dtype)
+    if quantizes:
+        builder.pointer("scratch", Memory(dtype, tasks * blocking.rows * pitch), writes=True)
+    # Quantising takes the range of all rows, so then a task depends on those of other rows too.
+    is_alone = blocks == 1 and not (quantizes and (on_gpu or batch > blocking.rows))
+    builder.define(QUANTIZES=quantizes, RUNS_MANY_STEPS=is_alone)
+    together = steps_in_round(steps, work, iterations, capabilities) if is_alone else 1
     builder.sizes(batch=batch, steps=steps, steps_in_round=together)
-    tasks = divide_up(batch, blocking.rows) * layers * blocks
     return builder.finish(
         ["recurrence"],
         extents=(steps, batch, layers, hidden),
         tasks=tasks,
         group_size=blocking.group_size,
         work=tasks * work * together,
-        iterations=iterations * together,
+        iterations=iterations * together + quantizes * batch * divide_up(hidden, blocking.group_size),
         rounds=divide_up(steps, together),
         variant=f"{blocking.rows}x{blocking.units}",
     )

@@ -219,6 +219,12 @@ def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array, *, needed: str 
     return (a @ b).astype(np.int64) if exact else a @ b
 
 
+def _on_256_levels(x: Array) -> Array:
+    below, above = -x.min((1, 2), keepdims=True, initial=0), x.max((1, 2), keepdims=True, initial=0)
+    scale = np.where(above + below > 0, (above + below) / 255, 1)
+    return np.minimum(np.rint(x / scale), 255 - np.rint(below / scale)) * scale
+
+
 @_body
 def _recur(
     shape: Extents, dtype: np.dtype, initial: Array, weights: Array, *operands: Array, cells: tuple[Cell, ...]
@@ -230,9 +236,8 @@ def _recur(
     numbers = [np.array(cell.numbers, dtype) for cell in cells]
     for step in range(shape[1] - 1):
         time, phase = divmod(step, phases)
-        products = (
-            (history[0, step] @ matrices[phase]).reshape(*shape[2:4], gates, hidden).transpose(2, 0, 1, 3)
-        )
+        first = _on_256_levels(history[0, step]) if weights.dtype.kind in "iu" else history[0, step]
+        products = (first @ matrices[phase]).reshape(*shape[2:4], gates, hidden).transpose(2, 0, 1, 3)
         values = [*products, *history[:, step], *[part[time] for part in parts], *numbers[phase]]
         for function, places in cells[phase].calls:
             values.append(FUNCTIONS[function].numpy(*[values[place] for place in places]))

@@ -170,7 +170,8 @@ def recurrent_layer(
     `cells` and `backwards` have an entry for each direction. `project` maps [directions, rows, features] to
     the inputs' share of the gates, for all steps at once. That, the [directions, hidden, columns] `weights`
     and the [directions, columns] `parameters` have one gate's columns after another's. Past its `lengths`,
-    a row of the batch keeps its states and gives zeros.
+    a row of the batch keeps its states and gives zeros. Integer weights meet a state that is quantised to
+    8 bits at each step.
     """
     (length, batch, features), (directions, _, hidden), real = x.shape, states[0].shape, states[0].dtype
     is_second = xp.arange(directions)[:, None, None] == 1
