@@ -86,7 +86,7 @@ def test_pypis_pocl_gets_the_built_ins_that_suit_its_compiler(lay_out, monkeypat
     ]
     libraries = {f"{files}/kernel-{name}.bc": name for name in ("avx512", "avx2", "sse41")}
     root = lay_out(dict.fromkeys(names, "") | libraries).root
-    monkeypatch.setenv("ANYCL_CACHE_DIR", str(root / "cache"))
+    monkeypatch.setattr("tempfile.tempdir", str(root))
     link = Path(pocl.loaded_as(str(root / names[0])))
     facts = DeviceFacts(
         "pthread", "CPU", "", "Portable Computing Language", driver_version="3.0-rc2", simd=simd

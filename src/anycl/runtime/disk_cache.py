@@ -1,4 +1,4 @@
-"""A bounded store of bytes on disk, shared by processes.
+"""A bounded store of bytes on disk, which any number of processes may use at once.
 
 Entries are written by rename and carry a checksum, so damage is only ever a miss. A cache that cannot be
 written makes things slower and nothing else.

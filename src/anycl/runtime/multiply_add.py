@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 
 
 def entry_kind(facts: DeviceFacts) -> str:
-    """The best form is the compiler's doing, and one device may have several drivers."""
+    """It names the driver, since the best form depends on the compiler and a device may have several."""
     return f"multiply-add {facts.platform_name} {facts.driver_version}"
 
 

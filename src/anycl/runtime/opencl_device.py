@@ -183,12 +183,12 @@ class OpenCLDevice(Device):
             self._after_waiting(parts, flag)
 
     def borrow(self, array: "np.ndarray") -> Buffer | None:
-        """A read-only buffer that is `array` itself, where memory is shared. The array must not change."""
+        """On a CPU, a read-only buffer that is `array` itself. The array must not change."""
         with self.lock:
             return (self._parts or self.open()).zero_copy.borrow(array)
 
     def lend(self, buffer: Buffer) -> "np.ndarray | None":
-        """Where memory is shared, wait for queued work and give the bytes of a buffer that nothing needs."""
+        """On a CPU, wait for queued work and give the bytes of a buffer that nothing needs."""
         with self.lock:
             parts = self._parts or self.open()
             if not parts.zero_copy.can_lend(buffer):

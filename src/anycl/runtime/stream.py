@@ -15,7 +15,7 @@ from anycl.runtime.opencl import cl, enqueue_barrier, enqueue_copy, enqueue_kern
 # A host that runs further ahead than this only piles up commands in the driver.
 _BATCHES_IN_FLIGHT = 256
 _LAUNCHES_IN_A_BATCH = 16  # at least; a batch ends with an event
-# Operations that a compute unit ends within a moment, so that waiting needs no thread.
+# A compute unit does this many operations so soon that a plain, blocking wait does not hold up Ctrl-C.
 _BRIEF_WORK = 5 * 10**8
 _OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
@@ -86,7 +86,7 @@ class Stream:
         enqueue, queue = loader.clEnqueueNDRangeKernel, self.queue
         event, count, work = None, 0, 0
         last = None
-        # A CPU's transfers depend on knowing at once whether it is idle.
+        # The last launch gets an event if it ends a batch. On a CPU it always does, for `is_idle`.
         if self.is_cpu or self._after_event + len(launches) >= _LAUNCHES_IN_A_BATCH:
             last = next((launch for launch in reversed(launches) if launch.ranges and launch.rounds), None)
         try:
@@ -231,7 +231,7 @@ class Stream:
         raise DeviceError(f"{self._name} cannot launch the kernel {launch.source.name}: {error}") from error
 
     def _create_buffer(self, nbytes: int) -> Any:
-        # Both paths make the driver find the memory now, while running out is still easy to survive.
+        # The flag on a CPU, and a small copy elsewhere, make the driver find the memory now, not later.
         flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if self.is_cpu else 0)
         try:
             handle = cl.Buffer(self.context, flags, nbytes)

@@ -48,14 +48,17 @@ def loaded_as(library: str) -> str:
     with contextlib.suppress(OSError):
         ctypes.CDLL(library, os.RTLD_NOLOAD)
         return library  # the program has loaded it already, so the probe must find narrower vectors
-    # Machines may share a cache, so each model of processor gets its own links.
+    # Machines may share a temporary folder, so each model of processor gets its own links.
     with open("/proc/cpuinfo") as description:
         processor = re.findall(r"^(?:vendor_id|cpu family|model)\s*:.*", description.read(200), re.MULTILINE)
-    name = disk_cache.entry_name("pocl", library, processor)
-    try:
-        return _link_driver(Path(library), site, disk_cache.directory().absolute() / "links" / name)
-    except OSError:
-        return _link_driver(Path(library), site, Path(_temporary_folder()))
+    folder = _folder_for_links() / disk_cache.entry_name("pocl", library, processor)
+    for file in (
+        *(site / _PYPI_FILES).glob("*.so*"),
+        site / _PYPI_FILES / "share/pocl/include",
+        Path(library),
+    ):
+        _link(folder / file.relative_to(site), file.absolute())
+    return str(folder / Path(library).relative_to(site))
 
 
 def link_built_ins(libraries: Sequence[str], facts: DeviceFacts) -> None:
@@ -72,15 +75,20 @@ def link_built_ins(libraries: Sequence[str], facts: DeviceFacts) -> None:
                 _link(folder / file.name, file.with_name(re.sub(too_wide, fitting, file.name)))
 
 
-def _link_driver(library: Path, site: Path, folder: Path) -> str:
-    for file in (*(site / _PYPI_FILES).glob("*.so*"), site / _PYPI_FILES / "share/pocl/include", library):
-        _link(folder / file.relative_to(site), file.absolute())
-    return str(folder / library.relative_to(site))
+def _folder_for_links() -> Path:
+    """One for all of a user's processes. It is not in the cache, which users copy and clean by hand."""
+    folder = Path(tempfile.gettempdir(), f"anycl-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+        if status.st_uid == os.getuid() and not status.st_mode & 0o022:  # nobody else can plant a library
+            return folder
+    return Path(_temporary_folder())
 
 
 def _link(link: Path, target: Path) -> None:
     if not link.is_symlink():
-        link.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+        link.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):  # another process was quicker
             link.symlink_to(target)
 

@@ -41,7 +41,7 @@ class Discovery:
 
 _lock = threading.RLock()
 _found: Discovery | None = None
-_best: OpenCLDevice | None = None  # found ahead of the others
+_best: OpenCLDevice | None = None  # from `best_device`, which runs before the other drivers are probed
 
 
 def discover(*, refresh: bool = False) -> Discovery:
@@ -83,7 +83,7 @@ def _search_for_best(system: System, *, refresh: bool = False) -> OpenCLDevice |
     pocl.prepare_environment()
 
     def work_meanwhile(message: dict[str, Any]) -> None:
-        """Do here what the child has just survived, while it takes its next step."""
+        """Save time by repeating in this process each step that the child has just survived."""
         if message["step"] == "list":
             import_module("anycl.runtime.discovery.queries")
         elif message["step"] == "try" and DeviceFacts.from_record(message["facts"]).driver == "nvidia":
@@ -101,7 +101,7 @@ def _search_for_best(system: System, *, refresh: bool = False) -> OpenCLDevice |
 
 
 def search(system: System, *, refresh: bool = False, best: OpenCLDevice | None = None) -> Discovery:
-    """Probe the system's drivers, then load those that passed. `best` is in use already, so it stays."""
+    """Probe the system's drivers, then load those that passed. `best` is in use already, and is kept."""
     found = Discovery(system, find_drivers(system), [best] if best else [])
     if system.pyopencl is None:
         found.left_out.append(LeftOut("pyopencl", "it is not installed"))
@@ -139,7 +139,7 @@ def _load_probed(found: Discovery, refresh: bool) -> list[tuple[Any, DeviceFacts
     if not refresh and any(facts.identity not in judged for _, facts in listed):
         return _load_probed(found, refresh=True)  # a driver changed in a way that its files did not show
     usable = []
-    # Two copies of one driver have the same verdicts. Equal devices keep their order under it.
+    # A driver that is installed twice gives the same verdicts twice, but the loader lists its devices once.
     distinct = {
         tuple(v.facts.identity for v in reports[driver].verdicts): reports[driver] for driver in drivers
     }
