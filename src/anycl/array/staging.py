@@ -11,10 +11,11 @@ from anycl.array.context import is_tracing, using
 from anycl.array.core import Array, constant, from_stored
 from anycl.array.storage import Versioned, data_node
 from anycl.compiler.static import followed_sizes, is_constant
-from anycl.execution.cache import PlanCache, current_runner
+from anycl.execution.cache import PlanCache, Runner, current_runner
 from anycl.execution.lazy import realize
 from anycl.execution.plan import Plan
-from anycl.execution.signatures import Signature, Signatures, View, is_number
+from anycl.execution.signatures import Signature, Signatures, View
+from anycl.execution.stored import Stored
 from anycl.execution.trace import Trace
 from anycl.graph.layout import Layout
 from anycl.graph.node import Node, in_order
@@ -83,52 +84,44 @@ class Staged:
             results = self._function(list(arrays), *others)
             return results if isinstance(results, Results) else Results(results)
         with self._device.lock:
-            # Most calls have whole, computed arrays like the last call's, and must cost little more than a
-            # launch.
-            nodes = [array._node for array in arrays if array._base is None]
-            kinds = [(node.shape, node.dtype) for node in nodes if node.op == "data"]  # type: ignore[union-attr]
-            is_simple = len(kinds) == len(arrays)
-            if is_simple and (kinds, others) == self._last[0] and current_runner() is None:
-                plan = self._last[1]
-                stored = plan.run([nodes[number].payload for number in plan.trace.note.read])  # type: ignore[union-attr]
-                return self._results(plan, stored)
+            # Most calls are like the last, and must cost little more than their launches.
+            bases, views, kinds = _bases_of(arrays)
+            call = kinds, views, others, [*map(type, others)]
+            if call == self._last[0] and current_runner() is None:
+                return self._run(self._last[1], bases, None)
             self._last = None, None
-            bases, views = _bases_of(arrays)
-            values = [base.node for base in bases]
-            signature = self.signatures.of(values, views, others)
+            views = views or [(number, None) for number in range(len(bases))]
+            signature = self.signatures.of([base.node for base in bases], views, others)
             plan = self.plans.find(signature.key, tuple(signature.symbols)) or self.plans.add(
                 signature.key, self.trace(signature, bases)
             )
-            if is_simple and views is None and not (plan.trace.note.written or any(map(is_number, others))):
-                self._last = (kinds, others), plan
-            del nodes, values  # they would count as other owners of memory that is to be overwritten
-            return self._run(plan, bases)
+            # A static array may be known by its value, and 0.0 equals -0.0.
+            if all(others) and not (self._fold and any(is_static for _, _, is_static in kinds)):
+                self._last = call, plan
+            return self._run(plan, bases, current_runner())
 
     def forget_plans(self) -> None:
         self.plans.clear()
         self._last = None, None
 
-    def _run(self, plan: Plan, bases: Sequence[Versioned]) -> Results:
-        wiring, runner = plan.trace.note, current_runner()
-        if wiring.overwritten:
-            # A lazy argument may refer to the memory that is to be overwritten, until it has been computed.
-            realize([bases[number].node for number in wiring.read], self._device)
-        for number in wiring.overwritten:
-            bases[number].prepare_overwrite()
-        inputs = realize([bases[number].node for number in wiring.read], self._device)
-        stored = runner(plan, inputs) if runner else plan.run(inputs)
-        for number, value in zip(wiring.written, stored, strict=False):
-            if value is not bases[number].node.payload:
-                bases[number].assign(data_node(value))
-        return self._results(plan, stored)
-
-    def _results(self, plan: Plan, stored: Sequence[Any]) -> Results:
+    def _run(self, plan: Plan, bases: Sequence[Versioned], runner: Runner | None) -> Results:
         wiring = plan.trace.note
+        inputs = self._inputs(bases, wiring.read)
+        if wiring.overwritten:
+            # Lazy arguments, which may have referred to that memory, are computed by now. This list does too.
+            del inputs
+            for number in wiring.overwritten:
+                bases[number].prepare_overwrite()
+            inputs = self._inputs(bases, wiring.read)
+        stored = runner(plan, inputs) if runner else plan.run(inputs)
         results = Results(map(from_stored, stored) if wiring.is_plain else ())
         results.note, results.numbers = wiring.note, plan.numbers
         if wiring.is_plain:
             return results
-        sizes = iter(plan.trace_sizes())
+        for number, value in zip(wiring.written, stored, strict=False):
+            if value is not bases[number].node.payload:
+                bases[number].assign(data_node(value))
+        sizes = iter(plan.trace.sizes and plan.trace_sizes())
         for result in wiring.results:
             if isinstance(result, int):
                 results.append(from_stored(stored[result]))
@@ -139,6 +132,12 @@ class Staged:
                 elements = np.fromiter(sizes, dtype, int(np.prod(shape)))
                 results.append(constant(elements.reshape(shape), self._device))
         return results
+
+    def _inputs(self, bases: Sequence[Any], numbers: Sequence[int]) -> list[Stored]:
+        computed = [node.payload for number in numbers if (node := bases[number]._node).op == "data"]
+        if len(computed) == len(numbers):
+            return computed
+        return realize([bases[number].node for number in numbers], self._device)
 
     def trace(self, signature: Signature, bases: Sequence[Versioned]) -> Trace:
         scope = Scope()
@@ -198,17 +197,22 @@ def _versions(node: Node) -> list[Node]:
     return versions[::-1]
 
 
-def _bases_of(arrays: Sequence[Array]) -> tuple[list[Versioned], list[View] | None]:
-    """The distinct bases, and where each array lies in its own, unless the arrays are just those bases."""
+def _bases_of(arrays: Sequence[Any]) -> tuple[Sequence[Versioned], list[View] | None, list[tuple[Any, ...]]]:
+    """The distinct bases, where each array lies in its own, and the kind of value that each base holds."""
+    kinds = [
+        (node.shape, node.dtype, node.static)
+        for x in arrays
+        if x._base is None and not (node := x._node).external
+    ]
+    if len(kinds) == len(arrays) == len(set(map(id, arrays))):
+        return arrays, None, kinds
     numbers: dict[Hashable, int] = {}
-    bases: list[Versioned] = []
-    views: list[View] = []
-    is_plain = True
+    bases, views = [], []
     for array in arrays:
         base = array._root
-        number = numbers.setdefault(base.memory_name(), len(bases))
-        if number == len(bases):
+        # Two of pyopencl's arrays may be one buffer.
+        name = (base._node.payload.buffer.handle.int_ptr, base._dtype) if base.is_external else id(base)
+        if (number := numbers.setdefault(name, len(bases))) == len(bases):
             bases.append(base)
         views.append((number, None if array is bases[number] else array._placed()))
-        is_plain = is_plain and array is bases[number] and len(views) == len(bases)
-    return bases, None if is_plain else views
+    return bases, views, [(base._shape, base._dtype, base._node.static) for base in bases]

@@ -9,9 +9,9 @@ writes that is enqueued at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from threading import get_ident
-from typing import Self
+from typing import Any, Self
 from weakref import ref
 
 from anycl.array.context import is_tracing
@@ -34,10 +34,6 @@ watchers: dict[int, dict[int, tuple[ref[Versioned], Node | None]]] = {}
 
 def data_node(stored: Stored) -> Node:
     return Node("data", (), stored.shape, stored.dtype, None, stored)
-
-
-def _is_external_data(node: Node) -> bool:
-    return node.external and node.op == "data"
 
 
 class Versioned:
@@ -67,7 +63,7 @@ class Versioned:
 
     def _watch(self, node: Node) -> None:
         """Leave a new value to be computed later if that is safe, and else compute it now."""
-        if _is_external_data(primitives.unreshaped(node)):
+        if node.external and primitives.unreshaped(node).op == "data":
             self._node = primitives.keep(node)  # a copy, and not another name for that memory
         if node.depth > DEEPEST_GRAPH or (node.external and not thread.fusing):
             self._compute()
@@ -106,14 +102,16 @@ class Versioned:
 
     @property
     def is_external(self) -> bool:
-        base = self._root
-        return not base._traced and _is_external_data(base.node)
+        base: Any = self if self._base is None else self._base
+        return base._node.external and base._node.op == "data" and not base._traced
 
     def _placed(self) -> Layout:
         return self._layout or Layout.dense(self._shape)
 
     def _remember(self, node: Node, base: Versioned, source: Node) -> None:
-        if not _is_external_data(source) and (self._traced or node.depth <= source.depth + _DEEPEST_VIEW):
+        if source.external and source.op == "data":
+            return
+        if self._traced or node.depth <= source.depth + _DEEPEST_VIEW:
             if base._views is None:
                 base._views = WeakList()
             base._views.add(self)
@@ -130,10 +128,6 @@ class Versioned:
     def viewed(self, layout: Layout | None) -> Self:
         """A view of this base, or for None the base itself."""
         return self if layout is None else self._view(layout.read(self.node), layout)
-
-    def memory_name(self) -> Hashable:
-        """Equal for bases that are one buffer, as two of pyopencl's views may be."""
-        return (self.node.payload.buffer.handle.int_ptr, self._dtype) if self.is_external else id(self)
 
     def _sliced(self, starts: Shape, steps: Sequence[int], counts: Shape, shape: Shape) -> Self:
         """A slice of `counts` elements, in a `shape` that adds or drops only axes of size 1."""

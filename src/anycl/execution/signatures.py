@@ -64,8 +64,8 @@ class Signature:
                     primitives.size_vector(filled(details[1]), value.dtype), value.shape
                 )
             nodes.append(value)
-        views: list[View] = [(number, None) for number in range(len(nodes))] if self.key[1] is None else []
-        for number, *place in self.key[1] or ():
+        views: list[View] = []
+        for number, *place in self.key[1]:
             layout = None
             if place:
                 (offset,), shape, strides = filled(place[:1]), filled(place[1]), place[2]
@@ -103,13 +103,12 @@ class Signatures:
         self._first_seen: dict[Hashable, Any] = {}
         self._varying: set[Hashable] = {place for place, label in self._labels.items() if label is not None}
 
-    def of(self, values: Sequence[Node], views: Sequence[View] | None, others: Sequence[Any]) -> Signature:
-        """Without `views`, each value is one array argument. `others` must be hashable."""
+    def of(self, values: Sequence[Node], views: Sequence[View], others: Sequence[Any]) -> Signature:
+        """`values` are the distinct memories that the `views` read. `others` must be hashable."""
         signature = Signature()
         signature.key = (
             tuple([self._value(number, node, signature) for number, node in enumerate(values)]),
-            views
-            and tuple([self._view(place, *view, values, signature) for place, view in enumerate(views)]),
+            tuple([self._view(place, *view, values, signature) for place, view in enumerate(views)]),
             tuple([self._other(place, other, signature) for place, other in enumerate(others)]),
         )
         return signature

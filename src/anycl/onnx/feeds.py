@@ -88,14 +88,10 @@ def _from_device(info: ValueInfo, x: Array, device: Device) -> Array:
             raise DtypeError(f"input {info.name!r} must be {describe(info)}, but got {x.dtype}")
         x = x.like(primitives.cast(x.node, info.dtype))
     _check_shape(info, x.shape)
-    if is_tracing():
-        return x
-    # A view, an array that is given twice, or a constant such as zeros() would each get a plan of their own.
-    return (
-        from_stored(realize([x.node], device)[0])
-        if x.node.static or x._base is not None
-        else (x if x.is_external else x.like(x.node))
-    )
+    # A view, or a constant such as zeros(), would get a plan of its own.
+    if (x._base is not None or x.node.static) and not is_tracing():
+        return from_stored(realize([x.node], device)[0])
+    return x
 
 
 def _check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:

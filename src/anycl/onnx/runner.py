@@ -93,7 +93,7 @@ class _Segment:
                 labels=[runner.labels_for(name, values[name]) for name in self._inputs],
                 files=setting.plan_files(runner.graph, (self._inputs, self._outputs, self._made)),
             )
-        results = self._staged(arguments, tuple(narrow))  # type: ignore[arg-type]
+        results = self._staged(arguments, *narrow)  # type: ignore[arg-type]
         if isinstance(note := results.note, _Cut):
             return note
         if is_first:
@@ -116,7 +116,7 @@ def _trace(
     inputs: Sequence[str],
     outputs: Sequence[str],
     arguments: list[Array],
-    narrow: Sequence[tuple[int, np.dtype]],
+    *narrow: tuple[int, np.dtype],
 ) -> Results:
     """A cut is noted like any other result, so that a later process learns of it from the stored plan."""
     setting.before_reading_weights()

@@ -93,9 +93,10 @@ class _Jitted(Staged):
         self, arrays: list[Array], structure: Any, numbers: Sequence[Any], objects: Sequence[Any]
     ) -> Results:
         for array in arrays:
-            if array._root.node.static:  # which a trace would fold on the host
-                array._root._forget_views()
-                array._root._compute()
+            base: Any = array if array._base is None else array._base
+            if base._node.static:  # which a trace would fold on the host
+                base._forget_views()
+                base._compute()
         with self._device.lock:
             body = self._body
             body.objects = objects
@@ -231,7 +232,7 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
         if is_tracing():
             return function(*arguments, **options)
         arrays: list[Any] = [argument for argument in arguments if type(argument) is Array]
-        if len(arrays) == len(arguments) and not options:
+        if arrays and len(arrays) == len(arguments) and not options:
             if len(arrays) not in structures:
                 structures[len(arrays)] = Leaves().take((tuple([+array for array in arrays]), ()))
             device = common_device(arrays)
@@ -244,8 +245,11 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
         except TypeError as error:
             raise InputError(f"an argument of a jit function must be an array or hashable: {error}") from None
         device = common_device(leaves.arrays)
-        uploads = Uploads(leaves.arrays, device)
         target = jitted.get(device) or jitted.setdefault(device, on_device(device))
+        if all(type(array) is Array for array in leaves.arrays):
+            results = target.call(leaves.arrays, structure, leaves.numbers, leaves.objects)
+            return _finish(results, leaves.objects, leaves.objects)
+        uploads = Uploads(leaves.arrays, device)
         results = target.call(uploads.arrays, structure, leaves.numbers, leaves.objects)
         uploads.copy_back()
         # Results are anycl's arrays, even where the function returns a NumPy argument as it is.

@@ -33,26 +33,17 @@ class Leaves:
     def take(self, value: Any, *, is_result: bool = False) -> Hashable:
         """The structure of `value`. An object that was met before is only named."""
         kind = type(value)
-        if kind in (SizeStandIn, NumberStandIn):
-            # A result is worked out by each run of the plan, as the kernels' numbers are.
-            numbers = value.variable.scope.numbers
-            if not (is_result and value.variable.scope.is_open):
-                return self.take(
-                    value.__index__() if kind is SizeStandIn else value.variable.value, is_result=is_result
-                )
-            numbers.append(value.variable)
-            return _NUMBER, len(numbers) - 1
-        if is_number(value) and not is_result:
-            self.numbers.append(value)
-            return _NUMBER, len(self.numbers) - 1
-        if isinstance(value, _PLAIN_TYPES):
-            # 1, 1.0 and True are equal, as are 0.0 and -0.0, but they do not compute alike.
-            return _PLAIN, value, kind, repr(value) if isinstance(value, complex) else None
-        if isinstance(value, tuple):
-            return kind, tuple([self.take(item, is_result=is_result) for item in value])
+        if kind is not Array and kind is not dict and kind is not list:
+            if isinstance(value, tuple):
+                return kind, tuple([self.take(item, is_result=is_result) for item in value])
+            if (structure := self._take_scalar(value, is_result)) is not None:
+                return structure
         if (place := self._places.setdefault(id(value), len(self.objects))) < len(self.objects):
             return _AGAIN, place
         self.objects.append(value)
+        if kind is Array:
+            self.arrays.append(value)
+            return _REAL, len(self.arrays) - 1
         if isinstance(value, list):
             return kind, tuple([self.take(item, is_result=is_result) for item in value])
         if isinstance(value, dict):
@@ -74,6 +65,25 @@ class Leaves:
                 f"got {kind.__name__}"
             )
         return _OBJECT, value, kind
+
+    def _take_scalar(self, value: Any, is_result: bool) -> Hashable | None:
+        kind = type(value)
+        if kind is SizeStandIn or kind is NumberStandIn:
+            scope = value.variable.scope
+            if (
+                is_result and scope.is_open
+            ):  # each run of the plan works it out, as it does the kernels' numbers
+                scope.numbers.append(value.variable)
+                return _NUMBER, len(scope.numbers) - 1
+            value = value.variable.value  # it was kept from an earlier trace
+            kind = type(value)
+        if is_number(value) and not is_result:
+            self.numbers.append(value)
+            return _NUMBER, len(self.numbers) - 1
+        if isinstance(value, _PLAIN_TYPES):
+            # 1, 1.0 and True are equal, as are 0.0 and -0.0, but they do not compute alike.
+            return _PLAIN, value, kind, repr(value) if isinstance(value, complex) else None
+        return None
 
 
 def rebuild(
