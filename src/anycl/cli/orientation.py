@@ -4,7 +4,6 @@ import io
 import re
 import struct
 import warnings
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -29,7 +28,7 @@ _TURNS = {
 _FORMATS = {1: "B", 2: "c", 3: "H", 4: "I", 6: "b", 7: "B", 8: "h", 9: "i"}
 
 
-def open_upright(file: IO[bytes], formats: Sequence[str]) -> Image.Image:
+def open_upright(file: IO[bytes], formats: tuple[str, ...]) -> Image.Image:
     """A picture with no readable orientation stays as it is, as it does in viewers."""
     picture = _open(file, formats)
     picture.load()  # which turns a TIFF file itself, and finds EXIF data that follows the pixels
@@ -40,7 +39,7 @@ def open_upright(file: IO[bytes], formats: Sequence[str]) -> Image.Image:
     return picture if turn is None else picture.transpose(turn)
 
 
-def _open(file: IO[bytes], formats: Sequence[str]) -> Image.Image:
+def _open(file: IO[bytes], formats: tuple[str, ...]) -> Image.Image:
     try:
         return Image.open(file, formats=formats)
     except UnidentifiedImageError:
