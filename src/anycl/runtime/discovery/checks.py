@@ -66,8 +66,10 @@ def _try_drivers(request: dict[str, Any]) -> None:
                 if facts.type == "CPU":
                     facts = dataclasses.replace(facts, simd=_compilers_target(context, handle))
                     pocl.link_built_ins(request["libraries"], facts)
+                    if pocl.has_built_ins_too_wide(request["libraries"], facts):
+                        facts = dataclasses.replace(facts, failed_probes=("vectors_of_32_bytes",))
                 failed = failed_features(context, handle, facts, [] if place else request["fatal"])
-                facts = dataclasses.replace(facts, failed_probes=tuple(failed))
+                facts = dataclasses.replace(facts, failed_probes=(*failed, *facts.failed_probes))
         except DeviceError as error:
             reason = str(error)
         say(step="tried", facts=dataclasses.asdict(facts), reason=reason)

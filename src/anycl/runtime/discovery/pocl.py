@@ -63,16 +63,25 @@ def loaded_as(library: str) -> str:
 
 def link_built_ins(libraries: Sequence[str], facts: DeviceFacts) -> None:
     """Complete the links of `loaded_as` once the compiler's target is known, before the first build."""
-    for link in map(Path, libraries):
-        folder = link.parent.parent.parent / _PYPI_FILES / "share/pocl"
-        if (
-            facts.driver == "pocl"
-            and facts.driver_version.startswith("3.0")
-            and (folder / "include").is_symlink()
-        ):
-            too_wide, fitting = _NARROWER.get(facts.simd, ("$^", ""))
-            for file in (folder / "include").readlink().parent.glob("*.bc"):
-                _link(folder / file.name, file.with_name(re.sub(too_wide, fitting, file.name)))
+    for folder in _linked_folders(libraries) if _is_from_pypi(facts) else []:
+        too_wide, fitting = _NARROWER.get(facts.simd, ("$^", ""))
+        for file in (folder / "include").readlink().parent.glob("*.bc"):
+            _link(folder / file.name, file.with_name(re.sub(too_wide, fitting, file.name)))
+
+
+def has_built_ins_too_wide(libraries: Sequence[str], facts: DeviceFacts) -> bool:
+    """Whether it was loaded without links where it needs them. A probe would show that only by hanging."""
+    is_suspect = _is_from_pypi(facts) and facts.simd == "avx2" and not _linked_folders(libraries)
+    return is_suspect and "avx512f" in Path("/proc/cpuinfo").read_text()
+
+
+def _is_from_pypi(facts: DeviceFacts) -> bool:
+    return facts.driver == "pocl" and facts.driver_version == "3.0-rc2"
+
+
+def _linked_folders(libraries: Sequence[str]) -> list[Path]:
+    folders = [Path(library).parent.parent.parent / _PYPI_FILES / "share/pocl" for library in libraries]
+    return [folder for folder in folders if (folder / "include").is_symlink()]
 
 
 def _folder_for_links() -> Path:
