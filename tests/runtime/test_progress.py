@@ -75,6 +75,11 @@ def test_short_waits_far_apart_are_not_shown(wait, watch):
     assert watch(lambda: first_run(wait, gap=60)) == []
 
 
+def test_a_worker_leaves_the_terminal_to_its_parent(wait, watch, monkeypatch):
+    monkeypatch.setattr("multiprocessing.parent_process", object)
+    assert watch(lambda: first_run(wait)) == []
+
+
 def test_commands_show_the_same(wait, watch):
     assert watch(terminal.escaping()(lambda: first_run(wait))) == SHOWN
 

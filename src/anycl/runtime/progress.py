@@ -44,6 +44,8 @@ def redirected(show: Callable[[str], object]) -> Iterator[None]:
 
 
 def _is_watched() -> bool:
+    if "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process():
+        return False  # a worker would draw over its parent's output
     with contextlib.suppress(AttributeError, ValueError):  # stderr may be missing or closed
         return sys.stderr.isatty() or type(sys.stderr).__module__.startswith(("ipykernel", "marimo"))
     return False

@@ -131,7 +131,8 @@ def _fingerprint(drivers: Sequence[Driver], system: System) -> object:
     }
     return (
         [(driver.name, driver.library) for driver in drivers],
-        [library in files for library in libraries_of(drivers)],  # whether each is loaded by its own path
+        # The links to PyPI's PoCL lie in a folder that is named for the processor.
+        [library.split(os.sep)[-4:] for library in libraries_of(drivers)],
         [_stamp(file) for file in files],
         sorted((str(node), os.access(node, os.R_OK | os.W_OK)) for node in nodes),
         sorted(variables.items()),

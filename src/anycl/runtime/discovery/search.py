@@ -76,7 +76,7 @@ def probed_facts(handle: Any) -> DeviceFacts:
     return facts.with_findings(next(probed, facts))
 
 
-def _search_for_best(system: System, *, refresh: bool = False) -> OpenCLDevice | None:
+def _search_for_best(system: System) -> OpenCLDevice | None:
     if system.pyopencl is None or not can_start_child():
         return None
     drivers = find_drivers(system)
@@ -89,14 +89,12 @@ def _search_for_best(system: System, *, refresh: bool = False) -> OpenCLDevice |
         elif message["step"] == "try" and DeviceFacts.from_record(message["facts"]).driver == "nvidia":
             _load(drivers)  # it is slow to start; any other driver is loaded only after it has passed
 
-    for passed in probe(drivers, system, refresh=refresh, best_only=True, on_step=work_meanwhile).usable:
+    for passed in probe(drivers, system, best_only=True, on_step=work_meanwhile).usable:
         from anycl.runtime.discovery.queries import best_of
 
         for handle, facts in best_of(_load(drivers)):
             if facts.identity == passed.identity:
                 return OpenCLDevice(handle, facts.with_findings(passed))
-        if not refresh:  # the verdict was reached on other hardware, or the driver has changed
-            return _search_for_best(system, refresh=True)
     return None
 
 
