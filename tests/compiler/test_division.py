@@ -10,13 +10,15 @@ import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import apply
 from tests.comparing import Compiled, eagerly, random, weights
-from tests.conftest import GPU_FORM, device_named
+from tests.conftest import device_named
 from tests.onnx.graphs import parsed, peer
 
 COUNTS = np.arange(1, 1001, dtype=np.float32)
 
 
-@pytest.fixture(params=["opencl", GPU_FORM])
+@pytest.fixture(
+    params=["opencl", pytest.param("opencl-gpu-form", marks=[pytest.mark.gpu_form, pytest.mark.slow])]
+)
 def inexact_device(request):
     device = device_named(request.param)
     return device.simulating(dataclasses.replace(device.capabilities, division="reciprocal"))

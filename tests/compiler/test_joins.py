@@ -32,7 +32,7 @@ def launches(function, device, *inputs, **options):
     return [step for step in check(function, device, *inputs, **options).steps if step != "reduce"]
 
 
-@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("nested", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_dense_block_copies_nothing(opencl_device, nested):
     model, x = densenet(16, (3, 3), 32, nested), random(2, 3, 32, 32)
     loaded = anycl.load(model, device=opencl_device)
@@ -43,23 +43,23 @@ def test_a_dense_block_copies_nothing(opencl_device, nested):
     assert steps[steps.index("pool") :] == ["pool", *layer * 3, *layer[:-1], "pool", *layer * 3, "matmul"]
 
 
-def test_branches_write_into_nested_concatenations(opencl_device):
+def test_branches_write_into_nested_concatenations(real_device):
     def inception(x):
         x = image(x)
         inner = xp.concat([conv(x, seed=1), conv(x, seed=2)], axis=1)
         return result(xp.concat([conv(x), inner, conv(inner)], axis=1))
 
-    assert launches(inception, opencl_device, random(2, 4, 4, 16)) == ["conv"] * 4
+    assert launches(inception, real_device, random(2, 4, 4, 16)) == ["conv"] * 4
 
 
-def test_halves_of_a_split_are_joined_where_they_lie(opencl_device):
+def test_halves_of_a_split_are_joined_where_they_lie(real_device):
     def block(x):
         both = conv(image(x), 32)
         first, second = both[:, :16], both[:, 16:]
         third = second + conv(second)
         return result(xp.concat([first, second, third, conv(third)], axis=1))
 
-    assert launches(block, opencl_device, random(2, 4, 4, 16)) == ["conv"] * 3
+    assert launches(block, real_device, random(2, 4, 4, 16)) == ["conv"] * 3
 
 
 def test_a_skip_connection_and_an_enlarged_image_meet_in_one_buffer(opencl_device):
@@ -76,7 +76,7 @@ def test_a_skip_connection_and_an_enlarged_image_meet_in_one_buffer(opencl_devic
     compiled.check(random(3, 4, 4, 16))
 
 
-def test_parts_that_belong_to_several_concatenations(device):
+def test_parts_that_belong_to_several_concatenations(real_device):
     def function(x):
         a, b, c = (xp.exp(x * scale) for scale in (0.1, 0.2, 0.3))
         pair = xp.concat([a, b])
@@ -89,7 +89,7 @@ def test_parts_that_belong_to_several_concatenations(device):
         ]
         return [*joined, a, xp.reshape(b, (-1,)) + 1]
 
-    check(function, device, random(3, 8), labels=[["rows"]]).check(random(5, 8))
+    check(function, real_device, random(3, 8), labels=[["rows"]]).check(random(5, 8))
 
 
 def test_copies_of_one_shape_share_a_launch(opencl_device):
@@ -116,7 +116,9 @@ def test_a_roll_of_any_length_joins_its_reader(opencl_device):
     assert compiled.steps == ["reduce"]
 
 
-@pytest.mark.parametrize(("reduction", "value"), [("sum", 0), ("max", -np.inf), ("max", 0)])
+@pytest.mark.parametrize(
+    ("reduction", "value"), [("sum", 0), pytest.param("max", -np.inf, marks=pytest.mark.slow), ("max", 0)]
+)
 def test_a_pool_reads_its_own_border(opencl_device, reduction, value):
     def function(x):
         padded = nn.pad(image(x), [(0, 0), (0, 0), (3, 1), (0, 2)], value)

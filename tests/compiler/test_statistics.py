@@ -54,7 +54,7 @@ def test_every_spelling_of_a_16_bit_norm(name, dtype):
     check_norm(name, dtype, "numpy")
 
 
-@pytest.mark.parametrize("name", ["layer", "l2"])
+@pytest.mark.parametrize("name", ["layer", pytest.param("l2", marks=pytest.mark.slow)])
 def test_16_bit_norms_in_kernels(opencl_device, name):
     check_norm(name, np.float16, opencl_device)
 
@@ -76,7 +76,7 @@ def test_a_cast_of_float32_data_to_16_bits_still_rounds():
     assert eagerly(function, [np.float32([1024.25, 1024.25])], anycl.get_device("numpy")) == [0, 0]
 
 
-@pytest.mark.parametrize("length", [4000, 240 * 240, 300 * 300])
+@pytest.mark.parametrize("length", [4000, 240 * 240, pytest.param(300 * 300, marks=pytest.mark.slow)])
 def test_a_flat_row_is_normalised_to_zero(device, length):
     rows = np.float32([[180.3], [-999.7]]).repeat(length, 1)
     (found,) = eagerly(lambda x: nn.normalize(x, 1, 1e-5), [rows], device)

@@ -26,6 +26,7 @@ def test_a_norm_and_relu_take_no_launch(gpu):
     assert compiled.check(random(9, 40), random(36)).steps == ["matmul"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "operand",
     [
