@@ -23,7 +23,19 @@ import numpy as np
 from models import inputs_for, path_of
 from timing import require_close
 
-TOKENS = 128
+# The most that a warm process may take, as a multiple of ONNX Runtime's, and the length of its input.
+MODELS = {
+    "smollm2": (1.3, 16),
+    "resnet50": (1.7, 0),
+    "minilm": (1.7, 128),
+    "minilm-int8": (1.7, 128),
+    "silero": (2, 512),
+    "ocr-detector": (2, 320),
+    "ocr-classifier": (2, 192),
+    "ocr-recognizer": (2, 320),
+}
+# ONNX Runtime differs from itself by 3% on the int8 file, and the OCR networks end in steep functions.
+TOLERANCES = {"minilm-int8": 5e-2, "ocr-detector": 1e-3, "ocr-recognizer": 1e-3}
 FRAME = """
 import sys, numpy as np
 path, inputs = sys.argv[1], dict(np.load(sys.argv[2]))
@@ -35,12 +47,17 @@ PROGRAMS = {
     "anycl": """
 import anycl
 model = anycl.load(path, precision=sys.argv[4])
-[result], device = model.run(inputs).values(), model.device.name
+[result, *_], device = model.run(inputs).values(), model.device.name
+""",
+    "floor": """
+import anycl
+result, device = 0, anycl.get_device()
+device.synchronize()
 """,
     "onnxruntime": """
 import onnxruntime
 session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-[result], device = session.run(None, inputs), f"ONNX Runtime {onnxruntime.__version__}"
+[result, *_], device = session.run(None, inputs), f"ONNX Runtime {onnxruntime.__version__}"
 """,
     "tinygrad": """
 from tinygrad import Device, Tensor
@@ -65,7 +82,7 @@ def run(
 ) -> Run:
     """One process, whose caches are all in `folder`."""
     inputs, result = folder / "inputs.npz", folder / "result.npy"
-    np.savez(inputs, **inputs_for(name, 1, TOKENS))
+    np.savez(inputs, **inputs_for(name, 1, MODELS.get(name, (0, 128))[1]))
     caches = {
         variable: str(folder / variable)
         for variable in ("XDG_CACHE_HOME", "ANYCL_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH")
@@ -84,7 +101,7 @@ def run(
 
 def checked(who: str, name: str, folder: Path, expected: Run, python: str = sys.executable) -> Run:
     found = run(who, name, path_of(name), folder, python)
-    require_close(f"{who}'s {name}", found.result, expected.result, 1e-4)
+    require_close(f"{who}'s {name}", found.result, expected.result, TOLERANCES.get(name, 1e-4))
     return found
 
 
@@ -94,7 +111,7 @@ def print_row(what: str, measure: str, ours: list[Run], theirs: list[Run], targe
 
     (first, second), cpu = medians(measure), medians("cpu_seconds")
     figures = f"{first:7.2f} {second:7.2f} {first / second:6.2f} {target:>7}"
-    print(f"{what:33} {figures}   {cpu[0]:.2f}, {cpu[1]:.2f}", flush=True)
+    print(f"{what:38} {figures}   {cpu[0]:.2f}, {cpu[1]:.2f}", flush=True)
 
 
 def cold(name: str, folder: Path, expected: Run, python: str) -> None:
@@ -118,7 +135,7 @@ def warm(name: str, folder: Path, expected: Run, rounds: int) -> tuple[list[Run]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", default="cold,warm,memory")
-    parser.add_argument("--models", default="resnet50,minilm", help="for the cold and warm parts")
+    parser.add_argument("--models", default=",".join(MODELS), help="for the cold and warm parts")
     parser.add_argument("--tinygrad", default=sys.executable, metavar="PYTHON")
     parser.add_argument("--rounds", type=int, default=5, help="of warm runs")
     options = parser.parse_args()
@@ -127,7 +144,7 @@ def main() -> None:
     subprocess.run(
         [sys.executable, "-c", "import anycl; print('Device:', anycl.get_device().name)"], check=True
     )
-    print(f"{'':33}    ours    peer  ratio at most   CPU seconds of each")
+    print(f"{'':38}    ours    peer  ratio at most   CPU seconds of each")
     for name in options.models.split(",") if {"cold", "warm"} & set(parts) else ():
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
@@ -136,7 +153,9 @@ def main() -> None:
                 cold(name, folder, expected, options.tinygrad)
             if "warm" in parts:
                 runs = warm(name, folder, expected, options.rounds)
-                print_row(f"{name}, warm, s: ONNX Runtime", "seconds", *runs, "3")
+                print_row(f"{name}, warm, s: ONNX Runtime", "seconds", *runs, f"{MODELS[name][0]}")
+                floor = [run("floor", name, path_of(name), folder) for _ in range(options.rounds)]
+                print_row("    NumPy and the device alone", "seconds", floor, runs[1], "")
     if "memory" in parts:
         with tempfile.TemporaryDirectory() as temporary:
             runs = warm(
