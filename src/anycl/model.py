@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -176,8 +177,7 @@ class _DeviceName:
         self._device = device
 
     def __reduce__(self) -> tuple[Any, ...]:
-        recipe = self._device.__reduce__()
-        return (get_device, ("numpy",)) if isinstance(recipe, str) else (_device_or_default, recipe[:2])
+        return _device_or_default, (pickle.loads, (pickle.dumps(self._device),))
 
 
 def _device_or_default(find: Callable[..., Device], arguments: tuple[Any, ...]) -> Device:
