@@ -19,14 +19,17 @@ from pathlib import Path
 import numpy as np
 from timing import alternating, geometric_mean, require_close
 
+GEMM = "g (float[{0}, {0}] a, float[{0}, {0}] b) => (c) {{ c = MatMul(a, b) }}"
 ATTENTION = """g (float[h, n, {0}] q, float[h, n, {0}] k, float[h, n, {0}] v) => (y) {{
     transposed = Transpose<perm=[0, 2, 1]>(k)  scores = MatMul(q, transposed)
     weights = Softmax(scores)  y = MatMul(weights, v) }}"""
 CONVOLUTION = "g (float[n, 128, 56, 56] x) => (y) {{ y = Conv<pads=[1, 1, 1, 1], strides=[{0}, {0}]>(x, w) }}"
 # Each workload's model, and the shape of each of its inputs.
 WORKLOADS = {
-    "gemm-4096": ("gemm", (4096, 4096)),
-    "gemm-1024": ("gemm", (1024, 1024)),
+    "gemm-4096": ("gemm-4096", (4096, 4096)),
+    # Symbolic sizes promise no alignment.
+    "symbolic-4096": ("gemm-n", (4096, 4096)),
+    "symbolic-1024": ("gemm-n", (1024, 1024)),
     "convolution": ("convolution", (32, 128, 56, 56)),
     "winograd": ("winograd", (32, 128, 56, 56)),
     "attention-64": ("attention-64", (48, 1024, 64)),
@@ -55,7 +58,8 @@ def write_models(names, folder: Path) -> None:
 
     filters = np.random.default_rng(0).standard_normal((128, 128, 3, 3), np.float32)
     makers = {
-        "gemm": lambda: parsed("g (float[n, n] a, float[n, n] b) => (c) { c = MatMul(a, b) }"),
+        "gemm-4096": lambda: parsed(GEMM.format(4096)),
+        "gemm-n": lambda: parsed(GEMM.format("n")),
         "convolution": lambda: parsed(CONVOLUTION.format(2), w=filters),
         "winograd": lambda: parsed(CONVOLUTION.format(1), w=filters),
         "attention-64": lambda: parsed(ATTENTION.format(64)),

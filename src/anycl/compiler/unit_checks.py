@@ -188,5 +188,5 @@ def judge(subject: Subject, device: OpenCLDevice, capabilities: Capabilities, ti
             return None, None
         speedup = _speedup(subject, device, capabilities, timer)
     except DeviceError as error:
-        return str(error), None
+        return str(error).partition("\n")[0], None  # a compiler's log may have thousands of lines
     return None if speedup > 1 else f"it runs at {speedup:.2f} of the portable tile's speed", speedup

@@ -41,14 +41,14 @@ _FAMILIES: list[tuple[GpuFamily, tuple[str, ...]]] = [
     # Intel's threads have 128 registers, of 16 lanes from Ponte Vecchio and Xe2 on, and of 8 lanes before.
     # Arguments, messages and 64-bit addresses take many of them.
     (
-        GpuFamily("Intel Xe2", 16, 16, 88, 32 << 10, 8),
+        GpuFamily("Intel Xe2", 16, 16, 84, 32 << 10, 8),
         (r"\bintel\b", r"gpu max|\b(pvc|bmg|lnl|ptl)\b|\bb[3-7]\d0?\b|\b1[34]0v\b"),
     ),
     (
-        GpuFamily("Intel Xe", 8, 32, 88, 18 << 10, 16),
+        GpuFamily("Intel Xe", 8, 32, 84, 18 << 10, 16),
         (r"\bintel\b", r"\b(xe|arc|flex|tgl|adl|rpl|dg[12]|mtl|arl)\b|uhd graphics 7"),
     ),
-    (GpuFamily("Intel Gen", 8, 32, 88, 21 << 10, 8), (r"\bintel\b",)),
+    (GpuFamily("Intel Gen", 8, 32, 84, 21 << 10, 8), (r"\bintel\b",)),
     # Mali has no more than 64 registers, and its local memory is its cache.
     (GpuFamily("Mali", 16, 8, 64, 18 << 10), (r"\bmali\b|immortalis",)),
     (GpuFamily("Adreno", 64, 2, 64, 18 << 10), (r"adreno|qualcomm|\bfd\d{3}\b",)),

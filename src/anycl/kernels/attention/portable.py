@@ -12,7 +12,7 @@ _MOST_KEYS_FOR_ONE_GROUP = 4096  # past this, reductions share a few single quer
 # Queries and keys. Stored tuning results name them, so none may be taken out.
 _SIZES = [(64, 32), (32, 32), (32, 16), (16, 16), (16, 64), (32, 64), (128, 16), (64, 64)]
 _SLICES = 1, 2, 4, 8
-_OTHER_REGISTERS = 48  # that an item needs beside its sums, for its scores, operands and addresses
+_OTHER_REGISTERS = 56  # that an item needs beside its sums, for its scores, operands and addresses
 
 
 def _parts(attention: Attention, blocks: Blocks) -> int:

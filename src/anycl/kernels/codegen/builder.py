@@ -19,7 +19,7 @@ from anycl.runtime import Capabilities, KernelSource
 # Tiles and rounded-up grids reach a little past the end of an array.
 LARGEST_32_BIT_SIZE = 2**31 - 2**24
 _GROUPS_PER_CORE = 32
-_REGISTERS_IN_WIDER_SUB_GROUPS = 48  # that a kernel can count on
+_REGISTERS_IN_WIDER_SUB_GROUPS = 64  # that a kernel can count on
 _UINT32 = np.dtype(np.uint32)
 
 

@@ -14,15 +14,13 @@ from anycl.runtime import Capabilities
 
 _WIDTH = 4  # elements that are staged or stored at once
 _ADDRESS_REGISTERS = 16  # that any tile needs for its pointers and counters
+_SUMS_FOR_A_CORE = 14560  # that it must have in progress to hide all latency
 
 _tile = partial(Tile, "portable")
-# The more sums an item has, the fewer loads each multiply-add needs, and the larger its share of the peak.
-_ITEM_SHARES = {(8, 8): 0.72, (8, 4): 0.63, (4, 4): 0.5}
-_TALL_SHARE = 0.69  # of the largest tile, turned for products with few columns
 _DEPTHS = 16, 8
 _SMALLEST_GROUP = 64
-# For products with too few results to give every core a tile.
-_IN_TEAMS, _IN_TEAMS_SHARE = _tile(32, 32, 32, 4, 4, teams=4), 0.45
+# For products with too few results to give every core a tile, with their shares of the peak.
+_IN_TEAMS = {_tile(32, 64, 32, 8, 4, teams=4): 0.55, _tile(32, 32, 32, 4, 4, teams=4): 0.45}
 # For devices with small groups or little local memory, largest first.
 _MODEST = [_tile(side, side, depth, 4, 4) for side, depth in ((32, 8), (16, 8), (8, 4), (4, 4))]
 _MODEST_SHARE = 0.3
@@ -38,14 +36,13 @@ _LEADERS = [
 # Stored tuning results name these, so none may be taken out.
 _FOR_THE_TUNER = [
     *_LEADERS,
-    _IN_TEAMS,
+    *_IN_TEAMS,
     _tile(128, 64, 16, 8, 8),
     _tile(128, 128, 16, 16, 8),
     _tile(128, 64, 8, 8, 8, resident=4),
     _tile(96, 128, 16, 12, 8),
     _tile(64, 64, 16, 8, 8),
     _tile(16, 32, 64, 4, 4, teams=8),
-    _tile(32, 64, 32, 8, 4, teams=4),
     _tile(64, 64, 32, 8, 8, teams=2),
 ]
 _SHUFFLING = [_tile(64, 64, 4, 16, 4, shuffles=True), _tile(64, 128, 4, 16, 8, shuffles=True)]
@@ -54,6 +51,23 @@ _SHUFFLING = [_tile(64, 64, 4, 16, 4, shuffles=True), _tile(64, 128, 4, 16, 8, s
 def _words(arithmetic: str) -> int:
     """How many registers one number takes."""
     return 2 if arithmetic.endswith("64") else 1
+
+
+def _shapes(group_size: int) -> dict[Tile, float]:
+    """A group's tiles without their depth, the largest first, with the shares of the peak that they reach.
+
+    The more sums an item has, the fewer loads each multiply-add needs. The shares were fitted on an H100.
+    """
+
+    def shape(items_across: int, rows: int, columns: int) -> Tile:
+        return _tile(group_size // items_across * rows, items_across * columns, 0, rows, columns)
+
+    wide = 16 if group_size > _SMALLEST_GROUP else 8
+    shapes = {shape(wide, 8, 8): 0.72, shape(wide, 8, 4): 0.6, shape(wide, 4, 4): 0.5}
+    # These are for products with few columns.
+    shapes.setdefault(shape(group_size // wide, 8, 8), 0.69)
+    shapes.setdefault(shape(8, 4, 4), 0.48)
+    return shapes
 
 
 class Portable(Multiplier):
@@ -99,7 +113,6 @@ class Portable(Multiplier):
             registers, group_size = self.registers(leader, arithmetic), leader.group_size
             local_memory = max(local_memory, self.local_memory(leader, arithmetic))
         group_size = max(_SMALLEST_GROUP, min(group_size, capabilities.max_group_size))
-
         can_run = partial(self.can_run, arithmetic=arithmetic, capabilities=capabilities)
 
         def fits(tile: Tile) -> bool:
@@ -109,20 +122,14 @@ class Portable(Multiplier):
                 and self.local_memory(tile, arithmetic) <= local_memory * _words(arithmetic)
             )
 
-        across = 16 if group_size > _SMALLEST_GROUP else 8
-        shapes = {}
-        for (rows, columns), share in _ITEM_SHARES.items():
-            shapes[_tile(group_size // across * rows, across * columns, 0, rows, columns)] = share
-            if rows == columns == 8 and group_size // across < across:
-                shapes[_tile(across * rows, group_size // across * columns, 0, rows, columns)] = _TALL_SHARE
-        tiles = {}
+        shapes, tiles = _shapes(group_size), {}
         for shape, share in shapes.items():
             if deepest := next(filter(fits, (replace(shape, depth=depth) for depth in _DEPTHS)), None):
                 tiles[deepest] = share
         if not tiles:
-            smallest = replace(list(shapes)[-1], depth=_DEPTHS[-1])
+            smallest = replace(min(shapes, key=lambda shape: shape.rows + shape.columns), depth=_DEPTHS[-1])
             return {next(filter(can_run, [smallest, *_MODEST])): _MODEST_SHARE}
-        return tiles | ({_IN_TEAMS: _IN_TEAMS_SHARE} if fits(_IN_TEAMS) else {})
+        return tiles | {tile: share for tile, share in _IN_TEAMS.items() if fits(tile)}
 
     def leaders(self, arithmetic: str, capabilities: Capabilities) -> list[Tile]:
         """The tiles that a calibration compares: the family's largest, and then those most like it."""
@@ -146,7 +153,8 @@ class Portable(Multiplier):
     def pace(
         self, tile: Tile, arithmetic: str, turns: int, capabilities: Capabilities
     ) -> tuple[float, float]:
-        return 128 * self.packing * min(1.0, 0.45 + turns * tile.group_size / 900), 24 * self.packing
+        busy = min(1.0, 0.65 + 0.35 * turns * tile.rows * tile.columns * tile.teams / _SUMS_FOR_A_CORE)
+        return 128 * self.packing * busy, 24 * self.packing
 
     def declare_arithmetic(self, builder: Builder, tiling: Tiling) -> list[str]:
         """Define how operands are staged and multiplied, and give the templates that this needs."""

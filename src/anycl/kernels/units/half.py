@@ -24,13 +24,17 @@ class Half(Portable, Unit):
         return capabilities.uses_work_groups and (capabilities.fp16 or capabilities.vendor in _UNLISTED)
 
     def registers(self, tile: Tile, arithmetic: str) -> int:
-        """The short sums take half as many again as the sums, and the operands only half as many."""
+        """The short sums add half as many again, the operands take half, and there are twice the chunks."""
         short_sums, operands = tile.item_rows * tile.item_columns // 2, tile.item_rows + tile.item_columns
-        return super().registers(tile, arithmetic) + short_sums - operands
+        addresses = (tile.rows + tile.columns) * tile.depth // tile.group_size // 2
+        return super().registers(tile, arithmetic) + short_sums - operands + addresses
 
     def declare_arithmetic(self, builder: Builder, tiling: Tiling) -> list[str]:
-        builder.function("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
-        builder.define(STAGED="half4", STAGED_ELEMENT="half", ADD_PRODUCTS="fma")
-        builder.define(SHORT_SUMS=True, WIDENED="convert_float4")
+        builder.define(STAGED="half4", STAGED_ELEMENT="half", SHORT_SUMS=True)
         builder.define(**{f"{name}_DECODE(chunk)": "as_half4(chunk)" for name in "AB"})
+        # NVIDIA's compiler has halves' operators and casts, but no functions. Intel's fuses only fma().
+        products = "fma(a, b, c)" if builder.capabilities.fp16 else "((a) * (b) + (c))"
+        widened = ", ".join(f"(float)(halves).{lane}" for lane in "xyzw")
+        builder.define(**{"ADD_PRODUCTS(a, b, c)": products, "WIDENED(halves)": f"(float4)({widened})"})
+        builder.function("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
         return []
