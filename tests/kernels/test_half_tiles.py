@@ -7,12 +7,13 @@ import pytest
 
 import anycl.array as xp
 from anycl.array import nn
-from anycl.compiler import unit_checks
+from anycl.compiler import comparison, unit_checks
 from anycl.compiler.lowering import operands
 from anycl.compiler.probes import matrix_unit
 from anycl.kernels.matmul import tile_selection
 from anycl.kernels.units.registry import UNITS, candidates
 from anycl.runtime import capabilities_of
+from anycl.tuner.workloads import tunables
 from tests.comparing import Compiled, check, random, weights
 from tests.conftest import device_named
 from tests.runtime.known_devices import KNOWN
@@ -164,3 +165,19 @@ def test_without_half_arithmetic_fast_is_float16(opencl_device):
         results += Compiled(lambda x: x @ weights(16, 21), opencl_device, precision=precision).run(x)
     np.testing.assert_array_equal(*results)
     assert not np.allclose(results[0], x @ random(16, 21, seed=1), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_tuner_accepts_half_tiles_that_round_differently(with_unit, monkeypatch):
+    device = with_unit("half")
+    compiled = Compiled(xp.matmul, device, precision="float16-fast")
+    inputs = [xp.asarray(random(64, 64, seed=seed), device=device) for seed in range(2)]
+    (tunable,) = (each for each in tunables(lambda: compiled.traced(inputs)) if "half" in each.kind)
+    other = next(
+        way for way in tunable.alternatives() if (" t" in way.choice) != (" t" in tunable.chosen.choice)
+    )
+    monkeypatch.setattr(comparison, "_seconds", lambda trial, way, best: 1 + (way is tunable.chosen))
+    assert (
+        comparison.tune_one(device, (tunable.kind, ()), 1, tunable.chosen, [other]).entry.choice
+        == other.choice
+    )

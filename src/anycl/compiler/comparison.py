@@ -52,10 +52,11 @@ def _result(trial: Trial, alternative: Alternative) -> np.ndarray:
     return trial.read(output)
 
 
-def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+def _agree(found: np.ndarray, expected: np.ndarray, kind: str) -> bool:
     if not is_float(expected.dtype):
         return np.array_equal(found, expected)
-    tolerance = {2: 1e-2, 4: 1e-4, 8: 1e-12}[expected.itemsize]
+    # Half sums differ from tile to tile by a half's rounding, whatever type the result has.
+    tolerance = {2: 1e-2, 4: 1e-4, 8: 1e-12}[2 if "float16-fast" in kind else expected.itemsize]
     found, expected = (
         value.astype(np.promote_types(value.dtype, np.float32), copy=False) for value in (found, expected)
     )
@@ -92,7 +93,7 @@ def tune_one(
         if seconds * clear_gain >= before:
             break
         expected = _result(trial, chosen) if expected is None else expected
-        if _agree(_result(trial, alternative), expected):
+        if _agree(_result(trial, alternative), expected, subject[0]):
             after, best = seconds, alternative
             break
         rejected.append(alternative.choice)
