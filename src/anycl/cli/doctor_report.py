@@ -18,7 +18,14 @@ from anycl.cli.timings import timings
 from anycl.runtime import Device, OpenCLDevice, disk_cache
 
 VERSION = 1
-_SETTINGS = ("ANYCL_DEVICE", "ANYCL_MULTIPLY_ADD", "ANYCL_VENDOR_PATHS")  # which change what is measured
+# These change what is measured.
+_SETTINGS = (
+    "ANYCL_CALIBRATE",
+    "ANYCL_DEVICE",
+    "ANYCL_MULTIPLY_ADD",
+    "ANYCL_SHIPPED_TUNING",
+    "ANYCL_VENDOR_PATHS",
+)
 # An absolute path, on any system. Its folders may have spaces.
 _PATH = re.compile(
     r"""(?:<path>|(?<![\w.])(?:[A-Za-z]:|~|\.\.?)?)[\\/](?:[^\\/\n"':]*[\\/])*([^\\/\s"':,)]*)"""
