@@ -106,7 +106,7 @@ def test_a_planted_layout_fault_makes_the_probe_fall_back(gpu, offer, caplog):
     units = without_attention("wmma-gfx11", alternates=False), without_attention("wmma-gfx12")
     children = offer(*units)
     assert chosen(gpu) is units[1]
-    assert "does not use wmma-gfx11 for float16, so such work is slower: it answers wrongly" in caplog.text
+    assert "falls back from wmma-gfx11 for float16: it answers wrongly" in caplog.text
     assert list(map(str, probes.unit_verdicts(gpu))) == [
         "wmma-gfx11, float16: not used: it answers wrongly (matmul)",
         "wmma-gfx12, float16: works, at 3.0 times the portable tile's speed",
@@ -131,7 +131,7 @@ def test_a_fault_in_attention_alone_is_found(gpu, offer):
 def test_a_unit_that_ends_the_process_is_not_used(gpu, offer, caplog):
     offer(Plain("fatal", os.abort))
     assert chosen(gpu) is None
-    assert "does not use fatal for float16, so such work is slower: it crashed" in caplog.text
+    assert "falls back from fatal for float16: it crashed" in caplog.text
 
 
 @pytest.mark.slow

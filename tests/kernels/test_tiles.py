@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import anycl.array as xp
+import anycl.compiler.compile  # noqa: F401  # which registers the lowering rules
 from anycl.array import nn
 from anycl.array.core import Array
 from anycl.compiler.lowering import operands

@@ -154,7 +154,7 @@ class _Probe:
             if unit and not subject.chained:
                 continue
             if verdict.fault:
-                message = "%s does not use %s for %s, so such work is slower: %s. `anycl doctor` tries again."
+                message = "%s falls back from %s for %s: %s. `anycl doctor` tries it again."
                 _log.warning(message, self._device.name, verdict.name, verdict.arithmetic, verdict.fault)
                 self._device.has_fallen_back = True
             elif subject.chained:

@@ -38,7 +38,7 @@ XMX_8 = _Xmx(
         (128, 128, 32, 16, 32): 0,
     },
     attention_sums=32,
-    attention_keys=(32, 16),
+    attention_keys=(16, 32),
     rate=2048,
 )
 XMX_16 = replace(
@@ -55,4 +55,5 @@ XMX_16 = replace(
         (32, 64, 64, 16, 16): 0.2,
         (128, 128, 32, 32, 32): 0,
     },
+    attention_keys=(32, 16),
 )
