@@ -30,9 +30,11 @@ TOLERANCES = {FLOAT16: 2e-3, BFLOAT16: 2e-2}
 def run_on(real_device, monkeypatch):
     """Checks a function against NumPy, and that a step ran on the unit."""
     device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
+    if device is not real_device:
+        device = device.simulating(replace(device.capabilities, max_group_size=512))
 
     def run(unit, function, *inputs):
-        if device.capabilities.max_group_size < 256:
+        if not unit.tiles("float16", device.capabilities) or device.capabilities.max_group_size < 256:
             pytest.skip("the device's groups are too small")
         forget_tiles()
         monkeypatch.setitem(UNITS, unit.name, unit)
