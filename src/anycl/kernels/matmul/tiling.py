@@ -167,7 +167,7 @@ class Tiling:
             for operand, count in (("a", "rows"), ("b", "columns")):
                 text = Template(template(name)).substitute(x=operand, X=operand.upper(), count=count)
                 builder.function(text)
-        defaults = {"tasks": self.tasks, "work": self.problem.work, "resident": tile.resident}
+        options = {"tasks": self.tasks, "work": self.problem.work, "resident": tile.resident} | options
         return builder.finish(
             templates,
             extents=self.problem.extents,
@@ -175,7 +175,7 @@ class Tiling:
             iterations=self.part_depth,
             standalone=True,
             variant=str(tile),
-            **defaults | options,
+            **options,
         )
 
     def finish_staged(
