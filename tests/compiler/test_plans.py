@@ -10,6 +10,7 @@ from anycl.array import nn
 from anycl.array.core import constant
 from anycl.compiler import memory
 from anycl.execution.cache import running_with
+from anycl.execution.check import check as check_plan
 from tests.comparing import Compiled, check, random, weights
 
 
@@ -105,10 +106,10 @@ def test_the_checker_names_the_step_that_is_wrong(real_device):
     )
 
     def checking(plan, call):
-        findings.append(plan.check(call)[1])
+        findings.append(check_plan(plan, call)[1])
         spoilt = list(plan.bound.values())[-1]
         real_device.upload(spoilt.buffer, np.ones(4, np.float32))
-        results, finding = plan.check(call)
+        results, finding = check_plan(plan, call)
         findings.append(finding)
         return results
 

@@ -159,7 +159,7 @@ class Staged:
             # An element-wise update is quicker over the old value, and the caller's memory has to get it
             # anyway.
             is_update = node.op in ("map", "cast") and len(written) == 1 and not results
-            is_worth_it = bases[number]._node.external or (is_update and given[number] in in_order([node]))
+            is_worth_it = bases[number].is_external or (is_update and given[number] in in_order([node]))
             if is_worth_it and _versions(node)[0] is not given[number]:
                 written[number] = Layout.dense(node.shape).write(given[number], node)
         uses = Counter(map(unreshaped, [*written.values(), *results]))
@@ -168,7 +168,8 @@ class Staged:
             for number, node in written.items()
             if (versions := _versions(node))[0] is given[number] and sum(uses[each] for each in versions) == 1
         )
-        outputs, places, sizes = list(written.values()), [], []
+        outputs, sizes = list(written.values()), []
+        places: list[Any] = []
         for node in results:
             if self._fold and is_constant(node):
                 places.append(node)
@@ -207,7 +208,8 @@ def _bases_of(arrays: Sequence[Any]) -> tuple[Sequence[Versioned], list[View] | 
     if len(kinds) == len(arrays) == len(set(map(id, arrays))):
         return arrays, None, kinds
     numbers: dict[Hashable, int] = {}
-    bases, views = [], []
+    bases: list[Any] = []
+    views = []
     for array in arrays:
         base = array._root
         # Two of pyopencl's arrays may be one buffer.

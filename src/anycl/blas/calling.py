@@ -72,7 +72,8 @@ class _Routine:
         if (staged := device.staged.get(self)) is None:
             staged = device.staged[self] = Staged(self._traced, device, fold=False, numbers_vary=True)
             staged.signatures.has_symbolic_sizes = False  # kernels that know their sizes are quicker
-        arrays, scalars, form = [], [], []
+        arrays, scalars = [], []
+        form: list[tuple[str, type, Any]] = []
         for name, value in arguments.items():
             if isinstance(value, Array):
                 arrays.append(value._real)
@@ -92,9 +93,9 @@ class _Routine:
         results = [
             ComplexArray(x) if is_complex else x for x, is_complex in zip(found, found.note, strict=True)
         ]
-        for name, result in zip(targets, found, strict=False):
-            if name is not None:
-                arguments[name]._real.assign(result.node)
+        for target, result in zip(targets, found, strict=False):
+            if target is not None:
+                arguments[target]._real.assign(result.node)
         return results
 
     def _traced(self, arrays: list[Array], call: Any, *scalars: Any) -> Results:

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from anycl import reference
 from anycl.compiler.steps import HostStep, written_by
 from anycl.execution.device_plan import DevicePlan
+from anycl.execution.plan import Plan
 from anycl.execution.stored import Stored
 from anycl.graph.dtypes import is_float
 from anycl.graph.node import in_order
@@ -28,8 +29,13 @@ def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> st
     return f"{wrong.sum()} of {wrong.size} elements differ; {example}"
 
 
-def check(plan: DevicePlan, inputs: Sequence[Stored]) -> tuple[list[Stored], str | None]:
-    """The reference starts each step from the device's own earlier results, so errors do not add up."""
+def check(plan: Plan, inputs: Sequence[Stored]) -> tuple[list[Stored], str | None]:
+    """Run the plan, and name the first step whose result differs from the NumPy reference.
+
+    The reference starts each step from the device's own earlier results, so errors do not add up.
+    """
+    if not isinstance(plan, DevicePlan):
+        return plan.run(inputs), None
     plan.prepare(plan.program.steps)
     nodes = in_order(plan.trace.outputs)
     given = {node: stored.read() for node, stored in zip(plan.trace.inputs, inputs, strict=True)}

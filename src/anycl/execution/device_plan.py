@@ -255,11 +255,6 @@ class DevicePlan(Plan):
                 seconds += self.device.time(stretch)
         return results, seconds
 
-    def check(self, inputs: Sequence[Stored]) -> tuple[list[Stored], str | None]:
-        from anycl.execution.check import check
-
-        return check(self, inputs)
-
     def _locate(self, item: Memory, buffers: Sequence[Buffer]) -> tuple[Buffer, int]:
         if item in self.bound:
             return self.bound[item].buffer, 0

@@ -95,7 +95,3 @@ class Plan(ABC):
 
     @abstractmethod
     def report(self) -> PlanReport: ...
-
-    def check(self, inputs: Sequence[Stored]) -> tuple[list[Stored], str | None]:
-        """Run, and name the first step whose result differs from the NumPy reference."""
-        return self.run(inputs), None

@@ -28,7 +28,7 @@ _LARGEST_STORED = 32 << 10  # bytes
 class PlanFiles:
     """The files of one staged function. `name` says which function it is, and with which options."""
 
-    name: Hashable
+    name: object
     device: Device
     weights: Sequence[Node]
     before_reading_weights: Callable[[], None]

@@ -22,6 +22,7 @@ from anycl.graph.sizes import Polynomial, Scope, Symbolic
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()  # noqa: SIM905
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _POLYNOMIAL = frozenset({"add", "sub", "mul", "floordiv", "mod", *_COMPARISONS})
+_UNARY: dict[str, Callable[..., Any]] = {"neg": operator.neg, "abs": abs, "bool": bool}
 _OF_THE_VALUE: dict[str, Callable[..., Any]] = {
     "repr": repr, "str": str, "format": format, "int": int, "float": float, "complex": complex,
     "index": operator.index, "round": round, "trunc": math.trunc, "floor": math.floor, "ceil": math.ceil,
@@ -37,8 +38,8 @@ class _StandIn:
     __array_priority__ = 100
     variable: Symbolic  # holds the value, whatever its type
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         """What `isinstance` falls back on."""
         return type(self.variable.value)
 
@@ -132,7 +133,11 @@ def _computed(function: Callable[..., Any], *operands: Any) -> Any:
         return result
 
     result = next(iter(variables.values())).scope.call(checked, list(variables.values()))
-    return kind(Symbolic.__ne__(result, 0)) if kind in (bool, np.bool_) else stand_in(result)
+    return (
+        kind(Symbolic(result.scope, result.terms, result.value) != 0)
+        if kind in (bool, np.bool_)
+        else stand_in(result)
+    )
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -161,7 +166,7 @@ for _name in (*_BINARY, *_COMPARISONS):
     _define(_name, _operator(_name))
 for _name, _function in _OF_THE_VALUE.items():
     _define(_name, lambda self, *others, _use=_function, **options: _use(_real(self), *others, **options))
-for _name, _function in {"neg": operator.neg, "abs": abs, "bool": bool}.items():
+for _name, _function in _UNARY.items():
     _define(_name, lambda self, _use=_function: _computed(_use, self), on=NumberStandIn)
 _define("pos", lambda self: self)
 _define("invert", lambda self: _computed(operator.invert, self))

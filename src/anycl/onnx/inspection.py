@@ -75,7 +75,9 @@ class Inspection:
             self.seconds += seconds
             return results
         if self._mode == "check" and self.difference is None:
-            results, self.difference = plan.check(inputs)
+            from anycl.execution.check import check
+
+            results, self.difference = check(plan, inputs)
             return results
         return plan.run(inputs)
 

@@ -1,7 +1,7 @@
 """What all the graphs of one model share: the device, the weights, and the name of its plans on disk."""
 
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from anycl.compiler.static import name_weight
 from anycl.execution.plan_files import PlanFiles
@@ -54,7 +54,7 @@ class Setting:
         self.files.check_unchanged()
         self.has_read_weights = True
 
-    def plan_files(self, graph: Graph, part: Hashable) -> PlanFiles | None:
+    def plan_files(self, graph: Graph, part: object) -> PlanFiles | None:
         """For a part of one of the model's graphs. The body of a standard function is not among those."""
         if graph not in self._numbers:
             return None

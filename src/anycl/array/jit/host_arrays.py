@@ -61,7 +61,7 @@ def _views_of_one_base(hosts: dict[int, np.ndarray], device: Device) -> dict[int
         x.dtype != first.dtype or any(count % step for count in places[place]) for place, x in hosts.items()
     ):
         return {}
-    rising = np.flip(first, [axis for axis, stride in enumerate(first.strides) if stride < 0])
+    rising = np.flip(first, tuple(axis for axis, stride in enumerate(first.strides) if stride < 0))
     base = asarray(as_strided(rising, ((high - low) // step,), (step,)), device=device)
     return {
         place: base.viewed(

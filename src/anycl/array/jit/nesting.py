@@ -1,7 +1,7 @@
 """Takes arrays and numbers out of nested tuples, lists and dicts, and puts others in their places."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class Leaves:
         self.objects = list(objects)
         self._places = {id(known): place for place, known in enumerate(objects)}
 
-    def take(self, value: Any, *, is_result: bool = False) -> Hashable:
+    def take(self, value: Any, *, is_result: bool = False) -> Any:
         """The structure of `value`. An object that was met before is only named."""
         kind = type(value)
         if kind is not Array and kind is not dict and kind is not list:
@@ -66,7 +66,7 @@ class Leaves:
             )
         return _OBJECT, value, kind
 
-    def _take_scalar(self, value: Any, is_result: bool) -> Hashable | None:
+    def _take_scalar(self, value: Any, is_result: bool) -> Any:
         kind = type(value)
         if kind is SizeStandIn or kind is NumberStandIn:
             scope = value.variable.scope
