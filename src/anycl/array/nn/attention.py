@@ -139,9 +139,9 @@ def linear_attention(
     k: Array,
     v: Array,
     state: Array | None = None,
-    *,
     decay: Array | None = None,
     rate: Array | None = None,
+    *,
     keeps_states: bool = False,
 ) -> list[Array]:
     """The outputs, the last [batch, heads, key width, value width] state and, if asked, that of each token.

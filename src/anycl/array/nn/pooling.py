@@ -11,32 +11,6 @@ from anycl.graph.dtypes import identity
 from anycl.graph.primitives import Window
 
 
-def _pool_channels_last(
-    x: Array,
-    reduction: str,
-    window: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Pads,
-) -> Array:
-    counts = window_counts(x.shape[1:-1], window, strides, dilations, pads)
-    if len(window) > 2:
-        taps = depth_taps(
-            x, window[0], strides[0], dilations[0], pads[0], counts[0], identity(reduction, x.dtype)
-        )
-        flat = reduce_axes(stack(taps), reduction, 0, False)
-        node = _pool_channels_last(flat, reduction, window[1:], strides[1:], dilations[1:], pads[1:]).node
-    else:
-        node = primitives.pool(
-            primitives.reshape(x.node, (x.shape[0], *planar(x.shape[1:-1], 1), x.shape[-1])),
-            reduction,
-            Window(planar(window, 1), planar(strides, 1), planar(dilations, 1)),
-            planar([low for low, _ in pads], 0),
-            planar(counts, 1),
-        )
-    return x.like(primitives.reshape(node, (x.shape[0], *counts, x.shape[-1])))
-
-
 def pool(
     x: Array,
     reduction: str,
@@ -47,6 +21,18 @@ def pool(
     pads: Pads,
 ) -> Array:
     """The "sum", "max" or "min" of each window, over any number of spatial axes. Padding is skipped."""
-    return moveaxis(
-        _pool_channels_last(moveaxis(x, 1, -1), reduction, window, strides, dilations, pads), -1, 1
+    x = moveaxis(x, 1, -1)
+    counts = window_counts(x.shape[1:-1], window, strides, dilations, pads)
+    shape = (x.shape[0], *counts, x.shape[-1])
+    # The primitive has two spatial axes, so any before those are reduced first.
+    for axis in range(len(window) - 2):
+        movement = window[axis], strides[axis], dilations[axis], pads[axis], counts[axis]
+        x = reduce_axes(stack(depth_taps(x, *movement, identity(reduction, x.dtype))), reduction, 0, False)
+    node = primitives.pool(
+        primitives.reshape(x.node, (x.shape[0], *planar(x.shape[1:-1], 1), x.shape[-1])),
+        reduction,
+        Window(planar(window, 1), planar(strides, 1), planar(dilations, 1)),
+        planar([low for low, _ in pads], 0),
+        planar(counts, 1),
     )
+    return moveaxis(x.like(primitives.reshape(node, shape)), -1, 1)

@@ -13,23 +13,22 @@ from anycl.graph import primitives
 from anycl.graph.dtypes import is_float
 from anycl.graph.sizes import same
 
+Arrays = Sequence[Array]
 Activation = Callable[[Array], Array]
 # By name, what a cell reads at one step: an array for each gate, or other part.
-Operands = Mapping[str, Sequence[Array]]
+Operands = Mapping[str, Arrays]
 # From the first state's product with each gate's weights, the states and the operands, to the new states.
-Update = Callable[[Sequence[Array], Sequence[Array], Operands], Sequence[Array]]
+Update = Callable[[Arrays, Arrays, Operands], Arrays]
 
 
 class Cell(ABC):
     """The operand "inputs" holds the input's share of each gate, with the biases."""
 
     @abstractmethod
-    def update(
-        self, phase: int, products: Sequence[Array], states: Sequence[Array], now: Operands
-    ) -> list[Array]:
+    def update(self, phase: int, products: Arrays, states: Arrays, now: Operands) -> list[Array]:
         """The new states, element by element."""
 
-    def phases(self, weights: Array, states: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
+    def phases(self, weights: Array, states: Arrays) -> tuple[Array, Arrays]:
         """The weights of each product that a step makes in turn, and all the states that those need."""
         return weights[None], states
 
@@ -38,9 +37,7 @@ class Cell(ABC):
 class RNN(Cell):
     activation: Activation = xp.tanh
 
-    def update(
-        self, phase: int, products: Sequence[Array], states: Sequence[Array], now: Operands
-    ) -> list[Array]:
+    def update(self, phase: int, products: Arrays, states: Arrays, now: Operands) -> list[Array]:
         return [self.activation(now["inputs"][0] + products[0])]
 
 
@@ -56,14 +53,12 @@ class GRU(Cell):
     candidate: Activation = xp.tanh
     reset_after: bool = True
 
-    def phases(self, weights: Array, states: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
+    def phases(self, weights: Array, states: Arrays) -> tuple[Array, Arrays]:
         if self.reset_after:
             return weights[None], states
         return xp.stack([weights[:, :, :2], weights[:, :, 1:]]), [states[0]] * 3
 
-    def update(
-        self, phase: int, products: Sequence[Array], states: Sequence[Array], now: Operands
-    ) -> list[Array]:
+    def update(self, phase: int, products: Arrays, states: Arrays, now: Operands) -> list[Array]:
         def blend(hidden: Array, update: Array, product: Array) -> Array:
             return (1 - update) * self.candidate(now["inputs"][2] + product) + update * hidden
 
@@ -89,9 +84,7 @@ class LSTM(Cell):
     output: Activation = xp.tanh
     coupled: bool = False
 
-    def update(
-        self, phase: int, products: Sequence[Array], states: Sequence[Array], now: Operands
-    ) -> list[Array]:
+    def update(self, phase: int, products: Arrays, states: Arrays, now: Operands) -> list[Array]:
         products = list(map(xp.multiply, products, now["scales"])) if "scales" in now else products
         sums = list(map(xp.add, now["inputs"], products))
 
@@ -106,9 +99,7 @@ class LSTM(Cell):
         return [gate(1, cell) * self.output(cell), cell]
 
 
-def _traced(
-    update: Update, gates: int, states: Sequence[Array], operands: Mapping[str, Array]
-) -> primitives.Cell:
+def _traced(update: Update, gates: int, states: Arrays, operands: Mapping[str, Array]) -> primitives.Cell:
     like = states[0]
     with using(like.device, tracing=True):
         counts = [gates, len(states), *[x.shape[3] for x in operands.values()]]
@@ -120,8 +111,8 @@ def _traced(
 
 
 def _recur(
-    updates: Sequence[Update], states: Sequence[Array], weights: Array, operands: Mapping[str, Array]
-) -> Sequence[Array]:
+    updates: Sequence[Update], states: Arrays, weights: Array, operands: Mapping[str, Array]
+) -> Arrays:
     """The first state after each step, and then the last states. Shapes are those of the primitive."""
     length, (directions, batch, hidden), gates = (
         operands["inputs"].shape[0],
@@ -159,12 +150,12 @@ def recurrent_layer(
     x: Array,
     project: Callable[[Array], Array],
     weights: Array,
-    states: Sequence[Array],
+    states: Arrays,
     *,
     backwards: Sequence[bool] = (False,),
     parameters: Mapping[str, Array] | None = None,
     lengths: Array | None = None,
-) -> Sequence[Array]:
+) -> Arrays:
     """The [time, directions, batch, hidden] outputs and the last states, for a [time, batch, features] `x`.
 
     `cells` and `backwards` have an entry for each direction. `project` maps [directions, rows, features] to
@@ -187,7 +178,7 @@ def recurrent_layer(
     def for_all_units(flags: Array) -> Array:
         return xp.broadcast_to(xp.astype(flags, real)[..., None], (*flags.shape, hidden))
 
-    def update(phase: int, products: Sequence[Array], old: Sequence[Array], now: Operands) -> list[Array]:
+    def update(phase: int, products: Arrays, old: Arrays, now: Operands) -> list[Array]:
         new = cells[0].update(phase, products, old, now)
         if "is_second" in now:
             new = list(

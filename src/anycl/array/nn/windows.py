@@ -43,8 +43,8 @@ def window_counts(
 
 
 def planar(values: Sequence[Any], neutral: int) -> tuple[Any, Any]:
-    """The values for height and width. A single spatial axis is the width."""
-    return (neutral, values[0]) if len(values) == 1 else (values[0], values[1])
+    """The values for height and width: the last two. A single spatial axis is the width."""
+    return (neutral, values[0]) if len(values) == 1 else (values[-2], values[-1])
 
 
 def depth_taps(

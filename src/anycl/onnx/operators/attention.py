@@ -61,15 +61,10 @@ def attention(
         lengths = xp.reshape(lengths, (lengths.size, 1, 1, 1))
         offset, filled = lengths - queries if past_key is None else offset, xp.arange(keys) < lengths
     visible = within_window(queries, keys, offset, left_window_size, 0 if is_causal else right_window_size)
+    masks, real = [mask, filled, visible], dtype_of(softmax_precision) if softmax_precision else None
+    can_hide_all = mask is not None or lengths is not None or left_window_size >= 0
     output, *stages = attend(
-        q,
-        k,
-        v,
-        [mask, filled, visible],
-        scale=scale,
-        softcap=softcap,
-        softmax_dtype=dtype_of(softmax_precision) if softmax_precision else None,
-        zero_if_all_masked=mask is not None or lengths is not None or left_window_size >= 0,
+        q, k, v, masks, scale=scale, softcap=softcap, softmax_dtype=real, zero_if_all_masked=can_hide_all
     )
     return join_heads(output) if packed else output, k, v, stages[qk_matmul_output_mode]
 

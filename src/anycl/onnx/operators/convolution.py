@@ -33,12 +33,12 @@ def _movement(
 def conv_window(
     x: Array,
     weights: Array,
-    auto_pad: str,
-    dilations: Sequence[int],
-    group: int,
-    kernel_shape: Sequence[int],
-    pads: Sequence[int],
-    strides: Sequence[int],
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> dict[str, Any]:
     """The keywords of `nn.conv`, from the attributes that all convolutions have."""
     movement = _movement(x, weights, kernel_shape, strides, dilations)

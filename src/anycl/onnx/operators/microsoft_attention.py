@@ -56,23 +56,10 @@ def _attend_masked(
     return join_heads(result.output), k, v, result.biased
 
 
-def _attend_projected(
-    projected: Array, sizes: Sequence[Size] | None, num_heads: int, past: Array | None, *others: Any
-) -> tuple[Array, Array | None]:
-    sizes = sizes or [projected.shape[-1] // 3] * 3
-    if len(sizes) != 3 or sum(sizes) != projected.shape[-1]:
-        raise InputError(f"{projected.shape[-1]} columns of weights do not split into {tuple(sizes)}")
-    first, second = sizes[0], sizes[0] + sizes[1]
-    parts = projected[..., :first], projected[..., first:second], projected[..., second:]
-    heads = [split_heads(part, num_heads) for part in parts]
-    output, k, v, _ = _attend_masked(heads, (None, None) if past is None else (past[0], past[1]), *others)
-    return output, xp.stack([k, v]) if k.shape == v.shape else None
-
-
 @operator("Attention", domain=_DOMAIN)
 def packed_attention(
     x: Array,
-    weights: Array,
+    weights: Array | None,
     bias: Array | None = None,
     mask_index: Array | None = None,
     past: Array | None = None,
@@ -89,11 +76,16 @@ def packed_attention(
     unidirectional: int = 0,
 ) -> tuple[Array, Array | None]:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    projected = x @ weights if bias is None else x @ weights + bias
+    x = x if weights is None else x @ weights
+    x, sizes = x if bias is None else x + bias, qkv_hidden_sizes or [x.shape[-1] // 3] * 3
+    if len(sizes) != 3 or sum(sizes) != x.shape[-1]:
+        raise InputError(f"{x.shape[-1]} columns of weights do not split into {tuple(sizes)}")
+    first, second = sizes[0], sizes[0] + sizes[1]
+    heads = [split_heads(part, num_heads) for part in (x[..., :first], x[..., first:second], x[..., second:])]
+    pasts = (None, None) if past is None else (past[0], past[1])
     options = mask_filter_value, scale, unidirectional
-    return _attend_projected(
-        projected, qkv_hidden_sizes, num_heads, past, mask_index, attention_bias, *options
-    )
+    output, k, v, _ = _attend_masked(heads, pasts, mask_index, attention_bias, *options)
+    return output, xp.stack([k, v]) if k.shape == v.shape else None
 
 
 @operator("QAttention", domain=_DOMAIN)
@@ -107,18 +99,10 @@ def quantized_attention(
     x_zero: Array | None = None,
     weight_zero: Array | None = None,
     past: Array | None = None,
-    *,
-    num_heads: int,
-    do_rotary: int = 0,
-    mask_filter_value: float = -10000.0,
-    past_present_share_buffer: int = 0,
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **options: Any,
 ) -> tuple[Array, Array | None]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
-    options = mask_filter_value, scale, unidirectional
-    return _attend_projected(projected, None, num_heads, past, mask_index, None, *options)
+    return packed_attention(projected, None, None, mask_index, past, **options)
 
 
 @operator("MultiHeadAttention", domain=_DOMAIN)
@@ -259,12 +243,5 @@ def rotary_embedding_from_offset(
     if position_ids.ndim < 2:
         position_ids = (xp.reshape(position_ids, (1,)) + xp.arange(x.shape[-2]))[None]
     width = rotary_embedding_dim or 2 * cos_cache.shape[1]
-    return rotary_embedding(
-        x,
-        cos_cache,
-        sin_cache,
-        position_ids,
-        interleaved=interleaved,
-        num_heads=num_heads or x.shape[-1] // width,
-        rotary_embedding_dim=width,
-    )
+    sizes = {"num_heads": num_heads or x.shape[-1] // width, "rotary_embedding_dim": width}
+    return rotary_embedding(x, cos_cache, sin_cache, position_ids, interleaved=interleaved, **sizes)

@@ -1,6 +1,6 @@
 """Matrix products and convolutions of 8-bit integers. Their sums are exact, in int32."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import anycl.array as xp
 from anycl.array import Array
@@ -85,20 +85,9 @@ def quantized_gemm(
 
 @operator("ConvInteger", since=10)
 def conv_integer(
-    x: Array,
-    weights: Array,
-    x_zero: Array | None = None,
-    weight_zero: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    x: Array, weights: Array, x_zero: Array | None = None, weight_zero: Array | None = None, **window: Any
 ) -> Array:
-    window = conv_window(x, weights, auto_pad, dilations, group, kernel_shape, pads, strides)
-    return quantized.conv_integer(x, weights, x_zero, weight_zero, **window)
+    return quantized.conv_integer(x, weights, x_zero, weight_zero, **conv_window(x, weights, **window))
 
 
 @operator("QLinearConv", since=10)
@@ -114,17 +103,11 @@ def quantized_conv(
     y_zero: Array,
     bias: Array | None = None,
     *,
-    auto_pad: str = "NOTSET",
     channels_last: int = 0,
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **window: Any,
 ) -> Array:
     x = xp.moveaxis(x, -1, 1) if channels_last else x
-    window = conv_window(x, weights, auto_pad, dilations, group, kernel_shape, pads, strides)
-    sums = quantized.conv_integer(x, weights, x_zero, weight_zero, **window)
+    sums = conv_integer(x, weights, x_zero, weight_zero, **window)
     sums = sums if bias is None else sums + per_channel(bias, x)
     y = _requantized(sums * per_channel(xp.reshape(x_scale * weight_scale / y_scale, (-1,)), x), y_zero)
     return xp.moveaxis(y, 1, -1) if channels_last else y

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], int]] = {
     "softsign": (functions.softsign, 0),
     "softplus": (functions.softplus, 0),
 }
+# The number of gates, and the default activations.
+_KINDS = {RNN: (1, ["tanh"]), GRU: (3, ["sigmoid", "tanh"]), LSTM: (4, ["sigmoid", "tanh", "tanh"])}
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -62,10 +65,7 @@ def _cells(
     if len(names) < count or not set(names) <= _ACTIVATIONS.keys():
         raise ModelError(f"it needs {count} activations out of {', '.join(_ACTIVATIONS)}, got {names}")
     # The activations that take a parameter use up its values in turn.
-    supplies = [
-        (("alpha", value) for value in activation_alpha),
-        (("beta", value) for value in activation_beta),
-    ]
+    supplies = zip(repeat("alpha"), activation_alpha), zip(repeat("beta"), activation_beta)
     made: dict[tuple[Any, ...], Activation] = {}
     chosen = []
     for number, name in enumerate(names):
@@ -98,17 +98,11 @@ def _layer(
         raise InputError(f"sequences {x.shape} and weights {w.shape} and {r.shape} must each have three axes")
     if direction not in _BACKWARDS:
         raise ModelError(f"there is no direction {direction!r}")
-    gates, usual = {
-        RNN: (1, ["tanh"]),
-        GRU: (3, ["sigmoid", "tanh"]),
-        LSTM: (4, ["sigmoid", "tanh", "tanh"]),
-    }[kind]
-    directions, size = len(_BACKWARDS[direction]), hidden_size or r.shape[1 if quantization else 2]
+    (gates, usual), backwards = _KINDS[kind], _BACKWARDS[direction]
+    directions, size = len(backwards), hidden_size or r.shape[1 if quantization else 2]
     batch, columns, real = x.shape[0 if layout else 1], gates * size, computed_as(x.dtype)
-    state_shape, order = (
-        (batch, directions, size) if layout else (directions, batch, size),
-        -1 if quantization else 1,
-    )
+    state_shape = (batch, directions, size) if layout else (directions, batch, size)
+    order = -1 if quantization else 1
     for name, given, shape in (
         ("W", w, (directions, *(columns, x.shape[2])[::order])),
         ("R", r, (directions, *(columns, size)[::order])),
@@ -153,15 +147,9 @@ def _layer(
         xp.zeros((directions, batch, size), dtype=real) if state is None else xp.astype(laid_out(state), real)
         for state in (hidden, cell)[: 1 + (kind is LSTM)]
     ]
+    cells, r = _cells(partial(kind, **variant), usual, directions, **activations), r if quantization else r.mT
     y, *last = recurrent_layer(
-        _cells(partial(kind, **variant), usual, directions, **activations),
-        laid_out(x),
-        project,
-        r if quantization else r.mT,
-        states,
-        backwards=_BACKWARDS[direction],
-        parameters=parameters,
-        lengths=lengths,
+        cells, laid_out(x), project, r, states, backwards=backwards, parameters=parameters, lengths=lengths
     )
     last = [
         laid_out(state if lengths is None else xp.where(lengths[:, None] > 0, state, 0)) for state in last

@@ -56,28 +56,17 @@ def linear_attention(
     if rule != update_rule:
         raise ModelError(f"its update_rule is {update_rule!r}, but its inputs are those of {rule!r}")
     heads = q_num_heads, kv_num_heads, v_num_heads or kv_num_heads
-    if (
-        min(heads) < 1
-        or max(heads) % kv_num_heads
-        or kv_num_heads not in (heads[0], heads[2])
-        or min(heads) < kv_num_heads
-    ):
+    if not 1 <= kv_num_heads == min(heads[::2]) or max(heads) % kv_num_heads:
         raise ModelError(f"query, key and value cannot have {heads} heads")
 
     def split(x: Array, count: int, wanted: int = heads[2]) -> Array:
         return xp.repeat(attention.split_heads(xp.astype(x, FLOAT32), count), wanted // count, axis=1)
 
     q, k = split(query, q_num_heads, max(q_num_heads, heads[2])), split(key, kv_num_heads)
-    output, *states = attention.linear_attention(
-        q,
-        k,
-        split(value, heads[2]),
-        None if past is None else xp.astype(past, FLOAT32),
-        decay=None if decay is None else xp.exp(split(decay, heads[2])),
-        rate=None if beta is None else split(beta, int(beta.shape[2]))[..., 0],
-        keeps_states=output_count > 2,
-    )
+    v, state = split(value, heads[2]), None if past is None else xp.astype(past, FLOAT32)
+    decay = None if decay is None else xp.exp(split(decay, heads[2]))
+    rate = None if beta is None else split(beta, int(beta.shape[2]))[..., 0]
+    output, *states = attention.linear_attention(q, k, v, state, decay, rate, keeps_states=output_count > 2)
     output = attention.join_heads(output * (scale or 1 / math.sqrt(k.shape[3])))
-    return xp.astype(output, query.dtype), *[
-        xp.astype(x, (query if past is None else past).dtype) for x in states
-    ]
+    state_dtype = query.dtype if past is None else past.dtype
+    return xp.astype(output, query.dtype), *[xp.astype(x, state_dtype) for x in states]
