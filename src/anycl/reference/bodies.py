@@ -250,7 +250,7 @@ def _recur(
 def _linear_attention(
     shape: Extents, dtype: np.dtype, state: Array, *sequences: Array, delta: bool, keeps_states: bool
 ) -> Array:
-    outputs, states = [], []
+    outputs, states = [state[:, :0]], []
     for queries, key, value, decay, rate in zip(*[x.swapaxes(0, 1) for x in sequences], strict=True):
         state, change = state * decay[..., None], value[:, None]
         if delta:
@@ -258,7 +258,7 @@ def _linear_attention(
         state = state + key[..., None] * change
         outputs.append(queries @ state)
         states += [state] * keeps_states
-    return np.concatenate(outputs + (states or [state]), 1)
+    return np.concatenate(outputs + (states if keeps_states else [state]), 1)
 
 
 @_body
