@@ -115,6 +115,11 @@ def test_the_check_finds_an_array_that_only_unrolling_removes():
     }""")
 
 
+def gathered(x):
+    """Such an epilogue is evaluated one lane at a time."""
+    return xp.take(x[0], xp.arange(76)[::-1] // xp.astype(x[1, 0], xp.int64))
+
+
 def convolve(x, filters=48, **window):
     window = {"strides": (1, 1), "dilations": (1, 1), "pads": [(1, 1), (1, 1)]} | window
     return xp.permute_dims(
@@ -127,6 +132,8 @@ def convolve(x, filters=48, **window):
     ("family", "function", "shape"),
     [
         ("matmul", lambda x: xp.tanh(x @ x.T + x[0, :1]), (1001, 77)),
+        ("matmul", lambda x: x @ x.T + gathered(x), (76, 80)),
+        ("attention", lambda x: nn.softmax(x @ x.T + gathered(x)) @ x, (76, 80)),
         ("conv", lambda x: convolve(x, 50, strides=(2, 2)), (2, 30, 30, 48)),
         ("winograd", convolve, (8, 64, 64, 48)),
         ("attention", lambda x: nn.softmax(x @ x.mT) @ x, (2, 77, 128)),

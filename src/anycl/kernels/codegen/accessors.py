@@ -264,17 +264,31 @@ def _generate(
         _function(builder, result, name, value, groups, body.lines)
         return
     _generate(builder, f"{name}_lane", field, output, groups, 1)
-    lines, arguments = [], ["ARGUMENTS"]
+    # A GPU may keep an array in memory, so there each lane is rotated into a vector's first place in turn.
+    rotates, rotation = builder.capabilities.uses_work_groups, f"s{'123456789abcdef'[: width - 1]}0"
+    lines, arguments, after = [], ["ARGUMENTS"], []
     if given is not None:
-        lines += [f"{value_type(given)} given[{width}];", f"vstore{width}(value, 0, given);"]
-        arguments.append("given[lane] & 1" if given == BOOL else "given[lane]")
+        if rotates:
+            lines.append(f"{value} given = value;")
+            after.append(f"given = given.{rotation};")
+        else:
+            lines += [f"{value_type(given)} given[{width}];", f"vstore{width}(value, 0, given);"]
+        arguments.append(("given.s0" if rotates else "given[lane]") + " & 1" * (given == BOOL))
     call = f"{name}_lane({', '.join([*arguments, *groups])} + lane, 1)"
+    element = "-" * (field.dtype == BOOL) + call
     if output:
-        lines.append(f"for (int lane = 0; lane < count; lane++) {call};")
+        lines.append(f"for (int lane = 0; lane < count; lane++) {{ {' '.join([f'{call};', *after])} }}")
+    elif rotates:
+        step = " ".join([f"if (lane < count) lanes.s0 = {element};", f"lanes = lanes.{rotation};", *after])
+        lines += [
+            f"{result} lanes = 0;",
+            f"for (int lane = 0; lane < {width}; lane++) {{ {step} }}",
+            "return lanes;",
+        ]
     else:
         lines += [
             f"{value_type(field.dtype)} lanes[{width}] = {{0}};",
-            f"for (int lane = 0; lane < count; lane++) lanes[lane] = {'-' * (field.dtype == BOOL)}{call};",
+            f"for (int lane = 0; lane < count; lane++) lanes[lane] = {element};",
             f"return vload{width}(0, lanes);",
         ]
     _function(builder, result, name, value, groups, lines)

@@ -134,7 +134,9 @@ class Builder:
     def needs_registers(self, count: int) -> None:
         """Define KERNEL_ATTRIBUTES for a kernel whose work-items need about `count` registers each."""
         # Intel's work-items share out a thread's registers, and its compilers may spill to run more.
-        lanes = self.capabilities.narrowest_sub_group * (count > _REGISTERS_IN_WIDER_SUB_GROUPS)
+        # Only sub-groups of 8 are so narrow that wider ones are worth having.
+        narrowest = self.capabilities.narrowest_sub_group
+        lanes = narrowest * (narrowest > 8 or count > _REGISTERS_IN_WIDER_SUB_GROUPS)
         self.define(KERNEL_ATTRIBUTES=f"__attribute__((intel_reqd_sub_group_size({lanes})))" if lanes else "")
 
     def repeat(self, name: str, *counts: int) -> None:
