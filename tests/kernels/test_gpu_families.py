@@ -10,6 +10,7 @@ import pytest
 
 import anycl
 import anycl.array as xp
+import anycl.compiler.compile  # which registers the rules of lowering
 from anycl.array import nn
 from anycl.array.core import Array
 from anycl.compiler.lowering.walk import Lowering
@@ -117,7 +118,7 @@ def test_the_check_finds_an_array_that_only_unrolling_removes():
 
 def gathered(x):
     """Such an epilogue is evaluated one lane at a time."""
-    return xp.take(x[0], xp.arange(76)[::-1] // xp.astype(x[1, 0], xp.int64))
+    return xp.take_along_axis(x, xp.astype(x[:, :76], xp.int64), axis=1)
 
 
 def convolve(x, filters=48, **window):
@@ -148,4 +149,5 @@ def test_no_sum_depends_on_unrolling(family, function, shape, monkeypatch):
     result = function(Array(node, host)).node
     steps = Lowering(host, capabilities, fold=True, precision="native").lower([node], [result]).steps
     texts = [step.source.text for step in steps if step.family == family]
-    assert texts and not private_arrays(prelude(capabilities) + "\n".join(texts))
+    assert ("_lane(" in texts[0]) == (shape == (76, 80))
+    assert not private_arrays(prelude(capabilities) + "\n".join(texts))
