@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from anycl.sheet.addresses import Rectangle
 from anycl.sheet.cells import ERROR, ERROR_CELL, NOT_AVAILABLE
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import scalars
+from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Index
 from anycl.sheet.compute.references import Reference
 from anycl.sheet.compute.scalars import Scalar
 from anycl.sheet.compute.signals import OneByOne
 from anycl.sheet.compute.values import NO_ERROR, Value
 from anycl.sheet.compute.windows import Window
-
-if TYPE_CHECKING:
-    from anycl.sheet.compute.frame import Frame
 
 Measure = Callable[[Value], Any]
 Shape = tuple[int, int]
@@ -314,10 +312,12 @@ class Range(Area):
         else:
             count = 1
         if axis:
-            return self.frame.range(
-                Rectangle(sheet, top, left + number, bottom, left + number + count - 1), window
+            return range_of(
+                self.frame, Rectangle(sheet, top, left + number, bottom, left + number + count - 1), window
             )
-        return self.frame.range(Rectangle(sheet, top + number, left, top + number + count - 1, right), window)
+        return range_of(
+            self.frame, Rectangle(sheet, top + number, left, top + number + count - 1, right), window
+        )
 
     def with_all_numbers(self) -> Area:
         return self
@@ -338,6 +338,10 @@ def aligned(areas: Sequence[Area], *, dense: bool = False) -> list[Area]:
     if dense or not all(area.is_blockwise for area in areas):
         areas[0].frame.afford(math.prod(stored))
     return [area.storing(stored) for area in areas]
+
+
+def range_of(frame: Frame, hull: Rectangle, window: Window | None) -> Area:
+    return (frame.range_type(hull) or Range)(frame, hull, window)
 
 
 def elementwise(frame: Frame, function: Callable[..., Value], arguments: Sequence[Value | Area]) -> Area:

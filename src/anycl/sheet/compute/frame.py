@@ -13,15 +13,12 @@ import numpy as np
 
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle
-from anycl.sheet.cells import ANY, BLANK_CELL, NUMERAL, REF, TEXT, VALUE, Grid, kinds_in
+from anycl.sheet.cells import ANY, BLANK_CELL, NUMERAL, TEXT, VALUE, Grid, kinds_in
 from anycl.sheet.compute import operations as op
-from anycl.sheet.compute.areas import Area, Range, Shape, Single
 from anycl.sheet.compute.operations import Index, Logical, Number, Text
-from anycl.sheet.compute.references import Reference
 from anycl.sheet.compute.scalars import FLOAT, INTEGER, OBJECT
 from anycl.sheet.compute.signals import OneByOne, Split, Unsupported
 from anycl.sheet.compute.values import OMITTED, Value
-from anycl.sheet.compute.windows import Window
 from anycl.sheet.texts import Texts, truth_of
 
 _CELLS_AT_ONCE = 1 << 21
@@ -81,33 +78,9 @@ class Frame:
                 raise OneByOne
             raise Unsupported(f"an array of {cells:,} cells is past the limit of {limits.ARRAY_CELLS:,}")
 
-    def read(self, reference: Reference, *, as_range: bool = False) -> Area:
-        first, last = (
-            reference.corners(*((self.line, position) if self.axis else (position, self.line)))
-            for position in (self.first, self.last)
-        )
-        if min(*first, *last) < 0:
-            # Only OFFSET and defined names can point off the sheet.
-            if self.count == 1:
-                return Single(self, Value.of_error(REF), direct=True)
-            raise Split(np.arange(self.count) < self.count // 2)
-        if reference.is_cell and not as_range:
-            return Single(
-                self, self.cell(reference.sheet, first[0], first[1], first != last), source=reference
-            )
-        (one, other), (last_one, last_other) = first[self.axis :: 2], last[self.axis :: 2]
-        if (other - one) * (last_other - last_one) < 0:
-            # A$5:A1 shrinks down to row 5, and then grows.
-            raise Split(self.positions - self.first > abs(other - one))
-        start, stop = sorted((one, other))
-        moves = min(last_one, last_other) != start, max(last_one, last_other) != stop
-        window = Window(self, stop - start + 1, *moves) if any(moves) else None
-        rows, columns = first[0::2] + last[0::2], first[1::2] + last[1::2]
-        hull = Rectangle(reference.sheet, min(rows), min(columns), max(rows), max(columns))
-        return self.range(hull, window)
-
-    def range(self, hull: Rectangle, window: Window | None) -> Area:
-        return Range(self, hull, window)
+    def range_type(self, hull: Rectangle) -> type | None:
+        """The kind of Range for these cells, if not the plain one."""
+        return None
 
     def places(self, sheet: int, row: int, column: int, moves: bool) -> Any:
         """Where the cell that each one reads is in the sheet's array, given the first one's."""
@@ -126,7 +99,7 @@ class Frame:
         cells = self.book.grids[area.sheet].block(area)[:, :, None]
         return cells, kinds_in(cells)
 
-    def memos_of(self, block: tuple[Rectangle, Shape, bool]) -> dict[Hashable, Any]:
+    def memos_of(self, block: tuple[Rectangle, tuple[int, int], bool]) -> dict[Hashable, Any]:
         """Cells are read only once they are final, so what is known of them holds for the calculation."""
         book, size = self.book, math.prod(block[1])
         if size < _WORTH_REMEMBERING:

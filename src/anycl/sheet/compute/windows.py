@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from anycl.sheet.compute import operations as op
+from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Index
 from anycl.sheet.compute.scalars import INTEGER
-
-if TYPE_CHECKING:
-    from anycl.sheet.compute.frame import Frame
 
 _NARROW = 10  # up to here a sliding window is quicker to add up term by term
 _ONE_KERNEL = 64  # and up to here it is not worth building the kernels of two scans

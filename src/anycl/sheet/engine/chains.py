@@ -14,7 +14,7 @@ from anycl.sheet.addresses import Rectangle
 from anycl.sheet.cells import ANY, CIRCULAR, ERROR_CELL
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import scalars
-from anycl.sheet.compute.areas import Area, Measure, Range
+from anycl.sheet.compute.areas import Measure, Range
 from anycl.sheet.compute.frame import Book, Frame
 from anycl.sheet.compute.keys import FEW_CELLS
 from anycl.sheet.compute.operations import Index
@@ -137,8 +137,8 @@ class _ChainFrame(Frame):
             return self.live(sheet, self.places(sheet, row, column, moves))
         return super().cell(sheet, row, column, moves)
 
-    def range(self, hull: Rectangle, window: Window | None) -> Area:
-        return _LiveRange(self, hull, window) if self._index.touches(hull) else super().range(hull, window)
+    def range_type(self, hull: Rectangle) -> type | None:
+        return _LiveRange if self._index.touches(hull) else None
 
 
 class _LiveRange(Range):

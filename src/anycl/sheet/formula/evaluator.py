@@ -13,6 +13,7 @@ from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Single, elementwise
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Index
+from anycl.sheet.compute.reading import read
 from anycl.sheet.compute.references import Reference
 from anycl.sheet.compute.signals import NeedsHost, OneByOne, Split
 from anycl.sheet.compute.values import NO_ERROR, Value, choose
@@ -37,7 +38,7 @@ def cells_of(formula: Formula, frame: Frame, *, tainted: bool, shape: tuple[int,
         value = Value(value.number, kind, value.error, value.kinds & ~BLANK | NUMBER)
     if tainted:
         for reference in formula.reads:
-            value = value.after(frame.read(reference).fold(_mark, "max"))
+            value = value.after(read(frame, reference).fold(_mark, "max"))
     return value.boxed()
 
 
@@ -72,7 +73,7 @@ def _corner(result: Argument) -> Value:
 
 def _evaluate(node: Node, frame: Frame) -> Argument:
     if isinstance(node, Reference):
-        return frame.read(node)
+        return read(frame, node)
     if isinstance(node, Constant):
         return frame.constant(node.cell)
     if isinstance(node, Operations):

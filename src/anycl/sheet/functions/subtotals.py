@@ -9,6 +9,7 @@ from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Range, Single
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Number
+from anycl.sheet.compute.reading import read
 from anycl.sheet.compute.values import Value, choose
 from anycl.sheet.functions.registry import FUNCTIONS, function
 
@@ -25,7 +26,7 @@ def subtotal(frame: Frame, code: Number, *given: Area) -> Value | Area:
 
 def _kept(frame: Frame, area: Area, visible_only: bool) -> Area:
     if isinstance(area, Single) and area.source is not None:
-        area = frame.read(area.source, as_range=True)
+        area = read(frame, area.source, as_range=True)
     if not isinstance(area, Range):
         return area
     sheet, top, left, bottom, right = area.hull
