@@ -15,10 +15,11 @@ from anycl.array import nn
 from anycl.array.core import Array
 from anycl.compiler.lowering.walk import Lowering
 from anycl.graph import primitives
+from anycl.kernels.matmul import tile_selection
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.runtime import DeviceFacts, capabilities_of, prelude
-from anycl.runtime.gpu_families import gpu_family
-from tests.comparing import weights
+from anycl.runtime.gpu_families import UNKNOWN, gpu_family
+from tests.comparing import check, random, weights
 from tests.conftest import missing
 from tests.runtime.known_devices import KNOWN, USABLE
 
@@ -95,6 +96,27 @@ def test_stored_results_name_valid_tiles_in_any_family(name):
             str(tile).removeprefix("portable ") for tile in PORTABLE.tiles("float32", capabilities, leader)
         }
         assert names >= set(RELEASED_TILES.split(", "))
+
+
+def _defaults_that_others_never_try():
+    """test_tiles.py runs the tiles that every family may be tuned to."""
+    common = PORTABLE.tiles(
+        "float32", replace(GPUS["apple-m4-pro"], gpu_family=UNKNOWN, local_memory=48 << 10)
+    )
+    defaults = {tile: each for each in GPUS.values() for tile in PORTABLE.defaults("float32", each)}
+    return [pytest.param(tile, each, id=str(tile)) for tile, each in defaults.items() if tile not in common]
+
+
+@pytest.mark.slow
+@pytest.mark.large
+@pytest.mark.parametrize(("tile", "capabilities"), _defaults_that_others_never_try())
+def test_a_familys_own_tile_multiplies_a_ragged_product(real_device, monkeypatch, tile, capabilities):
+    device = real_device.simulating(capabilities)
+    if tile.group_size > device.capabilities.max_group_size:
+        pytest.skip("the device's groups are too small")
+    monkeypatch.setattr(tile_selection, "choose", lambda *_: (tile, 1))
+    report = check(xp.matmul, device, random(tile.rows + 9, 43), random(43, tile.columns + 6)).report
+    assert f"[{tile}]" in report.steps[0].description
 
 
 def private_arrays(text):

@@ -92,5 +92,5 @@ def choose(chooser: Chooser, extents: tuple[int, ...]) -> tuple[Tile, int]:
         return by_name[entry.choice], entry.split_k
     return min(
         [(tile, split_k) for tile, share in tiles.items() if share for split_k in splits],
-        key=lambda pair: chooser.expected_cycles(*pair, extents),
+        key=lambda pair: chooser.expected_cycles(pair[0], pair[1], extents),
     )
