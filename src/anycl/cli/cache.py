@@ -40,7 +40,7 @@ def command(
     action: Annotated[Action, typer.Argument(metavar="[show|clear]", show_default=False)] = Action.SHOW,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the cache of built kernels and driver checks, or clear it. ANYCL_CACHE_DIR chooses its folder."""
+    """Show the cache of kernels, plans and driver checks, or clear it. ANYCL_CACHE_DIR chooses its folder."""
     if action is Action.CLEAR:
         freed = describe()["bytes"]
         disk_cache.clear()
