@@ -12,7 +12,7 @@ import platformdirs
 import pytest
 
 import anycl
-from anycl.runtime import OpenCLDevice
+from anycl.runtime import OpenCLDevice, prelude
 
 # Kept between runs, since building kernels is most of a test's time.
 os.environ.setdefault("ANYCL_CACHE_DIR", platformdirs.user_cache_dir("anycl-tests", appauthor=False))
@@ -113,9 +113,33 @@ def _hub_answers():
     return True
 
 
+def is_pocl_3_0(device):
+    return device.facts.driver == "pocl" and device.facts.driver_version.startswith("3.0")
+
+
+@functools.cache
+def _keep_half_stores_apart():
+    """After a barrier, PoCL 3.0 runs an inlined vstore_half for a group's last item alone.
+
+    Our kernels for a CPU have no barriers, so only the GPU forms that tests run on it meet this.
+    """
+    from anycl.runtime import programs
+
+    apart = """#define HAS_to_half_float
+    static __attribute__((noinline)) ushort to_half_float(float value) {
+        ushort bits;
+        vstore_half(value, 0, (half *)&bits);
+        return bits;
+    }
+    """
+    programs.prelude = lambda capabilities: prelude(capabilities) + apart * capabilities.uses_work_groups
+
+
 def real_opencl_device():
     device = anycl.get_device()
     if isinstance(device, OpenCLDevice):
+        if is_pocl_3_0(device):
+            _keep_half_stores_apart()
         return device
     if REQUIRES_ALL and not os.environ.get("ANYCL_TEST_WITHOUT_OPENCL"):
         pytest.fail("CI must have an OpenCL device; `anycl doctor` says why there is none")

@@ -17,7 +17,7 @@ from anycl.kernels.matmul import tile_selection
 from anycl.kernels.units.registry import UNITS, candidates
 from anycl.runtime import capabilities_of
 from tests.comparing import check, random, weights
-from tests.conftest import device_named
+from tests.conftest import device_named, is_pocl_3_0
 from tests.kernels.emulated_units import INSTRUCTIONS, SMALL, emulated
 from tests.runtime.known_devices import KNOWN
 from tests.vendors.targets import TARGETS
@@ -109,7 +109,10 @@ def test_a_convolution(run_on, name):
         *[slow(name, BFLOAT16, 16, 16) for name in INSTRUCTIONS],
     ],
 )
-def test_causal_attention_with_a_padding_mask(run_on, name, dtype, depth, value_depth):
+def test_causal_attention_with_a_padding_mask(real_device, run_on, name, dtype, depth, value_depth):
+    if is_pocl_3_0(real_device):
+        pytest.skip("PoCL 3.0 loses most of this emulation's stores, which its later releases do not")
+
     def function(q, k, v, padding):
         scores = xp.where(xp.arange(37)[:, None] + 4 >= xp.arange(41), q @ k.mT * 0.25 + padding, -np.inf)
         return nn.softmax(scores) @ v
