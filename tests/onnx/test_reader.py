@@ -154,6 +154,8 @@ def test_all_unsupported_operators_are_listed_at_load():
         ("y = Add(x, nowhere)", "nothing defines the value 'nowhere'"),
         ("y = Neg(x)  y = Abs(x)", "defined twice"),
         ("y = Relu<sharpness = 2>(x)", "attribute 'sharpness'"),
+        ("y = ConvInteger<sharpness = 2>(x, x)", "attribute 'sharpness'"),
+        ("y = LSTM<linear_before_reset = 1>(x, x, x)", "attribute 'linear_before_reset'"),
         ("y = Concat(x, x)", "lacks the attribute 'axis'"),
         ("y = Add(x)", "cannot take 1 inputs"),
     ],
@@ -161,6 +163,14 @@ def test_all_unsupported_operators_are_listed_at_load():
 def test_a_malformed_graph_is_refused_at_load(nodes, message):
     with pytest.raises(anycl.ModelError, match=message):
         load(parsed(f"g (float[2] x) => (float[2] y) {{ {nodes} }}"))
+
+
+def test_attributes_that_an_operator_passes_on_are_checked_at_load():
+    model = parsed(
+        "g (uint8[1] x) => (y) { y = com.microsoft.QAttention(x, x, x, x, x) }", 18, ["com.microsoft"]
+    )
+    with pytest.raises(anycl.ModelError, match="lacks the attribute 'num_heads'"):
+        load(model)
 
 
 WITH_W = "<float[2] w = {2, 3}>"

@@ -29,8 +29,7 @@ def _problem(operation: Operation, operator: Operator) -> str | None:
     given = set(operation.attributes)
     if operation.op_type == "QLinearSoftmax":  # it has an attribute of that name
         given = given - {"opset"}
-    unknown = given & SUPPLIED if operator.open_ended else given - (set(operator.keywords) - SUPPLIED)
-    if unknown:
+    if unknown := given - (set(operator.keywords) - SUPPLIED):
         return f"has the attribute {min(unknown)!r}, which is not supported in opset {operation.opset}"
     if missing := set(operator.required) - SUPPLIED - given:
         return f"lacks the attribute {min(missing)!r}"

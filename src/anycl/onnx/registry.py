@@ -20,7 +20,7 @@ and the operator is called again outside the trace.
 
 import importlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,35 +41,48 @@ class Operator(NamedTuple):
     most_inputs: float
     keywords: list[str]
     required: list[str]  # the keywords that have no default
-    open_ended: bool  # it takes any other keyword too
 
     @property
     def function(self) -> Callable[..., Any]:
-        return _every_function()[self.domain, self.name, self.since][0]
+        return _every_function()[self.domain, self.name, self.since].function
 
 
-_registered: dict[tuple[str, str, int], tuple[Callable[..., Any], str | None, bool]] = {}
+class _Registration(NamedTuple):
+    function: Callable[..., Any]
+    host: str | None
+    moves: bool
+    passes_to: Sequence[Callable[..., Any]]
+
+
+_registered: dict[tuple[str, str, int], _Registration] = {}
 
 
 def operator(
-    name: str, *, since: int = 1, domain: str = "", host: str | None = None, moves: bool = False
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    host: str | None = None,
+    moves: bool = False,
+    passes_to: Sequence[Callable[..., Any]] = (),
 ) -> Callable[[Function], Function]:
     """Register a function for opsets from `since` up to the next registered version. Decorators may stack.
 
     `host` is the reason for running on the host. Such a function takes and returns ndarrays.
     `moves` says that it only rearranges elements, so it serves strings and narrow types through their codes.
+    `passes_to` names the functions that get its `**keywords`. Their keywords are attributes too.
     """
 
     def register(function: Function) -> Function:
         assert (domain, name, since) not in _registered, f"{name}-{since} is defined twice"
-        _registered[domain, name, since] = function, host, moves
+        _registered[domain, name, since] = _Registration(function, host, moves, passes_to)
         return function
 
     return register
 
 
 @cache
-def _every_function() -> dict[tuple[str, str, int], tuple[Callable[..., Any], str | None, bool]]:
+def _every_function() -> dict[tuple[str, str, int], _Registration]:
     import pkgutil
 
     operators = importlib.import_module("anycl.onnx.operators")
@@ -78,19 +91,22 @@ def _every_function() -> dict[tuple[str, str, int], tuple[Callable[..., Any], st
     return _registered
 
 
-def _parameters_of(function: Callable[..., Any]) -> list[Any]:
+def _row(registration: _Registration) -> list[Any]:
+    """The fields of an Operator, from `host` on."""
     from inspect import Parameter, signature
 
-    every = signature(function).parameters.values()
+    every = signature(registration.function).parameters.values()
+    passed = [each for callee in registration.passes_to for each in signature(callee).parameters.values()]
     kinds = {each.kind for each in every}
     inputs = [each for each in every if each.kind < Parameter.VAR_POSITIONAL]
-    keywords = [each for each in every if each.kind == Parameter.KEYWORD_ONLY]
+    keywords = [each for each in (*every, *passed) if each.kind == Parameter.KEYWORD_ONLY]
     return [
+        registration.host,
+        registration.moves,
         sum(each.default is Parameter.empty for each in inputs),
         float("inf") if Parameter.VAR_POSITIONAL in kinds else len(inputs),
         [each.name for each in keywords],
         [each.name for each in keywords if each.default is Parameter.empty],
-        Parameter.VAR_KEYWORD in kinds,
     ]
 
 
@@ -102,8 +118,7 @@ def all_operators() -> dict[tuple[str, str], list[Operator]]:
     """
     entry = disk_cache.entry_name("operators", disk_cache.source_version())
     if (table := disk_cache.read(entry)) is None:
-        functions = sorted(_every_function().items())
-        rows = [[*key, *manner, *_parameters_of(function)] for key, (function, *manner) in functions]
+        rows = [[*key, *_row(registration)] for key, registration in sorted(_every_function().items())]
         disk_cache.write(entry, table := json.dumps(rows).encode(), quiet=True)
     operators: dict[tuple[str, str], list[Operator]] = {}
     for row in json.loads(table):

@@ -33,6 +33,7 @@ def _movement(
 def conv_window(
     x: Array,
     weights: Array,
+    *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] = (),
     group: int = 1,
@@ -46,21 +47,9 @@ def conv_window(
     return {"strides": movement.strides, "dilations": movement.dilations, "pads": padding, "groups": group}
 
 
-@operator("Conv")
-def conv(
-    x: Array,
-    weights: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Array:
-    window = conv_window(x, weights, auto_pad, dilations, group, kernel_shape, pads, strides)
-    return _with_bias(nn.conv(x, weights, **window), bias)
+@operator("Conv", passes_to=[conv_window])
+def conv(x: Array, weights: Array, bias: Array | None = None, **window: Any) -> Array:
+    return _with_bias(nn.conv(x, weights, **conv_window(x, weights, **window)), bias)
 
 
 @operator("ConvTranspose")

@@ -10,7 +10,7 @@ from anycl.errors import ModelError
 from anycl.graph.dtypes import FLOAT32, INT32
 from anycl.onnx.operators import activations
 from anycl.onnx.operators.activations import gelu, rounded_once, swish
-from anycl.onnx.operators.convolution import conv
+from anycl.onnx.operators.convolution import conv, conv_window
 from anycl.onnx.operators.normalization import group_normalization, layer_normalization, rms_normalization
 from anycl.onnx.operators.products import gemm
 from anycl.onnx.registry import operator
@@ -48,7 +48,7 @@ def _plus(x: Array, *others: Array | None) -> Array:
     return x
 
 
-@operator("FusedConv", domain=_DOMAIN)
+@operator("FusedConv", domain=_DOMAIN, passes_to=[conv_window])
 def fused_conv(
     x: Array,
     weights: Array,
@@ -64,15 +64,25 @@ def fused_conv(
     return function(_plus(conv(x, weights, bias, **window), residual), **parameters)
 
 
-@operator("NhwcConv", domain=_DOMAIN)
+@operator("NhwcConv", domain=_DOMAIN, passes_to=[conv_window])
 def channels_last_conv(x: Array, weights: Array, bias: Array | None = None, **window: Any) -> Array:
     return xp.moveaxis(conv(xp.moveaxis(x, -1, 1), xp.moveaxis(weights, -1, 1), bias, **window), 1, -1)
 
 
-@operator("FusedGemm", domain=_DOMAIN)
-def fused_gemm(a: Array, b: Array, c: Array | None = None, *, activation: str = "", **options: Any) -> Array:
+@operator("FusedGemm", domain=_DOMAIN, passes_to=[gemm])
+def fused_gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    **options: Any,
+) -> Array:
     function, names = _activation(activation)
-    parameters = {name: options.pop(f"activation_{name}", None) for name in ("alpha", "beta", "gamma")}
+    parameters = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     given = {name: value for name, value in parameters.items() if name in names and value is not None}
     return function(gemm(a, b, c, **options), **given)
 

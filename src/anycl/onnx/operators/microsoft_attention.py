@@ -88,7 +88,7 @@ def packed_attention(
     return output, xp.stack([k, v]) if k.shape == v.shape else None
 
 
-@operator("QAttention", domain=_DOMAIN)
+@operator("QAttention", domain=_DOMAIN, passes_to=[packed_attention])
 def quantized_attention(
     x: Array,
     weights: Array,

@@ -35,7 +35,7 @@ def _register_pairwise(name: str, function: Any) -> None:
 
 
 def _register_single(name: str, function: Any) -> None:
-    @operator(name, domain=_DOMAIN)
+    @operator(name, domain=_DOMAIN, passes_to=[function])
     def single(
         x: Array,
         x_scale: Array,
@@ -92,7 +92,7 @@ def where(
     )
 
 
-@operator("NhwcMaxPool", domain=_DOMAIN)
+@operator("NhwcMaxPool", domain=_DOMAIN, passes_to=[max_pool])
 def channels_last_max_pool(x: Array, **window: Any) -> Array:
     peaks: Any = max_pool(xp.moveaxis(x, -1, 1), **window)
     return xp.moveaxis(peaks, 1, -1)

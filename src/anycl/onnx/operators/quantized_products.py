@@ -83,15 +83,15 @@ def quantized_gemm(
     )
 
 
-@operator("ConvInteger", since=10)
+@operator("ConvInteger", since=10, passes_to=[conv_window])
 def conv_integer(
     x: Array, weights: Array, x_zero: Array | None = None, weight_zero: Array | None = None, **window: Any
 ) -> Array:
     return quantized.conv_integer(x, weights, x_zero, weight_zero, **conv_window(x, weights, **window))
 
 
-@operator("QLinearConv", since=10)
-@operator("QLinearConv", domain=_MICROSOFT)
+@operator("QLinearConv", since=10, passes_to=[conv_window])
+@operator("QLinearConv", domain=_MICROSOFT, passes_to=[conv_window])
 def quantized_conv(
     x: Array,
     x_scale: Array,

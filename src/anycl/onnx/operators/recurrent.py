@@ -78,6 +78,7 @@ def _cells(
 
 def _layer(
     kind: type[Cell],
+    variant: dict[str, bool],
     x: Array,
     w: Array,
     r: Array,
@@ -87,7 +88,6 @@ def _layer(
     cell: Array | None = None,
     peepholes: Array | None = None,
     *quantization: Array,
-    variant: dict[str, bool],
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
@@ -157,17 +157,17 @@ def _layer(
     return [xp.astype(result, x.dtype) for result in (xp.moveaxis(y, 2, 0) if layout else y, *last)]
 
 
-@operator("RNN", since=7)
+@operator("RNN", since=7, passes_to=[_layer, _cells])
 def rnn(*inputs: Any, **options: Any) -> list[Array]:
-    return _layer(RNN, *inputs, variant={}, **options)
+    return _layer(RNN, {}, *inputs, **options)
 
 
-@operator("GRU", since=7)
+@operator("GRU", since=7, passes_to=[_layer, _cells])
 def gru(*inputs: Any, linear_before_reset: int = 0, **options: Any) -> list[Array]:
-    return _layer(GRU, *inputs, variant={"reset_after": bool(linear_before_reset)}, **options)
+    return _layer(GRU, {"reset_after": bool(linear_before_reset)}, *inputs, **options)
 
 
-@operator("LSTM", since=7)
-@operator("DynamicQuantizeLSTM", domain="com.microsoft")
+@operator("LSTM", since=7, passes_to=[_layer, _cells])
+@operator("DynamicQuantizeLSTM", domain="com.microsoft", passes_to=[_layer, _cells])
 def lstm(*inputs: Any, input_forget: int = 0, **options: Any) -> list[Array]:
-    return _layer(LSTM, *inputs, variant={"coupled": bool(input_forget)}, **options)
+    return _layer(LSTM, {"coupled": bool(input_forget)}, *inputs, **options)
