@@ -23,6 +23,10 @@ SPELLINGS = {
         v = ReduceMean(q, inner) a = Add(v, e) r = Sqrt(a) z = Div(d, r) s = Shape(x) y = Reshape(z, s)""",
     "instance by moments": """m = ReduceMean(x, inner) q = Mul(x, x) u = ReduceMean(q, inner) w = Mul(m, m)
         v = Sub(u, w) a = Add(v, e) r = Sqrt(a) i = Div(two, r) p = Mul(x, i) o = Mul(m, i) y = Sub(p, o)""",
+    "rms by a pool": """q = Mul(x, x) v = AveragePool<kernel_shape=[1,64]>(q) a = Add(v, e) r = Sqrt(a)
+        y = Div(x, r)""",
+    "l2 by a dot product": """t = Einsum<equation="abcd,abcd->abc">(x, x) u = Unsqueeze(t, axes) r = Sqrt(u)
+        y = Div(x, r)""",
     "l2": "l = ReduceL2(x, inner) c = Clip(l, e) s = Shape(x) b = Expand(c, s) y = Div(x, b)",
     "l2 by a sum": """a = Abs(x) q = Pow(a, two) t = ReduceSum<keepdims=0>(q, axes) u = Unsqueeze(t, axes)
         s = Shape(x) b = Expand(u, s) r = Sqrt(b) y = Div(x, r)""",
@@ -111,6 +115,7 @@ INTEGERS = [
     np.int64([-(2**63), 2**63 - 1] * 5),
     np.int64([0] * 9 + [-1]),
     np.uint64([2**64 - 1 - step for step in range(10)]),
+    np.int16([2**15 - 1] * 5000 + [2**15 - 2]),
     np.int32([2**31 - 1 - step for step in range(10)]),
     np.int32([-(2**31), 2**31 - 1, 2**31 - 1, 5, 0] * 2),
 ]

@@ -132,7 +132,8 @@ def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bo
 
 
 def _deviations(x: Array, axis: Axes) -> Array:
-    if not has_wide_integers(x) or _count(x, axis) == 0:
+    # Float32 holds 16-bit integers, but rounds their mean by more than a nearly flat row deviates.
+    if x.dtype.kind not in "iu" or x.dtype.itemsize == 1 or _count(x, axis) == 0:
         x = astype(x, _working(x.dtype), copy=False)
         return x - mean(x, axis=axis, keepdims=True)
     whole, rest = integer_mean(x, axis, True)

@@ -17,6 +17,7 @@ from anycl.array.core import Array
 from anycl.compiler.static import followed_sizes, is_constant
 from anycl.errors import Error
 from anycl.graph import primitives
+from anycl.graph.dtypes import is_float
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Scope, Size, Symbolic, current, expressions_in, product
 
@@ -200,7 +201,7 @@ def _separate_axes(node: Node, number: int) -> dict[int, int]:
     match node.op:
         case "transpose":
             return {own: axis for axis, own in enumerate(node["axes"])}
-        case "recur" if number != 1:  # all but the weights
+        case "recur" if number != 1 and is_float(node.inputs[1].dtype):  # integers quantise the whole batch
             return {2: 3}
         case "map" | "cast" | "bitcast" | "keep":
             kept = every

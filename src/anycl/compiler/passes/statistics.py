@@ -6,10 +6,11 @@ is not rounded, nor the work that leads up to it, nor what is computed from it u
 
 from collections.abc import Sequence
 
-from anycl.compiler.passes.patterns import call
+from anycl.compiler.passes.patterns import call, under
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.node import Node, consumers_of, in_order
+from anycl.graph.sizes import same
 
 _ELEMENTWISE = frozenset({*primitives.VIEWS, "map", "cast"})
 
@@ -18,7 +19,16 @@ def _is_16_bit(node: Node) -> bool:
     return computed_as(node.dtype) != node.dtype
 
 
+def _is_square(node: Node) -> bool:
+    return len(set(call(node, "multiply"))) == 1
+
+
 def _is_sum(node: Node) -> bool:
+    """Other products and pools are left out, since float32 operands would slow them down."""
+    if node.op == "matmul":
+        return all(same(size, 1) for size in node.shape[-2:])
+    if node.op == "pool":
+        return node["reduction"] == "sum" and _is_square(under(node.inputs[0], *primitives.VIEWS, "cast"))
     return node.op == "reduce" and node["reduction"] == "sum"
 
 
@@ -49,9 +59,8 @@ def _summed(nodes: Sequence[Node], outputs: Sequence[Node], candidates: set[Node
     for node in reversed(nodes):
         if node in candidates:
             leads_to_sum = [consumer in summed for consumer in consumers[node]]
-            is_square = len(set(call(node, "multiply"))) == 1
             is_private = all(leads_to_sum) and node not in results
-            if _is_sum(node) or is_private or (is_square and any(leads_to_sum)):
+            if _is_sum(node) or is_private or (_is_square(node) and any(leads_to_sum)):
                 summed.add(node)
     return summed
 
