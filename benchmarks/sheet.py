@@ -45,7 +45,7 @@ SHAPES = {
     "exact look-up": ["VLOOKUP(A{r},$A$1:$B${n},2,FALSE)"],
     "SUMIF by key": ["SUMIF($C$1:$C${n},C{r},$B$1:$B${n})"],
     "running count by key": ["COUNTIF(C$1:C{r},C{r})"],
-    "chain across 3 columns": ["N(F{a})", "ROUND(D{r}*0.0001,2)", "MAX(D{r}+E{r}+A{r}-B{r},0)"],
+    "cascade across 3 columns": ["N(F{a})", "ROUND(D{r}*0.0001,2)", "MAX(D{r}+E{r}+A{r}-B{r},0)"],
 }
 FORMUALIZER = """
 import csv, sys, formualizer

@@ -1,4 +1,4 @@
-"""Order, chains, changes, marks, and what runs where."""
+"""Order, cascades, changes, marks, and what runs where."""
 
 import dataclasses
 import random
@@ -10,7 +10,7 @@ import pytest
 import anycl
 from anycl.sheet import CellError, evaluate
 from anycl.sheet.addresses import column_name
-from anycl.sheet.engine import calculator, chains
+from anycl.sheet.engine import calculator, cascades
 from tests.sheet import books
 from tests.sheet.books import down, filled
 
@@ -88,9 +88,9 @@ def test_tangled_runs_agree_with_libreoffice(tmp_path):
 
 @pytest.fixture
 def never_cell_by_cell(monkeypatch):
-    """Chains must be compiled, and ordered without a graph of their cells."""
-    monkeypatch.setattr(chains, "compute_cells", None)
-    monkeypatch.setattr(chains.Run, "split", None)
+    """Cascades must be compiled, and ordered without a graph of their cells."""
+    monkeypatch.setattr(cascades, "compute_cells", None)
+    monkeypatch.setattr(cascades.Run, "split", None)
 
 
 def test_a_balance_across_columns(load, never_cell_by_cell):
@@ -107,7 +107,7 @@ def test_a_balance_across_columns(load, never_cell_by_cell):
         np.testing.assert_allclose(column(book.recalculate({"F1": rate}), "D", 1, 301), balances, rtol=1e-12)
 
 
-def test_chains_upward_sideways_and_through_ranges(load, never_cell_by_cell):
+def test_cascades_upward_sideways_and_through_ranges(load, never_cell_by_cell):
     keys = [row % 7 for row in range(40)]
     cells = down("A", keys, 2) | filled("=B3+1", "B", 2, 41) | filled("=MAX(C$1:C1)+1", "C", 2, 41)
     cells |= filled("=IF(COUNTIF(A$1:A1,A2),VLOOKUP(A2,A$1:D1,4,0),MAX(D$1:D1)+1)", "D", 2, 41)
@@ -120,7 +120,7 @@ def test_chains_upward_sideways_and_through_ranges(load, never_cell_by_cell):
     assert [results["Sheet1"][at] for at in ("E41", "F41", "G2", "AE50")] == ["x" * 40, 80, 39, 2**30 - 1]
 
 
-def test_a_chain_between_sheets_at_different_rows(load):
+def test_a_cascade_between_sheets_at_different_rows(load):
     results = load(
         filled("=Other!A10+1", "A", 1, 20), Other=filled("=Sheet1!A1*2", "A", 11, 30)
     ).recalculate()

@@ -14,7 +14,7 @@ import anycl.sheet
 from anycl.graph.node import in_order
 from anycl.sheet import CellError
 from anycl.sheet.addresses import column_number
-from anycl.sheet.engine import calculator, chains, host, offload
+from anycl.sheet.engine import calculator, cascades, host, offload
 from anycl.sheet.functions import FUNCTIONS
 from tests.sheet import books, cases
 from tests.sheet.formulas import FORMULAS
@@ -125,16 +125,16 @@ def test_cell_by_cell_agrees_with_whole_groups(path, on_host, monkeypatch):
 
 
 @pytest.mark.parametrize("live", ["ABCDEFGHIJKLMNOPQR", "ACFGIJL"])
-def test_chains_agree_with_whole_groups(path, on_host, monkeypatch, live):
+def test_cascades_agree_with_whole_groups(path, on_host, monkeypatch, live):
     def touches(index, area):
         return area.sheet == 0 and any(area.left <= column_number(letter) <= area.right for letter in live)
 
-    def as_chain(book, run, positions, *, tainted):
-        chains.compute_chain(book, [run], chains.Order(np.arange(len(positions)), []), tainted=tainted)
+    def as_cascade(book, run, positions, *, tainted):
+        cascades.compute_cascade(book, [run], cascades.Order(np.arange(len(positions)), []), tainted=tainted)
 
     book = anycl.sheet.load(path, device="numpy")
-    monkeypatch.setattr(calculator, "compute_cells", as_chain)
-    monkeypatch.setattr(chains.RunIndex, "touches", touches)
+    monkeypatch.setattr(calculator, "compute_cells", as_cascade)
+    monkeypatch.setattr(cascades.RunIndex, "touches", touches)
     assert not differences(book.recalculate()["Sheet1"], on_host.__getitem__)
 
 

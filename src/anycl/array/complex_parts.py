@@ -45,7 +45,7 @@ def part_view(x: Array, which: int) -> Array:
 
 
 def parts(x: Array) -> tuple[Array, Array]:
-    """The real and the imaginary part, for reading. A chain of operations never interleaves them."""
+    """The real and the imaginary part, for reading. A run of operations never interleaves them."""
     node = pairs(x).node
     if node.op == "concat" and node["axis"] == x.ndim:
         real, imaginary = (x.like(primitives.reshape(column, x.shape)) for column in node.inputs)

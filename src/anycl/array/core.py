@@ -80,9 +80,7 @@ def _operators(name: str) -> tuple[Callable[..., Array], Callable[..., Array], C
 
     def in_place(self: Array, other: Any, /) -> Array:
         return (
-            _namespace.shared_memory.fused(update)(self, other)
-            if self._real.is_external
-            else update(self, other)
+            _namespace.external.fused(update)(self, other) if self._real.is_external else update(self, other)
         )
 
     return forward, _binary(name, reflected=True), in_place

@@ -9,9 +9,9 @@ from anycl.array.complex_parts import as_array, from_parts, inexact
 from anycl.array.context import chosen_device, is_tracing
 from anycl.array.core import Array, as_node, common_dtype, from_numpy, on_array
 from anycl.array.elementwise import where
+from anycl.array.external import from_pyopencl, is_pyopencl
 from anycl.array.manipulation import broadcast_to, reshape, stack
 from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, category, real_dtype
-from anycl.array.shared_memory import from_pyopencl, is_pyopencl
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, computed_as

@@ -115,6 +115,7 @@ from anycl.array.elementwise import (
     trunc,
     where,
 )
+from anycl.array.external import to_pyopencl
 from anycl.array.gathering import take, take_along_axis
 from anycl.array.inspection import __array_namespace_info__
 from anycl.array.manipulation import (
@@ -135,7 +136,6 @@ from anycl.array.manipulation import (
     unstack,
 )
 from anycl.array.products import matmul, tensordot, vecdot
-from anycl.array.shared_memory import to_pyopencl
 from anycl.array.sorting import (
     argsort,
     isin,

@@ -95,7 +95,7 @@ def _start(nodes: list[Node], device: Device) -> None:
 
 def _start_all(device: Device) -> None:
     if (nodes := lazy_nodes(thread.lazy, device)) and not is_compiling(device):
-        # What is too large to store can still be part of a chain that is not.
+        # What is too large to store can still be part of an expression that is not.
         nodes = [node for node in nodes if _bytes(node) <= device.capabilities.max_allocation]
         for first in range(0, len(nodes), _FEW):
             _start(nodes[first : first + _FEW], device)

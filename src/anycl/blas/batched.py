@@ -12,7 +12,7 @@ from anycl.blas.arithmetic import Factor, combined
 from anycl.blas.calling import naming_errors, require_writable, routine
 from anycl.blas.level1 import axpy
 from anycl.blas.level3 import Conjugate, gemm, general_product
-from anycl.blas.operands import as_factor, as_operand, shared_dtype
+from anycl.blas.operands import as_factor, as_operand, common_dtype
 from anycl.errors import InputError
 
 
@@ -86,7 +86,7 @@ def _over_batches(
                 )
             if name == output:
                 require_writable(f"{name}[{place}]", x)
-    dtype = shared_dtype(everything)
+    dtype = common_dtype(everything)
     factors = {name: as_factor(name, factor, dtype, listed=True) for name, factor in factors.items()}
     for name, factor in factors.items():
         _check_count(name, factor, count)

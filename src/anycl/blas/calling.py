@@ -13,7 +13,7 @@ from anycl.array.complex_parts import from_parts
 from anycl.array.core import ComplexArray, as_node, common_device
 from anycl.array.promotion import real_dtype
 from anycl.array.staging import Results, Staged
-from anycl.blas.operands import as_factor, as_operand, check_shapes, is_number, shared_dtype, uploaded
+from anycl.blas.operands import as_factor, as_operand, check_shapes, common_dtype, is_number, uploaded
 from anycl.errors import InputError
 from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
 from anycl.runtime import Device
@@ -127,7 +127,7 @@ class _Routine:
             for name, axes in self._axes.items()
             if name in arguments
         }
-        dtype = shared_dtype(operands)
+        dtype = common_dtype(operands)
         outputs = [name for name in self._writes if name in operands]
         for name in outputs:
             require_writable(name, operands[name])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from anycl.array.core import Array, from_numpy
+from anycl.array.external import from_pyopencl, is_pyopencl
 from anycl.array.manipulation import permute_dims
 from anycl.array.promotion import real_dtype
-from anycl.array.shared_memory import from_pyopencl, is_pyopencl
 from anycl.errors import DtypeError, InputError
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.primitives import inverse
@@ -34,7 +34,7 @@ def as_operand(name: str, value: Any) -> Operand:
     raise DtypeError(f"{name} must be an anycl, NumPy or pyopencl array, got {type(value).__name__}")
 
 
-def shared_dtype(operands: Mapping[str, Any]) -> np.dtype:
+def common_dtype(operands: Mapping[str, Any]) -> np.dtype:
     """The one dtype of all the arrays. Python's numbers, where they may stand for arrays, adapt to it."""
     first, dtype = "", None
     for name, operand in operands.items():

@@ -23,7 +23,7 @@ from anycl.graph.sizes import Scope
 from anycl.reference.bodies import IN_PLACE
 from anycl.runtime import Device, OpenCLDevice
 
-DEEPEST_GRAPH = 96  # past this a lazy chain is computed, so that a loop does not grow it without end
+DEEPEST_GRAPH = 96  # past this a lazy graph is computed, so that a loop does not grow it without end
 
 _LAUNCH_BOUND = 1 << 16  # elements, up to which a build costs more than thousands of unfused launches
 _MOST_TAIL_RUNS = 64

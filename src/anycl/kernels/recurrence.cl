@@ -19,11 +19,11 @@
 #define FETCHES_EARLY (USES_WORK_GROUPS && ROWS * ROW_CELLS <= GROUP_SIZE)
 
 #if USES_WORK_GROUPS
-#define SHARED local
+#define GROUP_WIDE local
 #define WAIT_FOR_GROUP barrier(CLK_LOCAL_MEM_FENCE)
 #define COLUMN(job, part) ((job) % COLUMN_JOBS + (part) * COLUMN_JOBS)  // neighbours read neighbouring vectors
 #else
-#define SHARED
+#define GROUP_WIDE
 #define WAIT_FOR_GROUP
 #define COLUMN(job, part) ((job) % COLUMN_JOBS * VECTORS + (part))
 #endif
@@ -69,7 +69,7 @@
 // Copy the task's rows of a layer's `state`, rounded to 256 levels that span the range of all its rows.
 // `ends` has room for two floats' bits, which are ordered as ints are unless the floats are negative.
 INLINE void quantize(global SCALAR *copy, global const SCALAR *state, const INDEX rows, const INDEX first_row,
-                     const INDEX row_count, SHARED int *ends) {
+                     const INDEX row_count, GROUP_WIDE int *ends) {
     float below = 0, above = 0;
     for (INDEX row = 0; row < rows; row++)
         for (int unit = ITEM; unit < HIDDEN; unit += GROUP_SIZE) {
@@ -99,11 +99,11 @@ INLINE void quantize(global SCALAR *copy, global const SCALAR *state, const INDE
 #endif
 
 KERNEL(PARAMETERS) {
-    SHARED VECTOR partial[SLICES][ROWS][COLUMN_VECTORS];
+    GROUP_WIDE VECTOR partial[SLICES][ROWS][COLUMN_VECTORS];
 #if STATE_IS_LOCAL
     local VECTOR last_state[ROWS][PITCH / WIDTH];
 #elif QUANTIZES
-    SHARED int ends[2];
+    GROUP_WIDE int ends[2];
 #endif
     EACH_TASK(task) {
         const INDEX block = task % BLOCKS, layer = task / BLOCKS % LAYERS, first_row = task / BLOCKS / LAYERS * ROWS;
@@ -180,7 +180,7 @@ KERNEL(PARAMETERS) {
                     UNROLL for (int gate = 0; gate < GATES; gate++) {
                         given[gate] = (CELL)0;
                         UNROLL for (int slice = 0; slice < SLICES; slice++)
-                            given[gate] += ((SHARED CELL *)partial[slice][row])[gate * ROW_CELLS + cell];
+                            given[gate] += ((GROUP_WIDE CELL *)partial[slice][row])[gate * ROW_CELLS + cell];
                     }
                     CELL next[STATES];
                     update(ARGUMENTS, step % PHASES, given, next);

@@ -142,7 +142,7 @@ class Task:
     def _finished(self, result: Any) -> Value:
         if isinstance(result, Array):
             check_size(tuple(map(current, result.shape)), result.dtype.itemsize)
-            return result.like(result.node)  # nothing writes here, so a chain of views would only cost time
+            return result.like(result.node)  # nothing writes here, so views of views would only cost time
         if isinstance(result, np.ndarray | np.generic):
             result = data_tensor(np.asarray(result), self._setting.device)
         elif isinstance(result, list):

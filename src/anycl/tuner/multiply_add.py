@@ -10,18 +10,18 @@ from anycl.runtime.multiply_add import entry_kind
 # Another form must beat the default by more than timing's noise.
 _CLEAR_GAIN = 1.25
 _STEPS = 4096
-_CHAINS = 8
-# Independent chains hide latency. Each adds 1 to itself at every step, exactly.
+_SUMS = 8
+# Independent sums hide latency. Each adds 1 to itself at every step, exactly.
 _TEXT = f"""
 kernel void time_multiply_add(global float *out, const float one) {{
-    VECTOR sums[{_CHAINS}];
-    UNROLL for (int chain = 0; chain < {_CHAINS}; chain++) sums[chain] = (VECTOR)(one * chain);
+    VECTOR sums[{_SUMS}];
+    UNROLL for (int sum = 0; sum < {_SUMS}; sum++) sums[sum] = (VECTOR)(one * sum);
     for (int step = 0; step < {_STEPS}; step++) {{
-        UNROLL for (int chain = 0; chain < {_CHAINS}; chain++)
-            sums[chain] = MULTIPLY_ADD(sums[chain], (VECTOR)(one), (VECTOR)(one));
+        UNROLL for (int sum = 0; sum < {_SUMS}; sum++)
+            sums[sum] = MULTIPLY_ADD(sums[sum], (VECTOR)(one), (VECTOR)(one));
     }}
     VECTOR total = 0;
-    UNROLL for (int chain = 0; chain < {_CHAINS}; chain++) total += sums[chain];
+    UNROLL for (int sum = 0; sum < {_SUMS}; sum++) total += sums[sum];
     ((global VECTOR *)out)[get_global_id(0)] = total;
 }}
 """
@@ -52,7 +52,7 @@ def _time(device: OpenCLDevice) -> float:
     buffer = device.allocate(result.nbytes)
     launch.set_buffer(0, buffer)
     launch.set_value(1, np.float32(1).tobytes())
-    launch.resize(groups, iterations=_STEPS * _CHAINS)
+    launch.resize(groups, iterations=_STEPS * _SUMS)
     seconds = min(device.time([launch] * 7))
     device.download(buffer, result)
-    return seconds if (result == _CHAINS * _STEPS + sum(range(_CHAINS))).all() else float("inf")
+    return seconds if (result == _SUMS * _STEPS + sum(range(_SUMS))).all() else float("inf")

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from anycl.array.context import is_tracing, using
 from anycl.array.core import Array, common_device, evaluate
 from anycl.array.creation import asarray
+from anycl.array.external import fused
 from anycl.array.jit.host_arrays import Uploads
 from anycl.array.jit.nesting import ONE_ARRAY, Leaves, contents_of, has_changed, rebuild, refill
 from anycl.array.jit.outline import outline
-from anycl.array.shared_memory import fused
 from anycl.array.staging import Results, Staged
 from anycl.array.storage import Versioned, watchers
 from anycl.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 
 from anycl.array.core import Array, ComplexArray
 from anycl.array.creation import asarray
-from anycl.array.shared_memory import is_pyopencl
+from anycl.array.external import is_pyopencl
 from anycl.errors import InputError
 from anycl.execution.signatures import is_number
 from anycl.graph.stand_ins import NumberStandIn, SizeStandIn

@@ -130,7 +130,7 @@ class Area:
         if op.is_known(terms) and reduction == "sum" and terms.dtype == np.int64:
             return terms * self.extent(0) * self.extent(1)
         if isinstance(terms, Scalar):
-            return self.reduce_in_chain(terms, reduction, None, *self.bounds())
+            return self.reduce_in_cascade(terms, reduction, None, *self.bounds())
         terms = self.weighted(self.spread(terms), reduction)
         if reduction == "first":
             return self.reduce(self.ranked(terms), "min") & 31
@@ -145,8 +145,10 @@ class Area:
         across = self.stored[1 - self.frame.axis]
         return self.window.start * across, self.window.stop * across
 
-    def reduce_in_chain(self, terms: Scalar, reduction: str, order: Any, start: Index, stop: Index) -> Scalar:
-        """Reduce flat(terms)[order][start:stop], of cells that the chain has only just computed."""
+    def reduce_in_cascade(
+        self, terms: Scalar, reduction: str, order: Any, start: Index, stop: Index
+    ) -> Scalar:
+        """Reduce flat(terms)[order][start:stop], of cells that the cascade has only just computed."""
         if not terms.of_block or self.stored != self.shape:
             raise OneByOne
         term = scalars.as_function(terms, self.flat if order is None else lambda part: self.flat(part)[order])

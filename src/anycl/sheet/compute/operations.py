@@ -1,6 +1,6 @@
 """The arithmetic that sheet functions are written in.
 
-An operand is a NumPy value on the host, an Array on the device, or a Scalar in a chain, so each function
+An operand is a NumPy value on the host, an Array on the device, or a Scalar in a cascade, so each function
 is written once for all three. Numbers are float64 and indices int64. The last axis of an array runs over
 the cells being computed, and has size 1, or is absent, for what is the same in all of them.
 """
@@ -77,12 +77,14 @@ def _on_device(x: Any) -> Array:
     return x if isinstance(x, Array) else constant(np.array(x))
 
 
-def _elementwise(on_host: Any, on_device: Any, in_chain: Any, dtype: np.dtype = FLOAT) -> Callable[..., Any]:
-    """`in_chain` is a form of Scalar, or a function of `math` that may raise where NumPy's does not."""
+def _elementwise(
+    on_host: Any, on_device: Any, in_cascade: Any, dtype: np.dtype = FLOAT
+) -> Callable[..., Any]:
+    """`in_cascade` is a form of Scalar, or a function of `math` that may raise where NumPy's does not."""
 
     def guarded(*operands: float) -> float:
         try:
-            return in_chain(*operands)
+            return in_cascade(*operands)
         except (ValueError, OverflowError):
             return float(on_host(*operands))
 
@@ -92,8 +94,8 @@ def _elementwise(on_host: Any, on_device: Any, in_chain: Any, dtype: np.dtype = 
             return on_host(*operands)
         if world is Array:
             return on_device(*map(typed, operands))
-        if isinstance(in_chain, str):
-            return Scalar(in_chain, operands, dtype)
+        if isinstance(in_cascade, str):
+            return Scalar(in_cascade, operands, dtype)
         return scalars.call(guarded, operands, dtype)
 
     return function
@@ -121,9 +123,9 @@ integer = _elementwise(
 )
 
 
-def _reinterpreted(dtype: np.dtype, in_chain: Callable[[Any], Any]) -> Callable[..., Any]:
+def _reinterpreted(dtype: np.dtype, in_cascade: Callable[[Any], Any]) -> Callable[..., Any]:
     return _elementwise(
-        lambda x: typed(x).view(dtype), lambda x: x.like(primitives.bitcast(x.node, dtype)), in_chain, dtype
+        lambda x: typed(x).view(dtype), lambda x: x.like(primitives.bitcast(x.node, dtype)), in_cascade, dtype
     )
 
 

@@ -1,6 +1,6 @@
-"""Turns a formula into a Python function of one cell, for chains in which each cell needs the one before.
+"""Turns a formula into a Python function of one cell, for cascades in which each cell needs the one before.
 
-The formula is run once on Scalars, which record what is done to them. Whatever does not depend on the chain
+The formula is run once on Scalars, which record what is done to them. Whatever does not depend on the cascade
 is computed by NumPy meanwhile, for all cells at once, and the function only indexes it. The source is made
 of fixed forms and generated names: nothing from the workbook is written into it.
 """

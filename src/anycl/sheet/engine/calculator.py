@@ -17,7 +17,7 @@ from anycl.sheet.addresses import Rectangle, quoted
 from anycl.sheet.cells import ERROR_CELL, PAYLOAD, TEXT_CELL, UNSUPPORTED, Grid, check_cell_count
 from anycl.sheet.compute.frame import Book
 from anycl.sheet.compute.signals import Unsupported
-from anycl.sheet.engine.chains import compute_chain, order_of
+from anycl.sheet.engine.cascades import compute_cascade, order_of
 from anycl.sheet.engine.host import block_places, compute_cells, places_of
 from anycl.sheet.engine.offload import Copies, Program, build, trace
 from anycl.sheet.engine.runs import Run, RunIndex, along_longer_sides
@@ -114,7 +114,11 @@ class Calculator:
             if (old.height, old.width) != (self.grids[sheet].height, self.grids[sheet].width):
                 # A program reads a whole column only as far as the sheet went.
                 for step in self._schedule.steps:
-                    if not step.chain and step.kept and any(area.sheet == sheet for area in step.kept.inputs):
+                    if (
+                        not step.cascade
+                        and step.kept
+                        and any(area.sheet == sheet for area in step.kept.inputs)
+                    ):
                         step.kept = None
 
     def drop_unused_texts(self) -> None:
@@ -139,8 +143,8 @@ class Calculator:
         try:
             if reason := step.runs[0].formula.problem:
                 raise Unsupported(reason)
-            if step.chain:
-                self._chain(step, book)
+            if step.cascade:
+                self._cascade(step, book)
             else:
                 result = self._group(step, book)
         except Unsupported as problem:
@@ -156,11 +160,11 @@ class Calculator:
         if not step.on_device and self.device.kind != "numpy":
             self.device.count_host_step()
 
-    def _chain(self, step: Step, book: Book) -> None:
-        step.kept, step.reason = step.kept or order_of(step.runs), "a chain, computed cell after cell"
+    def _cascade(self, step: Step, book: Book) -> None:
+        step.kept, step.reason = step.kept or order_of(step.runs), "a cascade, computed cell after cell"
         if circular := step.kept.circular:
             step.problems = [Problem(self._names(circular), "a circular reference")]
-        compute_chain(book, step.runs, step.kept, tainted=step.tainted)
+        compute_cascade(book, step.runs, step.kept, tainted=step.tainted)
 
     def _group(self, step: Step, book: Book) -> tuple[Stored, int] | None:
         """Gives the cells and their kinds, if they are on the device."""
@@ -193,7 +197,7 @@ class Calculator:
                 continue
             if not step.runs:
                 foreseen.add(step)
-            elif step is first or not (step.kept or step.chain or self._reason_for_host(step)):
+            elif step is first or not (step.kept or step.cascade or self._reason_for_host(step)):
                 programs[step] = trace(book, self._copies, step.runs[0], step.positions)
                 if not programs[step].reason:
                     foreseen.add(step)

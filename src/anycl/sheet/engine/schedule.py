@@ -14,13 +14,13 @@ from anycl.sheet.engine.runs import Run
 
 @dataclass(eq=False)
 class Step:
-    """Runs of one formula in one line that do not need one another, or a `chain` of runs that do.
+    """Runs of one formula in one line that do not need one another, or a `cascade` of runs that do.
 
     A step without runs only passes on what it `needs`.
     """
 
     runs: list[Run]
-    chain: bool = False
+    cascade: bool = False
     needs: list[Step] = field(default_factory=list)
     stale: bool = True
     tainted: bool = False  # some of its cells may be marked as not computed
@@ -58,10 +58,10 @@ class Schedule:
             # Odd levels are for runs, and even ones for the nodes between them.
             level = max([levels[needed] for needed in outer], default=0)
             level += (2 if level % 2 else 1) if own else level % 2
-            chain = is_cycle(component, needs)
-            batches = len(own) == 1 and not chain and not own[0].block
+            cascade = is_cycle(component, needs)
+            batches = len(own) == 1 and not cascade and not own[0].block
             key = (level, own[0].formula, own[0].axis, own[0].line) if batches else component[0]
-            _, step = steps.setdefault(key, (level, Step([], chain)))
+            _, step = steps.setdefault(key, (level, Step([], cascade)))
             step.runs += own
             step.needs += [step_of[needed] for needed in outer]
             for node in component:

@@ -16,7 +16,7 @@ from anycl.sheet.cells import Grid, check_cell_count
 from anycl.sheet.engine.calculator import Calculator
 from anycl.sheet.engine.runs import Run, RunIndex
 from anycl.sheet.files.package import Package, open_package
-from anycl.sheet.files.reader import Layout, SheetReader, Template, read_strings
+from anycl.sheet.files.reader import SheetReader, Template, XmlOffsets, read_strings
 from anycl.sheet.formula import tree
 from anycl.sheet.formula.binding import Formula, compile_formula
 from anycl.sheet.formula.parser import Context
@@ -28,7 +28,7 @@ class Source:
     """What it takes to write the file again with new values."""
 
     package: Package
-    layouts: list[Layout]
+    xml_offsets: list[XmlOffsets]
 
 
 def load_file(path: Path, device: Callable[[], Device]) -> tuple[Source, Calculator]:
@@ -62,7 +62,7 @@ def load_file(path: Path, device: Callable[[], Device]) -> tuple[Source, Calcula
     calculator = Calculator(
         package.titles, grids, texts, [run for part in runs for run in part], device(), hidden
     )
-    return Source(package, [reader.layout for reader in readers]), calculator
+    return Source(package, [reader.xml_offsets for reader in readers]), calculator
 
 
 def _runs(sheet: int, reader: SheetReader, package: Package, texts: Texts) -> list[Run]:

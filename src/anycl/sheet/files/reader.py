@@ -51,7 +51,7 @@ class Stretch:
 
 
 @dataclass
-class Layout:
+class XmlOffsets:
     """Where in a sheet's XML its rows and cells start, in the order of the file."""
 
     prefix: str = ""
@@ -112,7 +112,7 @@ def read_strings(file: IO[bytes], texts: Texts) -> list[int]:
 class SheetReader:
     def __init__(self, sheet: int, texts: Texts, strings: list[int], names: Names) -> None:
         self._sheet, self._texts, self._strings, self._names = sheet, texts, strings, names
-        self.layout = Layout()
+        self.xml_offsets = XmlOffsets()
         self.stretches: list[Stretch] = []
         self.blocks: list[tuple[Rectangle, Template]] = []
         self.hidden_rows: list[int] = []
@@ -134,7 +134,7 @@ class SheetReader:
 
     def read(self, file: IO[bytes]) -> None:
         def root(name: str, attributes: dict[str, str]) -> None:
-            self.layout.prefix = name[: name.find(":") + 1]
+            self.xml_offsets.prefix = name[: name.find(":") + 1]
             parser.StartElementHandler = self._handler(parser)
 
         parser = _parser(root)
@@ -142,7 +142,7 @@ class SheetReader:
             _feed(parser, file)
             parser.StartElementHandler("", {})  # finishes the last cell
         except (ValueError, IndexError, OverflowError) as error:
-            last = self.layout.places[-1] if self.layout.places else 0
+            last = self.xml_offsets.places[-1] if self.xml_offsets.places else 0
             raise InputError(f"near cell {cell_name(*divmod(last, limits.COLUMNS))}: {error}") from error
         for row, column, number in self._orphans:
             if number not in self._shared:
@@ -150,15 +150,15 @@ class SheetReader:
                     f"cell {cell_name(row, column)} shares a formula that the file does not have"
                 )
             self._add(self._shared[number], row, column)
-        if not np.diff(np.sort(self.layout.places)).all():
+        if not np.diff(np.sort(self.xml_offsets.places)).all():
             raise InputError("a cell is in the file twice")
 
     def _handler(self, parser: Any) -> Callable[[str, dict[str, str]], None]:
-        layout, latest, texts = self.layout, self._latest, self._texts
+        xml_offsets, latest, texts = self.xml_offsets, self._latest, self._texts
         cell_tag, value_tag, formula_tag, row_tag, text_tag = (
-            layout.prefix + tag for tag in ("c", "v", "f", "row", "t")
+            xml_offsets.prefix + tag for tag in ("c", "v", "f", "row", "t")
         )
-        add_place, add_offset = layout.places.append, layout.offsets.append
+        add_place, add_offset = xml_offsets.places.append, xml_offsets.offsets.append
         add_number_place, add_number = self._number_places.append, self._numbers.append
         add_other_place, add_other = self._other_places.append, self._others.append
         # Text is taken when the next element starts, which spares a call for every end of one.
@@ -238,13 +238,13 @@ class SheetReader:
                     pieces.clear()
                     parser.EndElementHandler = end_text
             else:
-                name = name.removeprefix(layout.prefix)
+                name = name.removeprefix(xml_offsets.prefix)
                 if name == "rPh" or (
                     name not in _IN_TEXT and cell is not None and cell.get("t") != "inlineStr"
                 ):
                     cell = None
                 if name == "sheetData":
-                    layout.data_offset = parser.CurrentByteIndex
+                    xml_offsets.data_offset = parser.CurrentByteIndex
                 self.filtered = self.filtered or name == "filterColumn"
 
         return start
@@ -252,8 +252,8 @@ class SheetReader:
     def _row(self, row: int, attributes: dict[str, str], offset: int) -> None:
         if not 0 <= row < limits.ROWS:
             raise InputError(f"row {row + 1:,} is past the limit of {limits.ROWS:,} rows")
-        self.layout.rows.append(row)
-        self.layout.row_offsets.append(offset)
+        self.xml_offsets.rows.append(row)
+        self.xml_offsets.row_offsets.append(offset)
         if attributes.get("hidden") in ("1", "true"):
             self.hidden_rows.append(row)
 

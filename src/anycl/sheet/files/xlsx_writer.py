@@ -18,7 +18,7 @@ from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle, cell_name
 from anycl.sheet.cells import BOX, CellError, Grid
 from anycl.sheet.files.loading import Source
-from anycl.sheet.files.reader import COLUMN_BITS, Layout
+from anycl.sheet.files.reader import COLUMN_BITS, XmlOffsets
 from anycl.sheet.texts import Texts
 
 _CELLS_AT_ONCE = 1 << 15
@@ -45,7 +45,7 @@ def write_xlsx(
                 if (sheet := sheets.get(member.filename)) is None:
                     shutil.copyfileobj(old, new)
                     continue
-                editor = _Editor(old.read(), source.layouts[sheet], grids[sheet], texts)
+                editor = _Editor(old.read(), source.xml_offsets[sheet], grids[sheet], texts)
                 writing = thread.submit(int)
                 try:
                     for chunk in editor.chunks([area for area in changed if area.sheet == sheet]):
@@ -58,13 +58,13 @@ def write_xlsx(
 class _Editor:
     """expat has said where each cell starts, so the patterns here only take apart one cell at a time."""
 
-    def __init__(self, data: bytes, layout: Layout, grid: Grid, texts: Texts) -> None:
+    def __init__(self, data: bytes, xml_offsets: XmlOffsets, grid: Grid, texts: Texts) -> None:
         if not re.match(
             rb"""(?:\xef\xbb\xbf)?\s*<(?!\0)(?!\?xml[^>]*encoding=["'](?!utf-?8|us-ascii))""", data, re.I
         ):
             raise InputError("a sheet whose XML is not in UTF-8 can be written only as CSV")
-        self._data, self._layout, self._grid, self._texts = data, layout, grid, texts
-        self._prefix = layout.prefix.encode()
+        self._data, self._xml_offsets, self._grid, self._texts = data, xml_offsets, grid, texts
+        self._prefix = xml_offsets.prefix.encode()
         formula = rb"<@f" + _ATTRIBUTES + rb"(?:/>|>.*?</@f\s*>)"
         self._cell = self._pattern(rb"<@c(" + _ATTRIBUTES + rb")(?:/>|>\s*(" + formula + rb")?(.*?)</@c\s*>)")
         self._numeric_formula = self._pattern(
@@ -87,7 +87,7 @@ class _Editor:
 
     def chunks(self, areas: Sequence[Rectangle]) -> Iterator[bytes]:
         wanted = np.concatenate([_places(area) for area in areas])
-        places, offsets = np.asarray(self._layout.places), np.asarray(self._layout.offsets)
+        places, offsets = np.asarray(self._xml_offsets.places), np.asarray(self._xml_offsets.offsets)
         present = _among(places, wanted)
         insertions = self._insertions(np.sort(wanted[~_among(wanted, places)]))
         offsets, cells = offsets[present], self._cells_at(places[present])
@@ -140,9 +140,13 @@ class _Editor:
         """For cells that the file does not have: from where to where to replace, and by what."""
         if not missing.size:
             return []
-        layout, edits = self._layout, []
-        places, offsets, rows = np.asarray(layout.places), layout.offsets, np.asarray(layout.rows)
-        if layout.data_offset < 0 or (np.diff(places) < 0).any() or (np.diff(rows) <= 0).any():
+        xml_offsets, edits = self._xml_offsets, []
+        places, offsets, rows = (
+            np.asarray(xml_offsets.places),
+            xml_offsets.offsets,
+            np.asarray(xml_offsets.rows),
+        )
+        if xml_offsets.data_offset < 0 or (np.diff(places) < 0).any() or (np.diff(rows) <= 0).any():
             raise InputError("cannot add cells to a sheet whose rows or cells are out of order in the file")
         last_rows = []
         new_cells = zip(missing.tolist(), self._cells_at(missing).tolist(), strict=True)
@@ -159,15 +163,17 @@ class _Editor:
                     trailing.append(text)
             number = int(rows.searchsorted(row))
             if number < len(rows) and rows[number] == row:
-                edits.append(self._appended(b"row", layout.row_offsets[number], b"".join(trailing)))
+                edits.append(self._appended(b"row", xml_offsets.row_offsets[number], b"".join(trailing)))
                 continue
             text = self._element(b"row", b"".join(trailing), b' r="%d"' % (row + 1))
             if number < len(rows):
-                edits.append((layout.row_offsets[number], layout.row_offsets[number], text))
+                edits.append((xml_offsets.row_offsets[number], xml_offsets.row_offsets[number], text))
             else:
                 last_rows.append(text)
-        edits.append(self._appended(b"sheetData", layout.data_offset, b"".join(last_rows)))
-        if match := self._pattern(rb'<@dimension ref="([^"]*)"').search(self._data, 0, layout.data_offset):
+        edits.append(self._appended(b"sheetData", xml_offsets.data_offset, b"".join(last_rows)))
+        if match := self._pattern(rb'<@dimension ref="([^"]*)"').search(
+            self._data, 0, xml_offsets.data_offset
+        ):
             rows, columns = np.divmod(np.concatenate([places, missing]), limits.COLUMNS)
             extent = Rectangle(0, *map(int, (rows.min(), columns.min(), rows.max(), columns.max())))
             edits.append((*match.span(1), str(extent).encode()))

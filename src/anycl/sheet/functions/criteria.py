@@ -162,7 +162,7 @@ class _Selection:
         if isinstance(terms, Scalar):
             if self._negated:
                 raise OneByOne
-            return values.reduce_in_chain(terms, reduction, found.order, found.start, found.stop)
+            return values.reduce_in_cascade(terms, reduction, found.order, found.start, found.stop)
         terms = values.weighted(values.spread(terms), reduction)
         is_error = reduction == "first"
         terms, reduction = (values.ranked(terms), "min") if is_error else (terms, reduction)

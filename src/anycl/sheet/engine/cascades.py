@@ -82,7 +82,7 @@ def _sweep(runs: Sequence[Run], axis: int, direction: int) -> np.ndarray | None:
     return np.lexsort((np.repeat(ranks[: len(runs)], list(map(len, places))), np.concatenate(places)))
 
 
-def compute_chain(book: Book, runs: Sequence[Run], order: Order, *, tainted: bool) -> None:
+def compute_cascade(book: Book, runs: Sequence[Run], order: Order, *, tainted: bool) -> None:
     for run in order.circular:
         book.grids[run.area.sheet].cells[block_places(book, run)] = ERROR_CELL | CIRCULAR
     tainted = tainted or bool(order.circular)
@@ -108,7 +108,7 @@ def _action(
 ) -> Callable[[int], Any]:
     if len(positions) >= _WORTH_COMPILING:
         try:
-            frame = _ChainFrame(book, run.axis, run.line, positions, index)
+            frame = _CascadeFrame(book, run.axis, run.line, positions, index)
             result = cells_of(run.formula, frame, tainted=tainted)
             store = book.grids[run.area.sheet].cells.data.__setitem__
             return scalars.as_function(
@@ -119,8 +119,8 @@ def _action(
     return lambda place: compute_cells(book, run, positions[place : place + 1], tainted=tainted)
 
 
-class _ChainFrame(Frame):
-    """Reads the chain's own cells as Scalars, and all others at once."""
+class _CascadeFrame(Frame):
+    """Reads the cascade's own cells as Scalars, and all others at once."""
 
     def __init__(self, book: Book, axis: int, line: int, positions: np.ndarray, index: RunIndex) -> None:
         super().__init__(book, axis, line, positions)
@@ -142,11 +142,11 @@ class _ChainFrame(Frame):
 
 
 class _LiveRange(Range):
-    """A range that holds cells of the chain."""
+    """A range that holds cells of the cascade."""
 
-    frame: _ChainFrame
+    frame: _CascadeFrame
 
-    def __init__(self, frame: _ChainFrame, hull: Rectangle, window: Window | None) -> None:
+    def __init__(self, frame: _CascadeFrame, hull: Rectangle, window: Window | None) -> None:
         super().__init__(frame, hull, window)
         self.memos = {}
 

@@ -9,7 +9,7 @@ import pytest
 
 import anycl
 import anycl.array as xp
-from anycl.array.shared_memory import fused
+from anycl.array.external import fused
 
 VALUES = np.arange(48, dtype=np.float32).reshape(6, 8)
 
