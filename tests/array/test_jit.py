@@ -5,6 +5,7 @@ import json
 import math
 import pickle
 from collections import defaultdict
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -328,3 +329,70 @@ def test_two_sizes_may_change_at_once(any_device):
     for shape in (3, 40), (5, 70):
         x = xp.asarray(np.ones(shape, np.float32), device=any_device)
         np.testing.assert_array_equal(add(x, x), np.full(shape, 2))
+
+
+def test_an_attribute_that_is_not_used_may_change():
+    class Simulation:
+        def advanced(self, x):
+            calls.append(None)
+            return x * self.rate()
+
+        def rate(self):
+            return self.factor
+
+    calls, simulation = [], Simulation()
+    simulation.x, simulation.factor = xp.ones(1, device="numpy"), 2
+    advanced = anycl.jit(simulation.advanced)
+    for turn in range(10):
+        simulation.x, simulation.turn = advanced(simulation.x), turn
+    assert float(simulation.x[0]) == 1024 and len(calls) == 1
+    simulation.factor = 3
+    assert float(advanced(simulation.x)[0]) == 3072
+
+
+def test_an_attribute_that_is_found_by_its_text_is_followed():
+    class Settings:
+        @anycl.jit
+        def scaled(self, x, name):
+            return x * getattr(self, name)
+
+    settings = Settings()
+    for settings.factor in (2, 3):
+        assert float(settings.scaled(xp.ones(1, device="numpy"), "factor")[0]) == settings.factor
+
+
+def test_a_module_among_the_arguments_is_left_alone(caplog):
+    def importing(x, module):
+        module.part = 2  # as a submodule does when it is first used
+        return x * module.part
+
+    assert float(anycl.jit(importing)(xp.ones(1, device="numpy"), ModuleType("lazy"))[0]) == 2
+    assert not caplog.text
+
+
+def test_an_array_from_outside_that_is_replaced_and_dropped_is_seen():
+    weights = {}
+    function = anycl.jit(lambda x: x * weights["w"])
+    for value in (2, 3, 4):
+        weights["w"] = xp.asarray([value], device="numpy")
+        assert int(function(xp.asarray([1], device="numpy"))[0]) == value
+
+
+def test_a_constant_result_leaves_sizes_and_numbers_symbolic(any_device):
+    function, calls = counted(lambda x, n: (xp.zeros_like(x), xp.full_like(x, n)))
+    for size in range(3, 12):
+        zeros, filled = function(xp.ones(size, device=any_device), size / 4)
+        assert np.asarray(zeros).tolist() == [0] * size and np.asarray(filled).tolist() == [size / 4] * size
+    assert len(calls) == 2
+
+
+def test_a_numpy_integer_can_be_a_length():
+    function = anycl.jit(lambda x, n: x + xp.arange(n))
+    for n in np.arange(2, 6):
+        assert np.asarray(function(xp.asarray(0, device="numpy"), n)).tolist() == list(range(n))
+
+
+def test_a_number_that_ties_its_trace_is_soon_given_up(caplog):
+    function, x = anycl.jit(lambda x, t: x * math.sqrt(t)), xp.ones(1, device="numpy")
+    assert [float(function(x, float(root**2))[0]) for root in range(2, 14)] == list(range(2, 14))
+    assert "traced 9 times" in caplog.text

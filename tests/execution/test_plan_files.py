@@ -119,6 +119,12 @@ def test_a_damaged_entry_is_made_again(stored_plans, damage):
     assert traces_of(network(), "numpy") == 0
 
 
+def test_two_axes_may_be_resized_by_one_scale(stored_plans):
+    text = "g (float[1, 1, h, w] x) => (y) {y = Resize(x, , scales)}"
+    model = parsed(text, scales=np.float32([1, 1, 1.7001, 1.7001]))
+    assert [traces_of(model, "numpy", [(1, 1, 5, 6)]) for _ in range(2)] == [1, 0]
+
+
 def test_random_numbers_are_not_stored(stored_plans):
     model = parsed("g (float[9] x) => (y) {y = RandomUniformLike(x)}")
     models = [anycl.load(model, device="numpy") for _ in range(2)]

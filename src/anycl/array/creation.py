@@ -11,7 +11,7 @@ from anycl.array.core import Array, as_node, common_dtype, from_numpy, on_array
 from anycl.array.elementwise import where
 from anycl.array.external import from_pyopencl, is_pyopencl
 from anycl.array.manipulation import broadcast_to, reshape, stack
-from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, category, real_dtype
+from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, as_size, category, real_dtype
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, computed_as
@@ -156,7 +156,7 @@ def arange(
         raise InputError("arange needs a step other than 0")
     whole = not any(isinstance(number, float | np.floating) for number in (start, stop, step))
     dtype = (INT64 if whole else FLOAT32) if dtype is None else as_dtype(dtype)
-    count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
+    count = as_size(-((start - stop) // step)) if whole else math.ceil((stop - start) / step)
     result = _varying(primitives.iota(max(count, 0)), chosen_device(device))
     if count <= 1:
         return full(max(count, 0), start if count > 0 else 0, dtype=dtype, device=device)

@@ -98,7 +98,7 @@ class _Table:
             row = [_MAKER_NUMBERS[maker], *map(self.add, operands)]
             is_frozen = maker != "record" or isinstance(value, tuple) or value.__dataclass_params__.frozen
             # Equal things are written once, unless they can change or are told apart by identity.
-            is_value = is_frozen and maker not in ("list", "dict", "node")
+            is_value = is_frozen and maker not in ("list", "dict", "node", "partial")
             self._by_identity[id(value)] = self._row(row, tuple(row) if is_value else None), value
         return self._by_identity[id(value)][0]
 

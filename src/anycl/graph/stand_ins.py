@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable
 from numbers import Number
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -85,6 +85,8 @@ class NumberStandIn(_StandIn):
 
 
 class StandInScope(Scope):
+    is_tied = False  # some code has seen a stand-in's real value
+
     def expression(self, terms: Polynomial, value: int) -> Symbolic:
         return SizeStandIn(self, terms, value)
 
@@ -104,6 +106,7 @@ def _real(operand: Any) -> Any:
     """The value of a stand-in, to which its plan is then tied."""
     if not isinstance(operand, _StandIn):
         return operand
+    cast(StandInScope, operand.variable.scope).is_tied = True
     if isinstance(operand, Symbolic):
         return Symbolic.__index__(operand)
     if operand.variable.scope.is_open:

@@ -1,8 +1,10 @@
 """Makes a replay do all that the plain function does, and runs that function itself where it cannot."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial, wraps
+from inspect import isroutine
 from threading import get_ident
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -11,14 +13,16 @@ from anycl.array.core import Array, common_device, evaluate
 from anycl.array.creation import asarray
 from anycl.array.external import fused
 from anycl.array.jit.host_arrays import Uploads
-from anycl.array.jit.nesting import ONE_ARRAY, Leaves, contents_of, has_changed, rebuild, refill
+from anycl.array.jit.nesting import ONE_ARRAY, Leaves, are_identical, contents_of, rebuild, refill
 from anycl.array.jit.outline import outline
+from anycl.array.jit.outside import Outside, UntraceableError
 from anycl.array.staging import Results, Staged
 from anycl.array.storage import Versioned, watchers
 from anycl.errors import InputError
 from anycl.execution.cache import checked_precision
 from anycl.execution.signatures import Signature
 from anycl.execution.trace import Trace
+from anycl.graph.primitives import keep
 from anycl.graph.sizes import Scope
 from anycl.graph.stand_ins import StandInScope, stand_in
 from anycl.runtime import Device
@@ -28,10 +32,7 @@ Result = TypeVar("Result")
 
 _log = logging.getLogger(__name__)
 _MOST_TRACES = 32
-
-
-class _UntraceableError(Exception):
-    """This call must run as plain array code, for the reason given."""
+_MOST_NARROW_TRACES = 8
 
 
 class _StandInsRefusedError(Exception):
@@ -51,33 +52,26 @@ class _Body:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.objects: Sequence[Any] = ()  # of the call in progress
-        self.outside: dict[int, Any] = {}  # the arrays that it read and was not given, with their nodes then
-        self.attributes: dict[int, Any] = {}  # the objects among its arguments, with their attributes then
+        self.outside = Outside()
 
     def __call__(self, arrays: list[Array], structure: Any, *numbers: Any) -> Results:
         objects: list[Any] = []
         arguments, options = rebuild(structure, arrays, numbers, objects, self.objects)
         before = [contents_of(value) for value in objects]
-        result = self.function(*arguments, **dict(options))
-        leaves, contents = Leaves(objects), []
-        for place, (value, earlier) in enumerate(zip(objects, before, strict=True)):
-            if isinstance(value, list | dict):
-                if has_changed(value, earlier):
-                    contents.append((place, leaves.take(contents_of(value), is_result=True)))
-            elif earlier is not None and is_tracing():
-                if has_changed(value, earlier):
-                    refill(vars(value), earlier)
-                    raise _UntraceableError(f"it assigns to an attribute of a {type(value).__name__}")
-                self.attributes[id(value)] = value, earlier
+        # The object of a bound method, or one that is called itself, is as good as an argument.
+        owner = getattr(self.function, "__self__", None) if isroutine(self.function) else self.function
+        with self.outside.watching([*objects, owner] if is_tracing() else ()):
+            result = self.function(*arguments, **dict(options))
+        leaves = Leaves(objects)
+        contents = [
+            (place, leaves.take(contents_of(value), is_result=True))
+            for place, (value, earlier) in enumerate(zip(objects, before, strict=True))
+            if earlier is not None and not are_identical(value, earlier)
+        ]
         effects = _Effects(leaves.take(result, is_result=True), tuple(contents))
-        return Results.noted([+asarray(array) for array in leaves.arrays], effects)
-
-    def has_gone_stale(self) -> bool:
-        """Whether something that the traces took for constant has changed."""
-        for base, node in self.outside.values():
-            if (alive := base()) is not None and alive._node is not node:
-                return True
-        return any(has_changed(*pair) for pair in self.attributes.values())
+        results = [+asarray(array) for array in leaves.arrays]
+        # A constant is an output like any other, so that traces with and without stand-ins can be compared.
+        return Results.noted([x.like(keep(x.node)) if x.node.static else x for x in results], effects)
 
 
 class _Jitted(Staged):
@@ -88,6 +82,8 @@ class _Jitted(Staged):
         super().__init__(self._body, device, precision=precision)
         self._attempts, self._writes, self._refusal, self._has_warned = 0, False, "", False
         self._first_outline: str | None = None
+        # By the arrays' shapes: traces that serve one value of a number, or of something from outside.
+        self._narrow_traces: Counter[Hashable] = Counter()
 
     def call(
         self, arrays: list[Array], structure: Any, numbers: Sequence[Any], objects: Sequence[Any]
@@ -101,8 +97,9 @@ class _Jitted(Staged):
             body = self._body
             body.objects = objects
             try:
-                if (body.outside or body.attributes) and body.has_gone_stale():
-                    body.outside, body.attributes = {}, {}
+                if (body.outside.arrays or body.outside.objects) and body.outside.has_changed():
+                    body.outside = Outside()
+                    self._narrow_traces[_shapes_of(array._root for array in arrays)] += 1
                     self.forget_plans()
                 if self._writes:
                     self._check_overlaps([array._root for array in arrays])
@@ -111,7 +108,7 @@ class _Jitted(Staged):
                 signatures = self.signatures
                 signatures.has_symbolic_sizes &= bool(numbers) and signatures.has_symbolic_numbers
                 signatures.has_symbolic_numbers = False
-            except _UntraceableError as reason:
+            except UntraceableError as reason:
                 self._warn(str(reason))
                 return self._untraced(arrays, structure, numbers)
             finally:
@@ -119,15 +116,17 @@ class _Jitted(Staged):
             return self.call(arrays, structure, numbers, objects)
 
     def trace(self, signature: Signature, bases: Sequence[Versioned]) -> Trace:
-        if self._refusal or self._attempts == _MOST_TRACES:
-            raise _UntraceableError(
-                self._refusal
-                or f"it has been traced {_MOST_TRACES} times, as its arguments or what it reads keep changing"
+        if self._refusal:
+            raise UntraceableError(self._refusal)
+        shapes = _shapes_of(bases)
+        if self._attempts == _MOST_TRACES or self._narrow_traces[shapes] >= _MOST_NARROW_TRACES:
+            raise UntraceableError(
+                f"it has been traced {self._attempts} times, as its arguments or what it reads keep changing"
             )
-        may_differ = signature.has_visible_symbols
+        may_differ, scope = signature.has_visible_symbols, StandInScope()
         try:
-            trace = self._watched(signature, bases, StandInScope())
-        except _UntraceableError as reason:
+            trace = self._watched(signature, bases, scope)
+        except UntraceableError as reason:
             self._refusal = str(reason)
             raise
         except Exception:
@@ -145,6 +144,7 @@ class _Jitted(Staged):
             real = outline(self._watched(signature, bases, None), (), _describe)
             if real != outline(trace, signature.symbols, _describe):
                 raise _StandInsRefusedError
+        self._narrow_traces[shapes] += scope.is_tied or not self.signatures.has_symbolic_numbers
         if trace.note.written:
             self._writes = True
             self._check_overlaps(bases)
@@ -153,7 +153,7 @@ class _Jitted(Staged):
     def _watched(self, signature: Signature, bases: Sequence[Versioned], scope: Scope | None) -> Trace:
         """Trace with stand-ins of `scope`, or for None with real values."""
         symbols = [stand_in(scope.symbol(value)) if scope else value for value in signature.symbols]
-        scope, watchers[get_ident()] = scope or Scope(), self._body.outside
+        scope, watchers[get_ident()] = scope or Scope(), self._body.outside.arrays
         try:
             return self.trace_with(signature, bases, scope, symbols)
         finally:
@@ -162,7 +162,7 @@ class _Jitted(Staged):
 
     def _check_overlaps(self, bases: Sequence[Versioned]) -> None:
         """A trace sees that arguments overlap only where they are views of one base."""
-        outside = [alive for base, _ in self._body.outside.values() if (alive := base()) is not None]
+        outside = self._body.outside.bases()
         for base in bases:
             others = (
                 [*outside, *[other for other in bases if other._dtype != base._dtype]]
@@ -172,7 +172,7 @@ class _Jitted(Staged):
             if any(base is other for other in outside) or any(
                 base._is_read_by(other.node) for other in others
             ):
-                raise _UntraceableError(
+                raise UntraceableError(
                     "it writes to arguments, and reaches one of them under another name too"
                 )
 
@@ -190,6 +190,10 @@ class _Jitted(Staged):
             results = self._body(arrays, structure, *numbers)
         evaluate(*results)
         return results
+
+
+def _shapes_of(bases: Iterable[Versioned]) -> Hashable:
+    return tuple(base._shape for base in bases)
 
 
 def _describe(wiring: Any, numbers: Sequence[Any]) -> Any:
@@ -223,9 +227,8 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
     """
     on_device = partial(_Jitted, function, precision=checked_precision(precision))
     jitted: dict[Device, _Jitted] = {}
-    structures: dict[
-        int, Any
-    ] = {}  # of calls with only arrays, since taking one apart costs more than a launch
+    # Of calls with only arrays, by their count, since taking one apart costs more than a launch.
+    structures: dict[int, Any] = {}
 
     @wraps(function)
     def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:

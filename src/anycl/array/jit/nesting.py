@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -118,16 +119,14 @@ def refill(container: list[Any] | dict[Any, Any], contents: Any) -> None:
 
 
 def contents_of(value: Any) -> Any:
-    """A shallow copy of what a function could assign to: items, or attributes. None for all else."""
-    if isinstance(value, list | dict):
-        return dict(value) if isinstance(value, dict) else list(value)
-    return dict(vars(value)) if hasattr(value, "__dict__") and not is_pyopencl(value) else None
+    """A shallow copy of a list or dict, and None for all else."""
+    if isinstance(value, dict):
+        return dict(value)
+    return list(value) if isinstance(value, list) else None
 
 
-def has_changed(value: Any, contents: Any) -> bool:
-    def identities(items: Any) -> list[Any]:
-        return [
-            (key, id(item)) for key, item in (items.items() if isinstance(items, dict) else enumerate(items))
-        ]
-
-    return contents is not None and identities(contents_of(value)) != identities(contents)
+def are_identical(first: Any, second: Any) -> bool:
+    """Whether two lists, or two dicts, hold the very same objects in the same places."""
+    if isinstance(first, dict):
+        return list(first) == list(second) and all(map(is_, first.values(), second.values()))
+    return len(first) == len(second) and all(map(is_, first, second))
