@@ -96,7 +96,11 @@ def install(vendor):
         else:
             _require("apt-get", "download Intel's compiler and libclc, which are Debian 12's packages")
             with tempfile.TemporaryDirectory() as downloads:
-                _run("apt-get", "download", *_DEBIAN_PACKAGES[name], folder=downloads)
+                # The system's own lists of packages may be stale or missing, and only root can update them.
+                Path(downloads, "partial").mkdir()
+                apt = "apt-get", f"-oDir::State::Lists={downloads}", f"-oDir::Cache={downloads}"
+                _run(*apt, "update")
+                _run(*apt, "download", *_DEBIAN_PACKAGES[name], folder=downloads)
                 for package in Path(downloads).glob("*.deb"):
                     _run("dpkg-deb", "--extract", package, prefix)
         (prefix / ".installed").touch()
