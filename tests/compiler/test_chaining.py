@@ -16,9 +16,9 @@ from anycl.compiler.steps import Program
 from anycl.errors import DeviceError
 from anycl.execution.cache import running_with
 from anycl.graph.dtypes import FLOAT16
+from anycl.kernels import gpu_products
 from anycl.kernels import map as maps
 from anycl.kernels.codegen.fields import Epilogue, Field
-from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.tuning.results import Results
 from anycl.runtime import Capabilities
@@ -46,8 +46,8 @@ def layers(count, rows=64, unit="mma", in_place=False):
     x, steps = Field.fresh((rows, 64), FLOAT16), []
     for _ in range(count):
         problem, y = Problem(x, Field.fresh((64, 64), FLOAT16), FLOAT16), Field.fresh((1, rows, 64), FLOAT16)
-        kind = gpu.kind_of(problem, "float32" if unit == "portable" else "float16", unit)
-        steps += gpu.multiply(problem, kind, Epilogue.plain(y, problem.sums), AMPERE, Results())
+        kind = gpu_products.kind_of(problem, "float32" if unit == "portable" else "float16", unit)
+        steps += gpu_products.multiply(problem, kind, Epilogue.plain(y, problem.sums), AMPERE, Results())
         x = x if in_place else Field.fresh((rows, 64), FLOAT16)
         steps += maps.store(y.split(x.shape), x, AMPERE, Results())
     return steps

@@ -4,7 +4,7 @@ import pytest
 
 import anycl.array as xp
 from anycl.array import nn
-from anycl.kernels.attention import launch
+from anycl.kernels.attend import space
 from tests.comparing import Compiled, check, random
 from tests.conftest import device_named
 
@@ -141,7 +141,7 @@ def test_every_choice_of_blocks(real_device, monkeypatch, dtype, precision, quer
         return attention(q, k, v, 0)
 
     def only_the_next(*arguments):
-        options[:] = options or launch.space(*arguments)
+        options[:] = options or space(*arguments)
         if not options:
             pytest.skip("the device has too little local memory for such heads")
         return [options[number]]

@@ -15,7 +15,7 @@ from anycl.array import nn
 from anycl.array.core import Array
 from anycl.compiler.lowering.walk import Lowering
 from anycl.graph import primitives
-from anycl.kernels.matmul import tile_selection
+from anycl.kernels import tile_selection
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.runtime import DeviceFacts, capabilities_of, prelude
 from anycl.runtime.gpu_families import UNKNOWN, gpu_family

@@ -10,7 +10,7 @@ from anycl.array import nn
 from anycl.compiler import comparison, unit_checks
 from anycl.compiler.lowering import operands
 from anycl.compiler.probes import matrix_unit
-from anycl.kernels.matmul import tile_selection
+from anycl.kernels import tile_selection
 from anycl.kernels.units.registry import UNITS, candidates
 from anycl.runtime import capabilities_of
 from anycl.tuner.workloads import tunables

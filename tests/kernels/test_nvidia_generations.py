@@ -88,5 +88,6 @@ def test_chains(real_device, generation):
 
 
 def test_turings_probe_times_the_unit(real_device):
-    unit, chains = unit_verdicts(simulated(real_device, TURING))
+    verdicts = unit_verdicts(simulated(real_device, TURING))
+    unit, chains = (verdict for verdict in verdicts if verdict.arithmetic == "float16")
     assert (unit.name, chains.name, chains.fault) == ("mma", "chains", None) and unit.speedup is not None

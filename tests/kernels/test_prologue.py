@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anycl.array as xp
-from anycl.kernels.matmul import tile_selection
+from anycl.kernels import tile_selection
 from tests.comparing import check, random, weights
 from tests.conftest import device_named
 

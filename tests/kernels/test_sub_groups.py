@@ -7,7 +7,7 @@ import pytest
 
 import anycl.array as xp
 from anycl.array import nn
-from anycl.kernels.matmul import tile_selection as choice
+from anycl.kernels import tile_selection as choice
 from anycl.runtime import OpenCLDevice
 from anycl.runtime.capabilities import SHUFFLE_FUNCTIONS
 from anycl.runtime.discovery import checks

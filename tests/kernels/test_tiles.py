@@ -15,8 +15,8 @@ from anycl.compiler.trial import Trial
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
 from anycl.graph.sizes import Scope
+from anycl.kernels import gpu_products
 from anycl.kernels.codegen.fields import Epilogue, Field
-from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.units.registry import UNITS, candidates
@@ -73,8 +73,11 @@ def check_tile(device, multiplier, arithmetic, tile, layout):
     b = Field.fresh((depth, columns), dtype, (1, 0) if layout[1] == "d" else (0, 1))
     output = Field.fresh((1, rows, columns), dtype if layout == "ll" else computed_as(dtype))
     problem, trial = Problem(a, b, dtype), Trial(device)
-    kind, epilogue = gpu.kind_of(problem, arithmetic, multiplier.name), Epilogue.plain(output, output.dtype)
-    device.enqueue(trial.bind(gpu.multiply_with(problem, kind, tile, 1, epilogue, capabilities)))
+    kind, epilogue = (
+        gpu_products.kind_of(problem, arithmetic, multiplier.name),
+        Epilogue.plain(output, output.dtype),
+    )
+    device.enqueue(trial.bind(gpu_products.multiply_with(problem, kind, tile, 1, epilogue, capabilities)))
     left = trial.read(a.memory).astype(float).reshape(a.shape, order="C" if layout[0] == "d" else "F")
     right = trial.read(b.memory).astype(float).reshape(b.shape, order="F" if layout[1] == "d" else "C")
     tolerance = 2e-3 if arithmetic == "tf32" or output.dtype.itemsize == 2 else 1e-5

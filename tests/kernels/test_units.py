@@ -13,7 +13,7 @@ import anycl
 import anycl.array as xp
 from anycl.array import nn
 from anycl.compiler.lowering import operands
-from anycl.kernels.matmul import tile_selection
+from anycl.kernels import tile_selection
 from anycl.kernels.units.registry import UNITS, candidates
 from anycl.runtime import capabilities_of
 from tests.comparing import check, random, weights

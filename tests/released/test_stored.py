@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from anycl.cli import main
-from anycl.kernels.matmul.tile_selection import Chooser, Kind, choose
+from anycl.kernels.tile_selection import Chooser, Kind, choose
 from anycl.kernels.tuning.results import results_for
 from anycl.runtime import Capabilities
 

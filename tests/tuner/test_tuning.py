@@ -14,7 +14,7 @@ from anycl.compiler.comparison import tune_one
 from anycl.compiler.trial import Trial
 from anycl.graph.sizes import current
 from anycl.kernels.codegen.builder import Alternative, Number
-from anycl.kernels.matmul.tile_selection import Chooser, Kind, choose
+from anycl.kernels.tile_selection import Chooser, Kind, choose
 from anycl.kernels.tuning import results as tuning
 from anycl.runtime import Capabilities, disk_cache, tuning_files
 from anycl.tuner import supervisor

@@ -10,9 +10,9 @@ from anycl.compiler.steps import Program
 from anycl.errors import DeviceError, InputError
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import current
+from anycl.kernels import gpu_products
 from anycl.kernels.codegen.builder import Alternative, Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field
-from anycl.kernels.matmul import gpu
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.tuning.results import CALIBRATION, results_for
@@ -83,14 +83,14 @@ def _built_alternatives(device: OpenCLDevice) -> list[Alternative]:
     capabilities, start = device.capabilities, time.monotonic()
     rows = _ROWS_FOR_A_CORE * capabilities.cores
     problem = Problem(Field.fresh((rows, _DEPTH), FLOAT32), Field.fresh((_DEPTH, _COLUMNS), FLOAT32), FLOAT32)
-    kind = gpu.kind_of(problem, "float32", PORTABLE.name)
+    kind = gpu_products.kind_of(problem, "float32", PORTABLE.name)
     epilogue = Epilogue.plain(Field.fresh((1, rows, _COLUMNS), FLOAT32), FLOAT32)
     alternatives, longest = [], 0.0
     for tile in PORTABLE.leaders("float32", capabilities):
         before = time.monotonic()
         if before + longest > start + _BUILD_SECONDS:
             break
-        kernels = gpu.multiply_with(problem, kind, tile, 1, epilogue, capabilities)
+        kernels = gpu_products.multiply_with(problem, kind, tile, 1, epilogue, capabilities)
         try:
             device.build(kernel.source for kernel in kernels)
             alternatives.append(Alternative(str(tile), 1, kernels))

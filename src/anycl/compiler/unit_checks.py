@@ -11,7 +11,7 @@ from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.sizes import current
 from anycl.kernels import map as maps
-from anycl.kernels.attention.launch import attend
+from anycl.kernels.attend import attend
 from anycl.kernels.attention.problem import Attention
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory

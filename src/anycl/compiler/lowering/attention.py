@@ -10,7 +10,7 @@ from anycl.compiler.lowering.walk import Lowering
 from anycl.graph.dtypes import FLOAT32, computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Symbolic, product, same
-from anycl.kernels.attention.launch import attend, space
+from anycl.kernels.attend import attend, space
 from anycl.kernels.attention.problem import Attention
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
 from anycl.kernels.matmul.tiling import is_aligned

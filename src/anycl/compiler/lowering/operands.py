@@ -8,8 +8,9 @@ from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, always_multiple, current, divide_up
+from anycl.kernels import gpu_products
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
-from anycl.kernels.matmul import cpu, gpu
+from anycl.kernels.matmul import cpu
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Patches, Problem
 from anycl.kernels.matmul.prologue import Prologue, split_off_prologue
@@ -110,8 +111,8 @@ def _on_gpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue:
         a = a if problem.patches else _in_chunks(lowering, a, -1, unit)
     problem = problem.with_operands(a, right)
     arithmetic = _arithmetic_on_unit(lowering, node) if unit else problem.sums.name
-    kind = gpu.kind_of(problem, arithmetic, (unit or PORTABLE).name)
-    lowering.add(*gpu.multiply(problem, kind, epilogue, lowering.capabilities, lowering.tuning))
+    kind = gpu_products.kind_of(problem, arithmetic, (unit or PORTABLE).name)
+    lowering.add(*gpu_products.multiply(problem, kind, epilogue, lowering.capabilities, lowering.tuning))
 
 
 def multiply(

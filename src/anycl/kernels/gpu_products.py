@@ -6,10 +6,10 @@ from anycl.graph.sizes import current, derive, divide_up, product
 from anycl.kernels.codegen.builder import Alternative, Kernel, Tunable
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul.problem import Problem
-from anycl.kernels.matmul.tile_selection import Chooser, Kind
 from anycl.kernels.matmul.tiles import Tile
 from anycl.kernels.matmul.tiling import Tiling, along_depth
 from anycl.kernels.reduce import reduce
+from anycl.kernels.tile_selection import Chooser, Kind
 from anycl.kernels.tuning.results import Results
 from anycl.runtime import Capabilities
 
