@@ -9,12 +9,15 @@ import pytest
 
 import anycl.array as xp
 from anycl.compiler import probes
+from anycl.compiler.unit_checks import Subject, checks_of, judge
 from anycl.kernels.matmul.portable import Portable
 from anycl.kernels.units.registry import UNITS
 from anycl.kernels.units.unit import Unit
+from anycl.runtime import KernelLimitError, disk_cache
 from tests.comparing import check, random
 from tests.conftest import device_named
 from tests.kernels.emulated_units import SMALL, Emulated, emulated
+from tests.vendors.targets import TARGETS
 
 pytestmark = [pytest.mark.gpu_form, pytest.mark.large]
 
@@ -158,6 +161,77 @@ def test_work_that_assumed_a_proven_unit_is_done_again_if_it_fails(gpu, offer, m
         return seen[-1]
 
     assert compile() is None and seen == [unit, None]
+
+
+@pytest.fixture
+def probed_here(gpu, offer, monkeypatch):
+    """Makes one unit's probe call this function for its outcome, and gives the unit that is chosen."""
+    offer(Plain("plain"))
+    monkeypatch.setattr(probes, "can_start_child", lambda: False)
+    monkeypatch.setattr(gpu, "has_fallen_back", False)
+
+    def as_a_new_process(outcome):
+        monkeypatch.setattr(probes, "judge", lambda *_: outcome())
+        probes._probe.cache_clear()
+        return chosen(gpu)
+
+    return as_a_new_process
+
+
+@pytest.mark.parametrize(("outcome", "stores_plans"), [(("slow", 0.9), True), (("wrong", None), False)])
+def test_only_a_defect_keeps_plans_from_being_stored(gpu, probed_here, outcome, stores_plans):
+    assert probed_here(lambda: outcome) is None and gpu.has_fallen_back != stores_plans
+
+
+def test_stored_plans_are_dropped_only_when_a_verdict_changes(gpu, probed_here, monkeypatch):
+    plan, kept = disk_cache.entry_name("plan", "of this test"), []
+    for outcome in (None, 2.0), ("slow", 0.9), ("slow", 0.8), (None, 1.1), (None, 1.2):
+        disk_cache.write(plan, b"steps")
+        monkeypatch.setattr(probes, "judge", lambda *_, outcome=outcome: outcome)
+        probes.unit_verdicts(gpu, refresh=True)
+        kept.append(disk_cache.read(plan) is not None)
+    assert kept == [True, False, True, False, True]
+
+
+def test_a_probe_that_ends_its_own_process_is_not_repeated_but_an_interrupted_one_is(gpu, probed_here):
+    def interrupted():
+        # This is what the next process would find, had the driver ended this one.
+        assert [verdict.fault for verdict in probes.unit_verdicts(gpu)] == [
+            "it ended the process that probed it"
+        ]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        probed_here(interrupted)
+    assert probed_here(lambda: (None, 2.0)).name == "plain"
+
+
+def test_a_unit_is_probed_in_smaller_groups_where_the_driver_limits_a_kernels(gpu, monkeypatch):
+    launch, refused = gpu.launch, []
+
+    def as_on_midgard(source):
+        if source.group_size > 64:
+            refused.append(source.group_size)
+            raise KernelLimitError("too many items", source, 64)
+        return launch(source)
+
+    monkeypatch.setattr(gpu, "launch", as_on_midgard)
+    subject = Subject(Plain("plain", proven=True), "float16")
+    monkeypatch.setattr(subject.unit, "probe_tile", lambda *given: next(iter(subject.unit.tiles(*given))))
+    assert judge(subject, gpu, gpu.capabilities, unit_is_faster) == (None, None) and len(refused) == 1
+
+
+@pytest.mark.parametrize("name", ["wmma-gfx11", "fdot2"])
+def test_the_checked_product_allows_for_sums_that_err_to_one_side(name):
+    """RDNA 3 adds two products at a time, and a negative term can make the sum a last digit too low."""
+    product = checks_of(Subject(UNITS[name], "float16"), TARGETS["gfx1100"])[0]
+    a, b = (random(*tensor.shape, seed=seed).astype(float) for seed, tensor in enumerate(product.inputs))
+    sums = np.zeros((len(a), b.shape[1]))
+    for at in range(0, len(b), 2):
+        terms = np.array([sums, np.outer(a[:, at], b[at]), np.outer(a[:, at + 1], b[at + 1])])
+        digit = np.spacing(np.abs(terms).max(0).astype(np.float32))
+        sums = (np.trunc(terms / digit) - (terms < 0)).sum(0) * digit
+    assert np.abs(sums - a @ b).max() < product.tolerance / 2 * np.abs(a @ b).max()
 
 
 def test_without_an_interpreter_to_start_the_probe_runs_here(gpu, offer, monkeypatch):

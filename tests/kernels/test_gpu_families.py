@@ -22,6 +22,7 @@ from anycl.runtime.gpu_families import UNKNOWN, gpu_family
 from tests.comparing import check, random, weights
 from tests.conftest import missing
 from tests.runtime.known_devices import KNOWN, USABLE
+from tests.vendors.targets import FACTS
 
 GPUS = {name: capabilities_of(KNOWN[name]) for name in USABLE if KNOWN[name].kind == "gpu"}
 # Every portable tile that the first release could store for a GPU with 48 KiB of local memory.
@@ -55,6 +56,7 @@ def test_the_families_of_real_devices():
         ("AMD", "AMD Radeon Graphics (radeonsi, renoir, LLVM 17.0.6)", "GCN"),
         ("AMD", "AMD Radeon Graphics (radeonsi, rembrandt, LLVM 17.0.6)", "RDNA"),
         ("AMD", "AMD Radeon Graphics (radeonsi, gfx1103_r1, LLVM 17.0.6)", "RDNA"),
+        ("AMD", "AMD FirePro W7100 (radeonsi, tonga, LLVM 17.0.6)", "GCN"),
         ("AMD", "AMD Radeon Pro 560X Compute Engine", "GCN"),
         ("AMD", "AMD Radeon Pro 5500M Compute Engine", "RDNA"),
         ("Intel(R) Corporation", "Intel(R) Arc(TM) A770 Graphics", "Intel Xe"),
@@ -69,6 +71,20 @@ def test_the_families_of_real_devices():
 )
 def test_a_family_is_found_under_any_drivers_name(vendor, name, family):
     assert gpu_family(DeviceFacts(name, "GPU", vendor)).name == family
+
+
+@pytest.mark.parametrize(
+    ("name", "chip", "family"),
+    [
+        ("Intel(R) Graphics [0xe20b]", "pvc", "Intel Xe2"),
+        ("Intel(R) Arc(TM) Graphics", "pvc", "Intel Xe2"),
+        ("Intel(R) Arc(TM) Graphics", "tgllp", "Intel Xe"),
+        ("Intel(R) Graphics [0x56a0]", "acm-g10", "Intel Xe"),
+        ("Intel(R) Graphics [0x9b41]", "skl", "Intel Gen"),
+    ],
+)
+def test_an_intel_gpu_with_a_vague_name_is_known_by_its_features(name, chip, family):
+    assert gpu_family(replace(FACTS[chip], name=name)).name == family
 
 
 @pytest.mark.parametrize("name", GPUS)
@@ -164,7 +180,6 @@ def convolve(x, filters=48, **window):
     ],
 )
 def test_no_sum_depends_on_unrolling(family, function, shape, monkeypatch):
-
     capabilities = replace(GPUS["mesa-rusticl-rx6700xt"], shuffle_extension="")
     host, node = anycl.get_device("numpy"), primitives.placeholder(shape, np.dtype(np.float32))
     monkeypatch.setattr("anycl.compiler.lowering.operands.matrix_unit", lambda *_: None)

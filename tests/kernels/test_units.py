@@ -178,6 +178,14 @@ def test_intels_and_nvidias_units_are_chosen_by_the_chip():
     assert names(capabilities_of(replace(KNOWN["intel-iris-xe-neo"], sub_group_sizes=(8, 16, 32)))) == []
 
 
+def test_a_driver_that_withholds_its_sub_group_sizes_gets_a_warning(real_device, caplog):
+    from anycl.runtime.discovery.queries import _sub_group_sizes
+
+    answers = real_device.facts.has_extension("cl_intel_required_subgroup_size")
+    assert bool(_sub_group_sizes(real_device.handle, "The GPU")) == answers
+    assert ("The GPU does not give its sub-group sizes" in caplog.text) != answers
+
+
 @pytest.mark.parametrize("chip", ["sm_75", "sm_86", "sm_120"])
 def test_ordinary_nvidia_cards_get_tiles_within_the_local_memory_that_they_report(chip):
     tiles = [tile for tile, share in UNITS["mma"].tiles("float16", TARGETS[chip]).items() if share]
@@ -186,9 +194,9 @@ def test_ordinary_nvidia_cards_get_tiles_within_the_local_memory_that_they_repor
 
 def test_no_shared_file_names_a_unit():
     package = Path(anycl.__file__).parent
-    words = re.compile(
-        r"(?<![a-z])(wg?mma|mma|mfma|xmx(8|16)|dpas|tma)(?![a-z])|amdgcn|asm volatile", re.IGNORECASE
-    )
+    # "half" is also a type.
+    stems = "|".join({re.split("[ -]", name)[0] for name in UNITS} - {"half"})
+    words = re.compile(rf"(?<![a-z])({stems}|dpas|tma)(?![a-z])|amdgcn|asm volatile", re.IGNORECASE)
     found = []
     for path in [*package.rglob("*.py"), *package.rglob("*.cl")]:
         place = path.relative_to(package)

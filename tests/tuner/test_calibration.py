@@ -106,6 +106,28 @@ def test_a_calibration_that_is_cut_short_is_left_to_a_later_process(new_process,
     assert not stored()
 
 
+def test_a_calibration_that_loses_the_device_is_not_repeated(new_process, monkeypatch):
+    def reset(trial, *_):
+        from anycl.runtime.opencl import error_of
+
+        raise trial.device.open().stream.fail(error_of("clFinish", -5))
+
+    monkeypatch.setattr(comparison, "_seconds", reset)
+    with pytest.raises(DeviceError, match="reset the device"):
+        tile_of_a_product(new_process())
+    assert tile_of_a_product(new_process()) == DEFAULT and stored() == [DEFAULT]
+
+
+def test_a_driver_that_refuses_the_large_tiles_is_asked_only_once(new_process, timings):
+    def refuse(sources):
+        raise DeviceError("too large")
+
+    device = new_process()
+    device.build = refuse
+    assert not calibration.calibrate(device)
+    assert stored() == [DEFAULT] and not timings.timed
+
+
 @pytest.mark.parametrize("reason", ["switched off", "small work", "simulated", "tuned", "shipped"])
 def test_when_there_is_no_calibration(new_process, timings, monkeypatch, reason):
     device = new_process(**{"vendor": "nvidia", "architecture": "sm_90"} if reason == "shipped" else {})

@@ -10,7 +10,7 @@ _RADEON, _INTEL, _GEFORCE = (
 )
 _XMX = f"{_INTEL.extensions} cl_intel_subgroup_matrix_multiply_accumulate"
 
-_FACTS = {
+FACTS = {
     "gfx803": replace(KNOWN["amd-gcn-gfx803-rocm"], max_compute_units=36),
     "gfx90c": KNOWN["amd-gcn-gfx90c-pal-windows"],
     **{
@@ -44,4 +44,4 @@ _FACTS = {
         )
     },
 }
-TARGETS = {chip: capabilities_of(facts) for chip, facts in _FACTS.items()}
+TARGETS = {chip: capabilities_of(facts) for chip, facts in FACTS.items()}

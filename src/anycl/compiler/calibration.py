@@ -17,6 +17,7 @@ from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.tuning.results import CALIBRATION, results_for
 from anycl.runtime import OpenCLDevice, tuning_files
+from anycl.runtime.progress import Stage
 from anycl.runtime.tuning_files import Entry
 
 _log = logging.getLogger(__name__)
@@ -57,25 +58,29 @@ def _has_results(device: OpenCLDevice) -> bool:
 
 def calibrate(device: OpenCLDevice) -> bool:
     """Store the best large tile, and say whether it is another than the family's."""
-    default = str(PORTABLE.leaders("float32", device.capabilities)[0])
+    own_tile = PORTABLE.leaders("float32", device.capabilities)[0]
+    default = best = Entry.of(device, CALIBRATION, (), str(own_tile))
     try:
-        # This comes first, so that a driver which ends the process does so only once.
-        provisional = tuning_files.save([Entry.of(device, CALIBRATION, (), default)])
+        # This comes first, so that a driver which ends the process or loses the device does so only once.
+        provisional = tuning_files.save([default])
     except InputError as error:
         _log.info("%s is not calibrated, as every process would do it again: %s", device.name, error)
         return False
     _log.info("Calibrating %s", device.name)
     try:
-        first, *others = _built_alternatives(device)
-        # A GPU's clock rises as it works, so the first is timed again at the end.
-        best = tune_one(device, (CALIBRATION, ()), 1, first, [*others, first], clear_gain=_CLEAR_GAIN).entry
+        with Stage("calibrating the GPU"):
+            if tiles := _built_alternatives(device):
+                # A GPU's clock rises as it works, so the first is timed again at the end.
+                turns = [*tiles[1:], tiles[0]]
+                best = tune_one(device, (CALIBRATION, ()), 1, tiles[0], turns, clear_gain=_CLEAR_GAIN).entry
         tuning_files.save([best])
     except (DeviceError, InputError) as error:
         _log.warning("%s could not be calibrated, and keeps its default tiles: %s", device.name, error)
         return False
     finally:
-        provisional.unlink(missing_ok=True)
-    return best.choice != default
+        if not device.open().stream.failure:
+            provisional.unlink(missing_ok=True)
+    return best.choice != default.choice
 
 
 def _built_alternatives(device: OpenCLDevice) -> list[Alternative]:
@@ -97,6 +102,4 @@ def _built_alternatives(device: OpenCLDevice) -> list[Alternative]:
         except DeviceError as error:
             _log.info("%s cannot run: %s", tile, error)
         longest = max(longest, time.monotonic() - before)
-    if not alternatives:
-        raise DeviceError("its driver refuses the large tiles")
     return alternatives

@@ -1,7 +1,6 @@
 """The compiler's stages, in order."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from anycl.compiler.calibration import calibrated_for
 from anycl.compiler.chaining import add_chains
@@ -70,6 +69,6 @@ def compile_programs(
             return list(zip(results, programs, strict=True))
         except KernelLimitError as error:
             # A kernel's own limit shows only once it is built.
-            if error.group_size >= capabilities.max_group_size or error.source.group_size == 1:
+            if not (narrowed := error.narrowed(capabilities)):
                 raise
-            capabilities = replace(capabilities, max_group_size=1 << (error.group_size.bit_length() - 1))
+            capabilities = narrowed

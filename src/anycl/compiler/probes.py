@@ -30,6 +30,7 @@ from anycl.kernels.units.registry import UNITS, candidates
 from anycl.kernels.units.unit import Unit
 from anycl.runtime import Capabilities, Device, OpenCLDevice, disk_cache
 from anycl.runtime.child import Child, can_start_child, say
+from anycl.runtime.progress import Stage
 
 _log = logging.getLogger(__name__)
 _VERSION = 1  # of the stored verdicts, and of the checks behind them
@@ -93,10 +94,13 @@ class _Probe:
         self._device, self._capabilities, self._subjects = device, capabilities, subjects
         self._entries = {subject: self._entry(subject) for subject in subjects}
         self._outcomes: dict[Subject, Outcome] = {}
+        self._unused_before: set[Subject] = set()
         for subject, entry in self._entries.items():
-            if not refresh and (stored := disk_cache.read(entry)):
+            if stored := disk_cache.read(entry):
                 fault, speedup, when = json.loads(stored)
-                if not fault or 0 <= time.time() - when < _FAULT_SECONDS:
+                if fault:
+                    self._unused_before.add(subject)
+                if not refresh and (not fault or 0 <= time.time() - when < _FAULT_SECONDS):
                     self._outcomes[subject] = fault, speedup
         self._thread = Thread(target=self._run_children, daemon=True)  # which does not hold up Ctrl-C
         self._thread.start()
@@ -109,10 +113,13 @@ class _Probe:
         kernels = [check.kernel.source.name for check in checks_of(subject, self._capabilities)]
         return disk_cache.entry_name("probe", _VERSION, self._device.facts.identity, subject.name, kernels)
 
-    def _record(self, subject: Subject, outcome: Outcome) -> None:
+    def _store(self, subject: Subject, outcome: Outcome) -> None:
         disk_cache.write(self._entries[subject], json.dumps([*outcome, time.time()]).encode())
+
+    def _record(self, subject: Subject, outcome: Outcome) -> None:
+        self._store(subject, outcome)
         self._outcomes[subject] = outcome
-        if outcome[0]:  # a stored plan may date from when the unit passed
+        if bool(outcome[0]) != (subject in self._unused_before):  # stored plans follow the other verdict
             with suppress(OSError):
                 disk_cache.clear("plan")
 
@@ -130,13 +137,23 @@ class _Probe:
                         break
                     self._record(subject, tuple(message["outcome"]))
 
+    def _judge_here(self, subject: Subject) -> None:
+        _log.info("No child process can open %s, so %s is probed here.", self._device.name, subject.name)
+        # This comes first, so that a driver which ends the process does not end the next one too.
+        self._store(subject, ("it ended the process that probed it", None))
+        try:
+            self._record(subject, judge(subject, self._device, self._capabilities, shortest_seconds))
+        except BaseException:
+            disk_cache.write(self._entries[subject], b"")
+            raise
+
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        self._thread.join()
-        # A frozen program can start no child, and a GPU may be set to serve one process at a time.
-        for subject in self.untried:
-            _log.info("No child process can open %s, so %s is probed here.", self._device.name, subject.name)
-            self._record(subject, judge(subject, self._device, self._capabilities, shortest_seconds))
+        with Stage("checking the matrix units"):
+            self._thread.join()
+            # A frozen program can start no child, and a GPU may be set to serve one process at a time.
+            for subject in self.untried:
+                self._judge_here(subject)
         failed = {(each.name, each.arithmetic) for each, (fault, _) in self._outcomes.items() if fault}
         verdicts = []
         for subject in self._subjects:
@@ -156,7 +173,8 @@ class _Probe:
             if verdict.fault:
                 message = "%s falls back from %s for %s: %s. `anycl doctor` tries it again."
                 _log.warning(message, self._device.name, verdict.name, verdict.arithmetic, verdict.fault)
-                self._device.has_fallen_back = True
+                # To lose the race is no defect, and must not keep the device's plans from being stored.
+                self._device.has_fallen_back |= verdict.speedup is None
             elif subject.chained:
                 can_chain = True
             else:

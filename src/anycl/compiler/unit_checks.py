@@ -22,10 +22,12 @@ from anycl.kernels.matmul.tiling import Multiplier, Tiling
 from anycl.kernels.tuning.results import Results
 from anycl.kernels.units.nvidia.chain import COUNTER_WORDS, chain
 from anycl.kernels.units.unit import Unit
-from anycl.runtime import Capabilities, OpenCLDevice
+from anycl.runtime import Capabilities, KernelLimitError, OpenCLDevice
 
 # More than one tile and one ring of stages, and a multiple of neither.
 _ROWS, _COLUMNS, _DEPTH = 136, 264, 456
+# Enough for a tile with no ring. RDNA 3 rounds its sums to one side, so long ones would seem wrong.
+_SHORT_DEPTH = 72
 _CHAINED_ROWS = 4104  # which make more groups than a GPU holds at once
 _QUERIES, _KEYS, _HEAD_DEPTH = 70, 77, 32
 _TIMED_SIDE = 1016  # as ragged as the checked product, so that one build serves both
@@ -130,7 +132,8 @@ def _attention(subject: Subject, capabilities: Capabilities) -> list[Check]:
 def checks_of(subject: Subject, capabilities: Capabilities) -> list[Check]:
     if subject.chained:
         return [_chain(subject, capabilities)]
-    product = _on_unit(subject, *_operands(subject, _ROWS, _COLUMNS, _DEPTH), capabilities)
+    depth = _DEPTH if subject.unit.probe_tile(subject.arithmetic, capabilities).stages else _SHORT_DEPTH
+    product = _on_unit(subject, *_operands(subject, _ROWS, _COLUMNS, depth), capabilities)
     return (
         [product] if subject.unit.is_proven(capabilities) else [product, *_attention(subject, capabilities)]
     )
@@ -188,5 +191,9 @@ def judge(subject: Subject, device: OpenCLDevice, capabilities: Capabilities, ti
             return None, None
         speedup = _speedup(subject, device, capabilities, timer)
     except DeviceError as error:
+        # Mali's and Apple's drivers limit each kernel's group, and a plan would then take smaller tiles too.
+        narrowed = error.narrowed(capabilities) if isinstance(error, KernelLimitError) else None
+        if narrowed and any(subject.unit.tiles(subject.arithmetic, narrowed).values()):
+            return judge(subject, device, narrowed, timer)
         return str(error).partition("\n")[0], None  # a compiler's log may have thousands of lines
     return None if speedup > 1 else f"it runs at {speedup:.2f} of the portable tile's speed", speedup

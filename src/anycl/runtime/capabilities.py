@@ -18,7 +18,6 @@ _GPUS_THAT_PREFER_MAD = ("amd", "qualcomm")
 # llvmpipe silently ends a work-item's loops after 65,535 trips in all. Counts are rough, hence the margin.
 _LLVMPIPE_LOOP_LIMIT = 49152
 _APPLE_SILICON_TICK = 125e-9 / 3  # Apple's driver gives its 24 MHz clock's count, and not nanoseconds
-_XMX_EXTENSION = "cl_intel_subgroup_matrix_multiply_accumulate"
 _SIMD_BYTES = {"avx512": 64, "avx2": 32, "sse": 16, "neon": 16}
 
 
@@ -45,12 +44,8 @@ class Capabilities:
     loop_limit: int | None = None  # loop trips of one work-item
     launch_work_limit: int | None = None  # operations in one launch, where a watchdog may end it
     inline_ptx: int = 0  # NVIDIA's compute capability, on its own driver
-    amd_builtins: str = (
-        ""  # the instruction set, such as "gfx1100", on AMD's own drivers; Mesa has no builtins
-    )
-    xmx_lanes: int = (
-        0  # of the sub-groups that Intel's matrix instructions need, where the driver offers them
-    )
+    amd_builtins: str = ""  # the instruction set, such as "gfx1100", on AMD's own drivers; Mesa has none
+    xmx_lanes: int = 0  # of the sub-groups that Intel's matrix instructions need, if the driver has them
     narrowest_sub_group: int = 0  # that a kernel may require of an Intel GPU
     shuffle_extension: str = ""  # the one that lets a sub-group's items exchange values
     hides_widening: bool = False  # from a compiler that gets a widened int wrong (see prelude.py)
@@ -98,8 +93,8 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         launch_work_limit=None if "global_offset" in failed else _launch_work_limit(facts),
         inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,
         amd_builtins=facts.model if facts.driver == "amd" and facts.kind == "gpu" else "",
-        xmx_lanes=min(facts.sub_group_sizes, default=0) if facts.has_extension(_XMX_EXTENSION) else 0,
-        narrowest_sub_group=0 if is_cpu else min(facts.sub_group_sizes, default=0),
+        xmx_lanes=facts.narrowest_sub_group if facts.has_xmx else 0,
+        narrowest_sub_group=0 if is_cpu else facts.narrowest_sub_group,
         shuffle_extension="" if is_cpu else next(iter(shuffle_extensions(facts)), ""),
         hides_widening="widening" in failed,
         checks_bounds=facts.driver == "oclgrind",

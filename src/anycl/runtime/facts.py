@@ -109,6 +109,14 @@ class DeviceFacts:
         return ", ".join(self.failed_probes).replace("_", " ")
 
     @property
+    def narrowest_sub_group(self) -> int:
+        return min(self.sub_group_sizes, default=0)
+
+    @property
+    def has_xmx(self) -> bool:
+        return self.has_extension("cl_intel_subgroup_matrix_multiply_accumulate")
+
+    @property
     def is_embedded(self) -> bool:
         return self.profile == "EMBEDDED_PROFILE"
 

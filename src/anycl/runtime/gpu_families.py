@@ -27,7 +27,7 @@ UNKNOWN = GpuFamily("unknown", 32, 4, 96, 32 << 10)
 _AMD = r"\bamd\b|advanced micro devices|radeon"
 # Mesa names a Radeon by its marketing name and its code name, and AMD's own drivers by its instruction set.
 _RDNA = (
-    r"gfx1\d{2}[0-9a-f]|navi|(rx|pro) w?[5-9]\d{3}|radeon [6-8]\d{2,3}[ms]\b"
+    r"gfx1\d{2}[0-9a-f]|navi|\b(rx|pro) w?[5-9]\d{3}|radeon [6-8]\d{2,3}[ms]\b"
     r"|cichlid|flounder|cavefish|goby|vangogh|yellow_carp|rembrandt|raphael|mendocino|phoenix|strix"
 )
 # The first family whose patterns are all found in a device's names is its own.
@@ -42,11 +42,11 @@ _FAMILIES: list[tuple[GpuFamily, tuple[str, ...]]] = [
     # Arguments, messages and 64-bit addresses take many of them.
     (
         GpuFamily("Intel Xe2", 16, 16, 84, 32 << 10, 8),
-        (r"\bintel\b", r"gpu max|\b(pvc|bmg|lnl|ptl)\b|\bb[3-7]\d0?\b|\b1[34]0v\b"),
+        (r"\bintel\b", r"16 lanes|gpu max|\b(pvc|bmg|lnl|ptl)\b|\bb[3-7]\d0?\b|\b1[34]0v\b"),
     ),
     (
         GpuFamily("Intel Xe", 8, 32, 84, 18 << 10, 16),
-        (r"\bintel\b", r"\b(xe|arc|flex|tgl|adl|rpl|dg[12]|mtl|arl)\b|uhd graphics 7"),
+        (r"\bintel\b", r"\b(xe|xmx|arc|flex|tgl|adl|rpl|dg[12]|mtl|arl)\b|uhd graphics 7"),
     ),
     (GpuFamily("Intel Gen", 8, 32, 84, 21 << 10, 8), (r"\bintel\b",)),
     # Mali has no more than 64 registers, and its local memory is its cache.
@@ -63,5 +63,7 @@ def gpu_family(facts: DeviceFacts) -> GpuFamily:
     if facts.kind != "gpu":
         return UNKNOWN
     names = f"{facts.vendor} {facts.name} {facts.version}".lower()
+    # Intel's driver often says no more than "Graphics", and gives one name to several generations.
+    names += f" {facts.narrowest_sub_group} lanes" + " xmx" * facts.has_xmx
     found = (family for family, patterns in _FAMILIES if all(re.search(each, names) for each in patterns))
     return next(found, UNKNOWN)

@@ -1,8 +1,9 @@
 """A kernel's source, and the ways that its build can fail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anycl.errors import DeviceError
+from anycl.runtime.capabilities import Capabilities
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class KernelLimitError(DeviceError):
         super().__init__(message)
         self.source = source
         self.group_size = group_size
+
+    def narrowed(self, capabilities: Capabilities) -> Capabilities | None:
+        """The capabilities to try again with, unless no smaller group is left."""
+        if self.group_size >= capabilities.max_group_size or self.source.group_size == 1:
+            return None
+        return replace(capabilities, max_group_size=1 << (self.group_size.bit_length() - 1))
 
     def __reduce__(self) -> tuple[type, tuple[str, KernelSource, int]]:
         return type(self), (str(self), self.source, self.group_size)

@@ -64,11 +64,17 @@ def _ask(subject: Any, name: str) -> Any:
         return None
 
 
-def _sub_group_sizes(device: Any) -> tuple[int, ...]:
+def _sub_group_sizes(device: Any, name: str) -> tuple[int, ...]:
     """pyopencl does not know this query, so it goes straight to the loader that pyopencl has loaded."""
     sizes = (ctypes.c_size_t * 16)()
     room = ctypes.c_size_t(ctypes.sizeof(sizes))
-    loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, room, sizes, None)
+    status = loader.clGetDeviceInfo(
+        ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, room, sizes, None
+    )
+    if status or not any(sizes):
+        message = "%s does not give its sub-group sizes (status %d), so no matrix unit of it is used."
+        _log.warning(message, name, status)
+        return ()
     return tuple(filter(None, sizes))
 
 
@@ -82,7 +88,7 @@ def read_facts(device: Any) -> DeviceFacts:
     for flag in ("host_unified_memory", "endian_little"):
         record[flag] = None if record[flag] is None else bool(record[flag])
     if "cl_intel_required_subgroup_size" in (record["extensions"] or "").split():
-        record["sub_group_sizes"] = _sub_group_sizes(device)
+        record["sub_group_sizes"] = _sub_group_sizes(device, record["name"])
     if "cl_nv_device_attribute_query" in (record["extensions"] or "").split():
         major, minor = (
             _ask(device, "compute_capability_major_nv"),
