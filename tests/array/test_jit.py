@@ -2,10 +2,11 @@
 
 import copy
 import json
+import logging
 import math
 import pickle
-from collections import defaultdict
-from types import ModuleType
+from collections import Counter, defaultdict
+from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 import anycl
 import anycl.array as xp
+from anycl.execution.cache import running_with
 
 
 class Pair(NamedTuple):
@@ -202,6 +204,10 @@ def test_an_update_of_a_large_argument_copies_nothing(device):
         assert float(total) == pytest.approx(expected.sum())
         memories.add(memory_of(cache))
     assert len(memories) == 1
+    reports = []
+    with running_with(lambda plan, inputs: reports.append(plan.report()) or plan.run(inputs)):
+        append(cache, row, 5)
+    assert reports[0].arena_bytes < expected.nbytes // 8  # nor does it go by way of a scratch copy
     earlier = +cache
     append(cache, row, 9)
     np.testing.assert_array_equal(np.asarray(earlier), expected)
@@ -297,6 +303,52 @@ def test_attributes_of_an_argument_are_followed(caplog):
         counter.add()
         assert float(counter.scaled()[0]) == turn * turn
     assert caplog.text.count("gives up tracing") == 1 and "assigns to an attribute" in caplog.text
+
+
+class Network:
+    def __init__(self):
+        self.settings, self.layers = SimpleNamespace(rate=1), ([{"scale": 1}],)
+        self.losses, self.logger = [], logging.getLogger(f"{__name__}.{id(self)}")
+
+    def scaled(self, x):
+        return x * self.settings.rate * self.layers[0][0]["scale"]
+
+    def counting(self, x):
+        layer = self.layers[0].pop()
+        layer["scale"] += 1
+        self.layers[0].append(dict(layer))
+        return self.scaled(x)
+
+    def logged(self, x):
+        self.logger.debug("tracing")
+        return self.scaled(x)
+
+
+def test_what_an_attribute_holds_is_followed_at_any_depth():
+    network, x = Network(), xp.ones(1, device="numpy")
+    function, calls = counted(Network.scaled)
+    found = [float(function(network, x)[0])]
+    for table, name, value in [(vars(network.settings), "rate", 2), (network.layers[0][0], "scale", 3)]:
+        table[name] = value
+        for _ in range(2):
+            found.append(float(function(network, x)[0]))
+            network.losses.append(found[-1])
+    assert found == [1, 2, 2, 6, 6] and len(calls) == 3
+
+
+def test_a_change_inside_an_attribute_is_made_at_every_call(caplog):
+    network, x = Network(), xp.ones(1, device="numpy")
+    assert float(anycl.jit(network.logged)(x)[0]) == 1 and not caplog.text
+    function = anycl.jit(network.counting)
+    assert [float(function(x)[0]) for _ in range(3)] == [2, 3, 4]
+    assert "assigns to an entry of a" in caplog.text
+
+
+def test_kinds_of_dict_are_told_apart():
+    function, x = anycl.jit(lambda x, counts: x + counts["absent"]), xp.ones(1, device="numpy")
+    assert float(function(x, Counter())[0]) == 1
+    with pytest.raises(KeyError):
+        function(x, {})
 
 
 def test_giving_up_is_said_once(caplog):

@@ -140,14 +140,13 @@ class Staged:
         return realize([bases[number].node for number in numbers], self._device)
 
     def trace(self, signature: Signature, bases: Sequence[Versioned]) -> Trace:
-        scope = Scope()
-        symbols = [stand_in(scope.symbol(value)) for value in signature.symbols]
-        return self.trace_with(signature, bases, scope, symbols)
+        return self.trace_in(Scope(), signature, bases)
 
-    def trace_with(
-        self, signature: Signature, bases: Sequence[Versioned], scope: Scope, symbols: Sequence[Any]
+    def trace_in(
+        self, scope: Scope, signature: Signature, bases: Sequence[Versioned], *, is_real: bool = False
     ) -> Trace:
-        """Call the function, with `symbols` in place of the signature's."""
+        """Call the function with stand-ins for the signature's symbols, or if `is_real` with their values."""
+        symbols = [value if is_real else stand_in(scope.symbol(value)) for value in signature.symbols]
         given, views, others = signature.stand_ins([base._node for base in bases], symbols)  # type: ignore[misc]
         with using(self._device, tracing=True):
             wholes = [Array(node, self._device) for node in given]

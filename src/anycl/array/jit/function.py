@@ -24,7 +24,7 @@ from anycl.execution.signatures import Signature
 from anycl.execution.trace import Trace
 from anycl.graph.primitives import keep
 from anycl.graph.sizes import Scope
-from anycl.graph.stand_ins import StandInScope, stand_in
+from anycl.graph.stand_ins import StandInScope
 from anycl.runtime import Device
 
 Arguments = ParamSpec("Arguments")
@@ -125,23 +125,22 @@ class _Jitted(Staged):
             )
         may_differ, scope = signature.has_visible_symbols, StandInScope()
         try:
-            trace = self._watched(signature, bases, scope)
+            trace = self._watched(scope, signature, bases)
         except UntraceableError as reason:
             self._refusal = str(reason)
             raise
         except Exception:
             if not may_differ:
                 raise
-            self._watched(signature, bases, None)  # an error that is the function's own is raised again
+            self._watched(Scope(), signature, bases, is_real=True)  # raises the function's own errors again
             raise _StandInsRefusedError from None
-        # The first trace had real sizes and numbers. If this one agrees with it, the function need not run
-        # again.
+        # The first trace had real sizes and numbers. If this one agrees with it, no other is needed.
         at_first = outline(trace, signature.first_symbols, _describe)
         self._attempts += 1
         if not (may_differ or self._first_outline):
             self._first_outline = at_first
         elif may_differ and (at_first is None or at_first != self._first_outline):
-            real = outline(self._watched(signature, bases, None), (), _describe)
+            real = outline(self._watched(Scope(), signature, bases, is_real=True), (), _describe)
             if real != outline(trace, signature.symbols, _describe):
                 raise _StandInsRefusedError
         self._narrow_traces[shapes] += scope.is_tied or not self.signatures.has_symbolic_numbers
@@ -150,12 +149,12 @@ class _Jitted(Staged):
             self._check_overlaps(bases)
         return trace
 
-    def _watched(self, signature: Signature, bases: Sequence[Versioned], scope: Scope | None) -> Trace:
-        """Trace with stand-ins of `scope`, or for None with real values."""
-        symbols = [stand_in(scope.symbol(value)) if scope else value for value in signature.symbols]
-        scope, watchers[get_ident()] = scope or Scope(), self._body.outside.arrays
+    def _watched(
+        self, scope: Scope, signature: Signature, bases: Sequence[Versioned], *, is_real: bool = False
+    ) -> Trace:
+        watchers[get_ident()] = self._body.outside.arrays
         try:
-            return self.trace_with(signature, bases, scope, symbols)
+            return self.trace_in(scope, signature, bases, is_real=is_real)
         finally:
             scope.is_open = False
             del watchers[get_ident()]

@@ -48,11 +48,8 @@ class Leaves:
         if isinstance(value, list):
             return kind, tuple([self.take(item, is_result=is_result) for item in value])
         if isinstance(value, dict):
-            return (
-                dict,
-                tuple([self.take(item, is_result=is_result) for item in value.values()]),
-                tuple(value),
-            )
+            items = tuple([self.take(item, is_result=is_result) for item in value.values()])
+            return dict, items, tuple(value), kind
         value = asarray(value) if is_pyopencl(value) else value
         if isinstance(value, Array | np.ndarray):
             is_complex = value.dtype.kind == "c"
@@ -71,9 +68,8 @@ class Leaves:
         kind = type(value)
         if kind is SizeStandIn or kind is NumberStandIn:
             scope = value.variable.scope
-            if (
-                is_result and scope.is_open
-            ):  # each run of the plan works it out, as it does the kernels' numbers
+            # Each run of the plan works it out, as it does the kernels' numbers.
+            if is_result and scope.is_open:
                 scope.numbers.append(value.variable)
                 return _NUMBER, len(scope.numbers) - 1
             value = value.variable.value  # it was kept from an earlier trace
