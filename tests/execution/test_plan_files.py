@@ -91,12 +91,55 @@ def test_a_plan_serves_no_other_model_option_or_version(stored_plans, monkeypatc
     assert traces_of(network(), "numpy") == 0
     assert traces_of(network(seed=1), "numpy") == traces_of(network(steps=3), "numpy") == traces
     assert traces_of(network(), "numpy", precision="tf32") == traces
-    tuning_files.save([])
-    assert traces_of(network(), "numpy") == traces
     monkeypatch.setenv("ANYCL_VENDOR_PATHS", "0")
     assert traces_of(network(), "numpy") == traces
     monkeypatch.setattr(disk_cache, "source_version", lambda: "another")
     assert traces_of(network(), "numpy") == traces
+
+
+def test_a_plan_ends_when_the_tuning_results_change(real_device, stored_plans):
+    model = parsed("g (float[2] x) => (y) {y = Neg(x)}")
+    path = tuning_files.save([])
+    traces = []
+    for choice in ("first", "first", "second"):
+        path.write_text(tuning_files.text_of([tuning_files.Entry.of(real_device, "kind", (1,), choice)]))
+        tuning_files.entries_in.cache_clear()  # as in a new process
+        traces.append(traces_of(model, real_device, [(2,)]))
+    assert traces == [1, 0, 1]
+
+
+def test_external_data_that_changes_in_place_is_seen(stored_plans, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_COARSEST_CLOCK", -1)
+    path, data = tmp_path / "model.onnx", tmp_path / "weights"
+    text = "g (float[9] x) => (y) {y = Mul(x, w)}"
+    onnx.save(
+        parsed(text, w=random(9)), path, save_as_external_data=True, location=data.name, size_threshold=0
+    )
+    for seed in (1, 2):
+        data.write_bytes(random(9, seed=seed).tobytes())
+        os.utime(data, (seed, seed))
+        model = parsed(text, w=random(9, seed=seed))
+        assert [traces_of(model, "numpy", [(9,)], path) for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="files are mapped only there")
+def test_a_model_does_not_read_the_file_of_an_equal_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_SMALLEST_MAPPED", 0)
+    x, paths = np.ones(1 << 16, np.int8), [tmp_path / "first.onnx", tmp_path / "second.onnx"]
+    for path in paths:
+        onnx.save(parsed("g (int8[n] x) => (y) {y = Mul(x, w)}", w=x * 2), path)
+    first, second = (anycl.load(path, device="numpy") for path in paths)
+    assert (first.run(x)["y"] == 2).all() and (second.run(x)["y"] == 2).all()
+    with paths[0].open("r+b") as file:
+        file.write(bytes(paths[0].stat().st_size))
+    assert (second.run(x)["y"] == 2).all()
+
+
+def test_a_cache_that_cannot_be_written_costs_only_traces(stored_plans, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(disk_cache, "_warned", False)
+    (tmp_path / "cache").write_text("not a folder")
+    assert traces_of(network(), "numpy") == traces_of(network(), "numpy") > 0
+    assert caplog.text.count("Cannot write the cache") == 1
 
 
 def test_a_file_that_is_replaced_in_disguise_is_seen(stored_plans, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from anycl.execution.plan import Plan
 from anycl.execution.stored import Stored
 from anycl.graph.dtypes import is_float
 from anycl.graph.node import in_order
-from anycl.graph.sizes import substitute
+from anycl.graph.sizes import Symbolic, substitute, text_of
 
 
 def _difference(found: np.ndarray, expected: np.ndarray, tolerance: float) -> str | None:
@@ -45,6 +45,14 @@ def check(plan: Plan, inputs: Sequence[Stored]) -> tuple[list[Stored], str | Non
     for done, node, tensor in plan.program.checkpoints:
         checkpoints.setdefault(done, []).append((node, tensor))
     writers, finding = {}, None
+    known: dict[str, int] = {}
+
+    def resolve(size: Symbolic) -> int:
+        """The plan has worked out only the sizes that its kernels take, and the graph has others."""
+        if text_of(size) not in known:
+            (known[text_of(size)],) = size.scope.evaluator([size])(*plan.symbols)  # type: ignore[misc]
+        return known[text_of(size)]
+
     for number, step in enumerate(plan.program.steps):
         if isinstance(step, HostStep):
             plan.run_on_host(step, buffers)
@@ -55,7 +63,7 @@ def check(plan: Plan, inputs: Sequence[Stored]) -> tuple[list[Stored], str | Non
             if finding or node in given or tensor.memory not in writers:
                 continue
             size, offset, shape, strides = substitute(
-                (tensor.memory.size, tensor.term.offset, tensor.shape, tensor.strides), plan.resolve
+                (tensor.memory.size, tensor.term.offset, tensor.shape, tensor.strides), resolve
             )
             bits = plan.read(tensor.memory, size, buffers).view(f"u{node.dtype.itemsize}")
             found = (
@@ -63,7 +71,7 @@ def check(plan: Plan, inputs: Sequence[Stored]) -> tuple[list[Stored], str | Non
                 .copy()
                 .view(node.dtype)
             )
-            (expected,) = reference.evaluate([node], given, plan.resolve)
+            (expected,) = reference.evaluate([node], given, resolve)
             given[node] = found
             rough = node.dtype.itemsize == 2 or plan.program.precision != "native"
             if difference := _difference(found, expected, 2e-2 if rough else 1e-4):

@@ -34,7 +34,10 @@ def _value_of(node: Node, device: Device) -> Stored:
     with _lock:
         stored = _folded.get(key)
         if stored is None:
-            stored = _folded[key] = _stored(reference.evaluate([node])[0], device)
+            stored = _stored(reference.evaluate([node])[0], device)
+            # A read-only value may be a view of one model's file, which an equal model must not depend on.
+            if isinstance(device, OpenCLDevice) or stored.host.flags.writeable:  # type: ignore[union-attr]
+                _folded[key] = stored
             for member in in_order([node]):
                 if (release := member.after_folding) is not None:
                     release()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,6 @@ class PlanReport:
     live_bytes: int  # the largest set of intermediates that is live at once
     constant_bytes: int
 
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 class Plan(ABC):
     """A compiled trace. It serves each call whose symbols pass its guards. Use it under the device's lock."""
@@ -49,14 +46,14 @@ class Plan(ABC):
         self._evaluate = scope.evaluator([*expressions.values(), *scope.numbers])
         # Floats are never taken for those of the last call, since 0.0 equals -0.0.
         self._has_floats = any(type(value) is not int for value in scope.values)
-        self._symbols: tuple[Any, ...] | None = None
+        self.symbols: tuple[Any, ...] | None = None
         self.values: list[int] = []  # of the expressions, by position
         self.numbers: list[Any] = []  # of the "parameter" nodes
         self.sizes_changed = True
 
     def accepts(self, symbols: tuple[Any, ...]) -> bool:
         """Check the guards and, if they hold, take these symbols as current."""
-        if self._has_floats or symbols != self._symbols:
+        if self._has_floats or symbols != self.symbols:
             try:
                 results = self._evaluate(*symbols)
             except (ArithmeticError, ValueError):  # a new trace raises it again, where the user can see why
@@ -64,7 +61,7 @@ class Plan(ABC):
             if results is None:
                 return False
             count, values = len(self._positions), list(results)
-            self._symbols, self.numbers = symbols, values[count:]
+            self.symbols, self.numbers = symbols, values[count:]
             if (sizes := values[:count]) != self.values:
                 self.values[:], self.sizes_changed = sizes, True
         return True

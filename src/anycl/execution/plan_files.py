@@ -41,7 +41,7 @@ class PlanFiles:
             for pair in os.environ.items()
             if pair[0].startswith("ANYCL_") and pair[0] != "ANYCL_DEVICE" and pair[0] != "ANYCL_CACHE_DIR"
         )
-        tuning = [path.name for path in tuning_files.user_files()]
+        tuning = driver and [entry for entry in tuning_files.user_entries() if entry.device == device.name]
         stem = disk_cache.entry_name(
             "plan", disk_cache.source_version(), self.name, key, driver, device.capabilities, tuning, settings
         )
