@@ -1,6 +1,7 @@
 """One bounded cache serves every front end, and what varies from call to call needs no new plan."""
 
 import gc
+from weakref import WeakSet
 
 import numpy as np
 import pytest
@@ -38,14 +39,14 @@ def test_lazy_arrays_and_blas_take_numbers_and_offsets_as_arguments(opencl_devic
 
 def test_the_least_recently_used_plans_of_all_functions_go_first(monkeypatch):
     monkeypatch.setattr(cache, "MOST_PLANS", 8)
-    monkeypatch.setattr(cache, "_caches", [])
+    monkeypatch.setattr(cache, "_caches", WeakSet())
     device = anycl.get_device("numpy")
     x = xp.ones(2, device=device) + 0
     often, many = (Staged(lambda arrays, name: [arrays[0] + len(name)], device) for _ in range(2))
     for count in range(30):
         assert float(many([x], "a" * count)[0][0]) == 1 + count
         assert float(often([x], "ab"[count % 2])[0][0]) == 2
-        assert len(many.plans._every_plan() + often.plans._every_plan()) <= 8
+        assert sum(len(plans) for each in (many, often) for plans in each.plans._plans.values()) <= 8
     assert (often.plans.traces, many.plans.traces) == (2, 30)
     assert float(many([x], "")[0][0]) == 1 and many.plans.traces == 31
 

@@ -91,10 +91,12 @@ def test_a_small_layer_runs_all_its_steps_in_one_launch(opencl_device):
     assert launches(compiled, *inputs("two phases", 9, 5, 13, 2), np.int64([9, 0, 3, 8, 1])) == 1
 
 
-def test_a_large_layer_takes_one_launch_a_step(opencl_device, in_blocks):
+@pytest.mark.parametrize(("name", "phases"), [("lstm", 1), ("gru", 1), ("rnn", 1), ("two phases", 2)])
+def test_a_large_layer_takes_one_launch_a_step(opencl_device, in_blocks, name, phases):
     hidden = 12 if opencl_device.capabilities.uses_work_groups else 68  # more than one block
-    compiled = Compiled(layer("lstm", hidden), opencl_device, labels=[["time"]])
-    assert [launches(compiled, *inputs("lstm", length, 3, hidden)) for length in (7, 2)] == [7, 2]
+    compiled = Compiled(layer(name, hidden), opencl_device, labels=[["time"]])
+    for length in (7, 2):
+        assert launches(compiled, *inputs(name, length, 3, hidden)) == phases * length
 
 
 @pytest.mark.parametrize("name", ["lstm", pytest.param("gru", marks=pytest.mark.slow)])

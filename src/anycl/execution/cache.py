@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from itertools import count
+from threading import Lock
 from typing import TYPE_CHECKING, Any
-from weakref import ref
+from weakref import WeakSet
 
 from anycl.compiler.steps import Program
 from anycl.errors import InputError
@@ -25,7 +26,8 @@ Runner = Callable[[Plan, Sequence[Stored]], list[Stored]]
 MOST_PLANS = 1024
 PRECISIONS = ("native", "tf32", "float16", "float16-fast")
 
-_caches: list[ref["PlanCache"]] = []
+_caches: WeakSet["PlanCache"] = WeakSet()
+_lock = Lock()  # since a new plan on one device may drop one on another
 _clock = count()
 _compiling: set[Device] = set()
 _runner: ContextVar[Runner | None] = ContextVar("runner", default=None)
@@ -113,33 +115,23 @@ class PlanCache:
         else:
             assert isinstance(self.device, OpenCLDevice)
             plan = DevicePlan(trace, program, self.device)
-        _make_room(self)
         plan.last_used = next(_clock)
-        self._plans[key] = [plan, *self._plans.get(key, ())]
+        with _lock:
+            _caches.add(self)
+            _make_room()
+            self._plans[key] = [plan, *self._plans.get(key, ())]
         return plan
 
     def clear(self) -> None:
         self._plans = {}
 
-    def _every_plan(self) -> list[Plan]:
-        return [plan for plans in list(self._plans.values()) for plan in plans]
 
-    def _drop_older(self, moment: int) -> None:
-        # A new dict, since a thread that uses another device may be reading the old one.
-        recent = {
-            key: [plan for plan in plans if plan.last_used > moment]
-            for key, plans in list(self._plans.items())
-        }
-        self._plans = {key: plans for key, plans in recent.items() if plans}
-
-
-def _make_room(growing: PlanCache) -> None:
-    """If the cache is full, drop the eighth of it that was used least recently."""
-    caches = [cache for reference in _caches if (cache := reference()) and cache is not growing]
-    caches = [growing, *[cache for cache in caches if cache._plans]]
-    _caches[:] = map(ref, caches)
-    moments = [plan.last_used for cache in caches for plan in cache._every_plan()]
-    if len(moments) >= MOST_PLANS:
-        newest_dropped = sorted(moments)[len(moments) // 8]
-        for cache in caches:
-            cache._drop_older(newest_dropped)
+def _make_room() -> None:
+    """If the cache is full, drop the plan that was used least recently."""
+    tables = [cache._plans for cache in _caches]
+    held = [(plan, table, key) for table in tables for key, plans in table.items() for plan in plans]
+    if len(held) >= MOST_PLANS:
+        oldest, table, key = min(held, key=lambda place: place[0].last_used)
+        table[key] = [plan for plan in table[key] if plan is not oldest]
+        if not table[key]:
+            del table[key]

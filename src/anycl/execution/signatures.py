@@ -12,7 +12,7 @@ from anycl.graph import primitives
 from anycl.graph.dtypes import is_float
 from anycl.graph.layout import Layout
 from anycl.graph.node import Node
-from anycl.graph.sizes import Size
+from anycl.graph.sizes import Size, current
 
 # An array argument: the number of the value that it reads, and its place in that value unless it is all of
 # it.
@@ -70,12 +70,9 @@ class Signature:
             if place:
                 (offset,), shape, strides = filled(place[:1]), filled(place[1]), place[2]
                 layout = Layout.dense(shape) if strides is None else Layout(0, shape, filled(strides))
-                layout = layout._replace(offset=aligned(offset, self._current_size(place[1])))
+                layout = layout._replace(offset=aligned(offset, math.prod(map(current, shape))))
             views.append((number, layout))
         return nodes, views, [symbols[entry[1]] if entry[0] is None else entry[1] for entry in self.key[2]]
-
-    def _current_size(self, shape: Sequence[Any]) -> int:
-        return math.prod(self.symbols[size[0]] if type(size) is tuple else size for size in shape)
 
 
 class Signatures:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
 from anycl.execution.cache import running_with
 from anycl.execution.plan import Plan, StepReport
 from anycl.execution.stored import Stored
-from anycl.onnx.runner import watching
+from anycl.onnx.runner import watcher
 from anycl.runtime import Device
 
 
@@ -58,8 +59,10 @@ class Inspection:
         self.difference: str | None = None
         self._device, self._mode = device, mode
         self._plans: set[Plan] = set()
-        with running_with(self._run_plan), watching(self._run_step):
-            run()
+        with running_with(self._run_plan):
+            context = copy_context()
+            context.run(watcher.set, self._run_step)
+            context.run(run)
         device.synchronize()
 
     def _run_plan(self, plan: Plan, inputs: Sequence[Stored]) -> list[Stored]:

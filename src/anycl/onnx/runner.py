@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -31,20 +30,10 @@ from anycl.onnx.tasks import RUN_NUMBER, Task, Values, with_count
 from anycl.onnx.values import Narrow, Value, arrays_in, has_strings
 from anycl.runtime.progress import Stage
 
-# Takes a step's name, description and place, and a function that does the step.
-Watcher = Callable[[str, str, str, Callable[[], None]], None]
-
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
-
-
-@contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    """Hand `watcher` each step that is part of no plan."""
-    token = _watcher.set(watcher)
-    try:
-        yield
-    finally:
-        _watcher.reset(token)
+# Is handed each step that is part of no plan: its name, description and place, and a function that does it.
+watcher: ContextVar[Callable[[str, str, str, Callable[[], None]], None]] = ContextVar(
+    "watcher", default=lambda name, description, place, step: step()
+)
 
 
 class _Cut(NamedTuple):
@@ -178,8 +167,7 @@ class _Reading:
             if isinstance(x := values[self.name], Array) and not x.node.static:
                 values[self.name] = constant(np.asarray(x), x.device)
 
-        watcher = _watcher.get()
-        watcher("read", f"waits for {self.name!r}", "transfer", read) if watcher else read()
+        watcher.get()("read", f"waits for {self.name!r}", "transfer", read)
 
 
 @dataclass(frozen=True)
@@ -201,14 +189,11 @@ class _Alone:
                 device.count_host_step()
 
         runner.setting.before_reading_weights()
+        reason = self.task.operator and self.task.operator.host
+        reason = reason or ("works on strings" if on_host else "runs between plans")
+        place = "host" if on_host or device.kind == "numpy" else "device"
         with using(device):
-            if (watcher := _watcher.get()) is None:
-                apply()
-            else:
-                reason = self.task.operator and self.task.operator.host
-                reason = reason or ("works on strings" if on_host else "runs between plans")
-                place = "host" if on_host or device.kind == "numpy" else "device"
-                watcher(operation.op_type, f"{operation}: {reason}", place, apply)
+            watcher.get()(operation.op_type, f"{operation}: {reason}", place, apply)
         for name in self.finished:
             del values[name]
 
@@ -289,8 +274,7 @@ class GraphRunner:
         before = self._segment(segment.start, place)
         if cut.name is not None and cut.name not in self._already_read:
             self._already_read.add(cut.name)
-            reading = _Reading(cut.name)
-            return [*before, reading, *self._segment(place, segment.stop)]
+            return [*before, _Reading(cut.name), *self._segment(place, segment.stop)]
         task = self.tasks[place]
         finished = [name for name in dict.fromkeys(task.reads) if self.last_use[name] == place]
         return [*before, _Alone(task, finished), *self._segment(place + 1, segment.stop)]
