@@ -121,6 +121,22 @@ def test_joining_stacked_layers_keeps_their_results(in_blocks, name, change):
         assert_close(*pair)
 
 
+def test_an_upper_layer_that_overflows_leaves_the_lower_alone(in_blocks):
+    def relu_layer(x, project, gain):
+        matrix, state = xp.ones((1, 6, 6)) * gain, xp.zeros((1, 5, 6))
+        return recurrent_layer([RNN(lambda x: xp.maximum(x, 0))], x, project, matrix, [state])[0][:, 0]
+
+    device, x = anycl.get_device("numpy"), primitives.placeholder((9, 5, 6), np.dtype(np.float32))
+    with using(device, tracing=True):
+        lower = relu_layer(xp.Array(x, device), lambda rows: rows, 0.1)
+        upper = relu_layer(lower, lambda rows: rows @ abs(weights(1, 6, 6)), 1e10)
+        outputs = simplify([lower.node, upper.node], fold=True)
+    joined = join_stacked_layers(outputs, Capabilities(False, False, uses_work_groups=True))
+    lower, upper = reference.evaluate(joined, {x: np.ones(x.shape, x.dtype)})
+    np.testing.assert_allclose(lower[:, 0, 0], np.cumsum(0.6 ** np.arange(9)), rtol=1e-5)
+    assert np.isinf(upper[-1]).all()
+
+
 @pytest.mark.parametrize("batch", [5, pytest.param(1, marks=pytest.mark.slow)])
 def test_integer_weights_meet_a_quantized_state(opencl_device, batch):
     def run(x, state):

@@ -6,7 +6,8 @@ the extra arithmetic. The joined state is [lower, upper], and the joined weights
     [ lower recurrent   upper input     ]
     [ 0                 upper recurrent ]
 
-Through those zeros, an upper state that is not finite also spoils the lower one in its row of the batch.
+Through those zeros, an upper state that is not finite would spoil the lower one in its row of the batch. So
+cells that can overflow are not joined, which leaves only a state or a weight that was given so.
 """
 
 from collections.abc import Sequence
@@ -61,6 +62,15 @@ def _feeding(upper: Node) -> tuple[Node, Node, Node] | None:
         ):
             return lower, weights, bias
     return None
+
+
+def _is_bounded(cell: Cell, gates: int) -> bool:
+    """Whether the products reach the new states only through tanh, or through a divisor as in a sigmoid."""
+    unbounded = set(range(gates))
+    for place, (function, operands) in enumerate(cell.calls, cell.inputs + len(cell.numbers)):
+        if function != "tanh" and unbounded.intersection(operands[:1] if function == "divide" else operands):
+            unbounded.add(place)
+    return unbounded.isdisjoint(cell.results)
 
 
 def _are_alike(lower: Node, upper: Node, weights: Node) -> bool:
@@ -147,7 +157,11 @@ def _replacements(upper: Node, capabilities: Capabilities) -> dict[Node, Node]:
     """Views of a joined layer for `upper` and the layer below it, if they can and should be joined."""
     phases, layers, hidden, gates, _ = upper.inputs[1].shape
     found = _feeding(upper) if phases == layers == 1 and upper.inputs[2].shape[3] == gates else None
-    if found is None or not _are_alike(found[0], upper, found[1]):
+    if (
+        found is None
+        or not _are_alike(found[0], upper, found[1])
+        or not _is_bounded(upper["cells"][0], int(gates))
+    ):
         return {}
     apart = _gates_kept_apart(upper["cells"][0], int(gates), int(upper.shape[0]))
     if not gains_from_wavefront(int(hidden), int(gates), len(apart), upper.shape[3], capabilities):
