@@ -59,6 +59,7 @@ def test_whatever_rounds_a_quotient_sees_it_exact(inexact_device):
             xp.astype(xp.astype(a / b, xp.int32), xp.float32),
             xp.astype(a / b == xp.round(a / b), xp.float32),
             xp.reshape(xp.round(halves), (-1,)),
+            xp.floor(xp.log2(b / b)),
             a // b,
             a % b,
             apply("fmod", -a, b),

@@ -38,7 +38,8 @@ def make_divisions_exact(outputs: Sequence[Node]) -> list[Node]:
         return list(outputs)
     rounded, returned = set[Node](), set(outputs)
     for node in reversed(nodes):
-        if _rounds(node) or (node in rounded and not _is_inexact(node)):
+        # Functions are exact at the very points where rounding steps, as in floor(log2(a / b)).
+        if _rounds(node) or (node in rounded and node.op not in _HEAVY):
             rounded.update(node.inputs)
         if node in returned and not _is_inexact(node):
             returned.update(node.inputs)
