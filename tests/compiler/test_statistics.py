@@ -25,6 +25,10 @@ SPELLINGS = {
         v = Sub(u, w) a = Add(v, e) r = Sqrt(a) i = Div(two, r) p = Mul(x, i) o = Mul(m, i) y = Sub(p, o)""",
     "rms by a pool": """q = Mul(x, x) v = AveragePool<kernel_shape=[1,64]>(q) a = Add(v, e) r = Sqrt(a)
         y = Div(x, r)""",
+    "rms by a product": "q = Mul(x, x) v = MatMul(q, shares) r = Sqrt(v) y = Div(x, r)",
+    "rms with a floor": """q = Mul(x, x) v = ReduceMean(q, axes) k = Greater(v, e) a = Where(k, v, e)
+        r = Sqrt(a) y = Div(x, r)""",
+    "running": "q = Mul(x, x) v = CumSum(q, last) r = Sqrt(v) y = Div(x, r)",
     "l2 by a dot product": """t = Einsum<equation="abcd,abcd->abc">(x, x) u = Unsqueeze(t, axes) r = Sqrt(u)
         y = Div(x, r)""",
     "l2": "l = ReduceL2(x, inner) c = Clip(l, e) s = Shape(x) b = Expand(c, s) y = Div(x, b)",
@@ -34,10 +38,11 @@ SPELLINGS = {
 
 
 def spelt_out(name, dtype):
-    numbers = {"two": 2, "root": -0.5, "e": 1e-3, "n": 64}
+    numbers = {"two": 2, "root": -0.5, "e": 1e-3, "n": 64, "shares": [[1 / 64]] * 64}
     return parsed(
         f"g ({np.dtype(dtype).name.replace('float64', 'double')}[2,4,6,64] x) => (y) {{{SPELLINGS[name]}}}",
         axes=[-1],
+        last=np.int64(3),
         inner=[2, 3],
         groups=[2, 2, 12, 64],
         **{name: np.array(value, dtype) for name, value in numbers.items()},

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from anycl.compiler.passes.patterns import call, under
 from anycl.graph import primitives
-from anycl.graph.dtypes import FLOAT32, computed_as
+from anycl.graph.dtypes import BOOL, FLOAT32, computed_as
 from anycl.graph.node import Node, consumers_of, in_order
 from anycl.graph.sizes import same
 
@@ -23,16 +23,23 @@ def _is_square(node: Node) -> bool:
     return len(set(call(node, "multiply"))) == 1
 
 
+def _takes_squares(node: Node) -> bool:
+    return _is_square(under(node.inputs[0], *primitives.VIEWS, "cast"))
+
+
 def _is_sum(node: Node) -> bool:
     """Other products and pools are left out, since float32 operands would slow them down."""
     if node.op == "matmul":
-        return all(same(size, 1) for size in node.shape[-2:])
+        return same(node.shape[-1], 1) and (same(node.shape[-2], 1) or _takes_squares(node))
     if node.op == "pool":
-        return node["reduction"] == "sum" and _is_square(under(node.inputs[0], *primitives.VIEWS, "cast"))
-    return node.op == "reduce" and node["reduction"] == "sum"
+        return node["reduction"] == "sum" and _takes_squares(node)
+    return node.op in ("reduce", "scan") and node["reduction"] == "sum"
 
 
 def _is_repeated(node: Node) -> bool:
+    """Or a condition, which only chooses between values."""
+    if node.dtype == BOOL:
+        return True
     return node.static or node.op in ("broadcast", "fill", "parameter") or node.size == 1
 
 
