@@ -7,8 +7,13 @@ import anycl
 from anycl import reference
 from anycl.errors import InternalError
 from anycl.graph import primitives as graph
+from anycl.graph.dtypes import INT64
 from anycl.graph.primitives import Window
+from anycl.kernels.codegen.fields import Field
+from anycl.kernels.scatter import scatter
+from anycl.kernels.sort import argsort
 from anycl.reference import bodies
+from anycl.runtime import Capabilities
 from tests.comparing import Compiled, random
 from tests.onnx.graphs import parsed
 
@@ -78,6 +83,19 @@ def test_a_value_of_the_wrong_shape_is_refused(monkeypatch):
 def test_a_view_outside_its_memory_is_refused(device, offset):
     with pytest.raises(InternalError, match="element"):
         Compiled(lambda x: x.like(graph.strided(x.node, offset, (2,), (4,))), device).run(random(9))
+
+
+@pytest.mark.parametrize("uses_work_groups", [False, True])
+def test_a_sort_or_a_scatter_past_its_result_is_refused(uses_work_groups):
+    capabilities = Capabilities(False, False, uses_work_groups=uses_work_groups)
+    source, index = Field.fresh((5, 4), INT64), Field.fresh((5,), INT64)
+    short = Field(source.shape, Field.fresh((4, 4), INT64).term)
+    with pytest.raises(
+        InternalError, match="sort kernel would write int64 elements 0 to 19 of a buffer of 16"
+    ):
+        argsort(source, short, capabilities)
+    with pytest.raises(InternalError, match="scatter kernel would write int64 elements 0 to 19"):
+        scatter(index, source, short, "sum", False, capabilities)
 
 
 def test_a_plan_checks_its_reads_again_at_new_sizes(real_device):

@@ -36,7 +36,7 @@ def linear_attention(
         ("*(at)", "*(at) = (x)") if width == 1 else (f"vload{width}(0, at)", f"vstore{width}(x, 0, at)")
     )
     builder.define(**{"READ(at)": read, "WRITE(x, at)": write})
-    builder.pointer("result", result.memory, writes=True)
+    builder.tensor("result", result.shape, result.term, writes=True)
     builder.divisor("vectors", columns // width)
     for (name, indices), field in zip(_INDICES.items(), operands, strict=True):
         groups = {index: [axis] for axis, index in enumerate(indices)}

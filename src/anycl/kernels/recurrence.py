@@ -230,8 +230,8 @@ def recur(
         "WRITE_CELL(value, at)": "*(at) = (value)" if on_gpu else f"vstore{width}(value, 0, at)",
     }
     builder.define(**macros)
-    builder.pointer("history", history.memory, writes=True)
-    builder.pointer("weights", packed.memory)
+    builder.tensor("history", history.shape, history.term, writes=True)
+    builder.tensor("weights", packed.shape, packed.term)
     builder.fused.append("recurrence")
     _declare_operands(builder, operands, value_type(dtype, cell_width), cell_width)
     _declare_update(builder, cells, dtype, cell_width)

@@ -70,7 +70,7 @@ class _Scatter:
         builder = self.begin(stage, columns=columns, width=width)
         self.read(builder, width)
         if self.combine:
-            builder.pointer("target", self.target.memory, writes=True)
+            builder.tensor("target", self.target.shape, self.target.term, writes=True)
         else:
             writer(builder, "store", Epilogue.plain(self.target, self.target.dtype), ["row", "column"], width)
         return builder, divide_up(columns, width)
@@ -102,19 +102,19 @@ class _Scatter:
 
     def by_tree(self) -> list[Kernel]:
         entries, columns = self.source.shape
-        order, partial = Memory(INT64, entries), Memory(self.source.dtype, self.source.size)
+        order, partial = Field.fresh((entries,), INT64), Memory(self.source.dtype, self.source.size)
         kernels, step = argsort(self.index, order, self.capabilities), 1
         while step == 1 or step < entries:
             builder, is_last = self.begin("TREE", columns=columns), step * _FAN >= entries
             builder.define(FAN=_FAN, IS_FIRST=step == 1, IS_LAST=is_last)
             builder.number("step", step, INT64)
-            builder.pointer("order", order)
+            builder.tensor("order", order.shape, order.term)
             if step == 1:
                 self.read(builder)
             if step > 1 or not is_last:
                 builder.pointer("partial", partial, writes=not is_last)
             if is_last:
-                builder.pointer("target", self.target.memory, writes=True)
+                builder.tensor("target", self.target.shape, self.target.term, writes=True)
             kernels.append(self.each_vector(builder, columns, _FAN))
             step *= _FAN
         return kernels

@@ -32,7 +32,7 @@ def _bits_below(power: int) -> int:
     return power.bit_length() - 1
 
 
-def argsort(source: Field, output: Memory, capabilities: Capabilities) -> list[Kernel]:
+def argsort(source: Field, output: Field, capabilities: Capabilities) -> list[Kernel]:
     """`output` is dense."""
     dtype, last = source.dtype, len(source.shape) - 1
     rows, columns = product(source.shape[:-1]), source.shape[-1]
@@ -65,7 +65,7 @@ def argsort(source: Field, output: Memory, capabilities: Capabilities) -> list[K
         builder.divisor("run", run)
         builder.counts_to(2 * source.size)  # rows are padded to a power of two
         if final:
-            builder.pointer("order", output, writes=True)
+            builder.tensor("order", source.shape, output.term, writes=True)
         return builder
 
     final, held = run >= columns, elements()

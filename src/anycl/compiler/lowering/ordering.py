@@ -18,5 +18,5 @@ def _scan(lowering: Lowering, node: Node) -> Field:
 @lowers("argsort")
 def _argsort(lowering: Lowering, node: Node) -> Field:
     source, output = lowering.materialize(lowering.field(node.inputs[0])), Field.fresh(node.shape, node.dtype)
-    lowering.add(*argsort(source, output.memory, lowering.capabilities))
+    lowering.add(*argsort(source, output, lowering.capabilities))
     return output

@@ -173,7 +173,7 @@ class Builder:
         return name
 
     def pointer(self, name: str, memory: Memory, offset: Size = 0, *, writes: bool = False) -> str:
-        """Declare `name` and `name`_offset, and give their sum."""
+        """Declare `name` and `name`_offset, and give their sum. Unchecked, so for a kernel's own scratch."""
         self._pointers[name] = Pointer(memory, offset, writes)
         self.counts_to(memory.size)
         return f"{name} + {name}_offset"
