@@ -135,6 +135,14 @@ def test_mixing_that_the_first_batch_hides(command, caplog):
     assert caplog.text.count("Files run one at a time") == 1
 
 
+def test_bad_files_of_one_kind_are_not_blamed_on_the_model(job, caplog):
+    make_arrays(2)
+    for name in "ab":
+        np.save(f"in/{name}.npy", np.zeros(5, np.float32))
+    assert list(job(save_model(DOUBLE), status=1)["failed"]) == ["a.npy", "b.npy"]
+    assert results() == doubles(2) and not caplog.text
+
+
 def test_a_model_that_treats_a_batch_of_one_apart(job):
     make_arrays(4)
     job(save_model("(float[n, 3] x) => (y) { y = Squeeze(x) }"))

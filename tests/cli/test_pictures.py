@@ -175,6 +175,7 @@ def test_several_pictures_make_a_batch(seen):
         ("short.png", "cannot be decoded"),
         ("text.jpg", "not a picture"),
         ("heights.tif", "white is unknown"),
+        ("counts.tif", "white is unknown"),
         ("a.png other.png", "use --resize"),
         ("a.png --mean 104,117,123", "--white 255"),
         ("a.png --mean 0,5", "decimals with a point"),
@@ -189,6 +190,7 @@ def test_faults(refusal, scratch, arguments, cause):
     PICTURE.save("a.png")
     PICTURE.resize((2, 2)).save("other.png")
     Image.fromarray(GREY * np.float32(9)).save("heights.tif")
+    Image.fromarray(GREY.astype(np.int32)).save("counts.tif")
     (scratch / "short.png").write_bytes((scratch / "a.png").read_bytes()[:100])
     (scratch / "text.jpg").write_text("<html>")
     assert cause in refusal("run", save_model(ECHO), *arguments.split())

@@ -12,6 +12,8 @@ from PIL.Image import Transpose
 
 # That module warns of damaged EXIF entries, which do not matter here.
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
+# A phone's 108 megapixels would pass for an attack. Pillow still refuses a picture of over 179.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 _JPEG_EXIF = re.compile(rb"\xff\xe1..(Exif)\0\0", re.DOTALL)
 _ORIENTATION = 0x0112

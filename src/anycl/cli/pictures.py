@@ -113,6 +113,8 @@ class PictureReader:
         """Height by width by channels, and the value of white."""
         from PIL import Image
 
+        if picture.mode == "I" and picture.format == "TIFF":
+            raise InputError("it holds signed or 32-bit integers, so white is unknown: save it as .npy")
         if picture.mode.startswith(("I", "F")):
             # Pillow's own conversion would clip these deep greys at 255.
             grey, white = np.asarray(picture, np.float32), 1 if picture.mode == "F" else 65535

@@ -136,11 +136,13 @@ class Recipe:
         """Why such samples cannot share a batch, or else None and their results."""
         fixed = _fixed_batch(model)
         batch = fixed or self.batch_size
+        # First, so that files which the model refuses are not taken for a fault of the model.
+        alone = self._run_alone(model, samples[-1])
         if reason := why_samples_may_mix(model, samples[0], self.outputs, batch=batch, fixed=bool(fixed)):
             return reason, None
         results = self._rows(model, samples)
         # The proof leaves out a batch of one, which a model may treat apart, as by squeezing its axis.
-        if not fixed and not agree(results[-1], self._run_alone(model, samples[-1]), model):
+        if not fixed and not agree(results[-1], alone, model):
             return "it treats a batch of one differently", None
         return None, results
 
