@@ -12,10 +12,13 @@ import pytest
 
 import anycl
 from anycl.execution import encoding
+from anycl.graph.node import in_order
 from anycl.onnx import files
 from anycl.runtime import disk_cache, tuning_files
 from tests.comparing import random
 from tests.onnx.graphs import parsed, peer
+from tests.vendors.plans import program_of
+from tests.vendors.targets import TARGETS
 
 
 @pytest.fixture
@@ -182,6 +185,26 @@ def test_a_stored_plan_can_be_explained_and_checked(real_device, stored_plans):
     restored = anycl.load(network(), device=real_device)
     restored.run(x)
     assert restored._check(x) is None and str(restored.explain(x)) == str(fresh.explain(x))
+
+
+@pytest.mark.parametrize(
+    ("chip", "plan"),
+    [
+        ("sm_86", "mobilenet-8"),
+        ("sm_90a", "decoder-prompt"),
+        ("sm_90a", "lstm1024-64"),
+        ("gfx1100", "bert-1"),
+    ],
+)
+def test_the_plans_of_gpus_can_be_stored(chip, plan):
+    """One that cannot is only slower to start, which no other test would notice."""
+    program = program_of(plan, "float16", TARGETS[chip], chained=True)
+    assert program.chains or plan != "mobilenet-8"
+    weights = [node for node in in_order(program.bound.values()) if node.op == "constant"]
+    data = encoding.encode(program, weights)
+    restored = encoding.decode(data, weights)
+    assert [step.source for step in restored.launched] == [step.source for step in program.launched]
+    assert encoding.encode(restored, weights) == data
 
 
 @pytest.mark.parametrize(

@@ -106,14 +106,14 @@ def test_resnet_takes_few_launches_and_little_memory(name, real_device):
     assert 0 < explanation.arena_bytes <= 1.5 * explanation.live_bytes
 
 
-def test_a_second_process_builds_nothing(real_device, tmp_path):
+def test_a_second_process_builds_and_traces_nothing(real_device, tmp_path):
     path = tmp_path / "decoder.onnx"
     path.write_bytes(networks.decoder().SerializeToString())
     script = (
         "import sys, numpy as np, anycl\n"
         "model, past = anycl.load(sys.argv[1]), np.ones((1, 2, 5, 32), 'float32')\n"
         "model.run({'tokens': [[1, 2, 3]], 'keys': past, 'values': past})\n"
-        "print(model.device.stats().builds, 'onnx' in sys.modules)"
+        "print(model.device.stats().builds, model._setting.trace_count, 'onnx' in sys.modules)"
     )
     environment = os.environ | {"ANYCL_CACHE_DIR": str(tmp_path / "cache")}
     first, second = (
@@ -121,7 +121,7 @@ def test_a_second_process_builds_nothing(real_device, tmp_path):
         for _ in range(2)
     )
     assert int(first[0]) > 0
-    assert second == ["0", "False"]
+    assert second == ["0", "0", "False"]
 
 
 def decoded(run, next_inputs, prompt, count, after_each=lambda: None):

@@ -88,13 +88,18 @@ def _graph(plan):
     return list(inputs.values()), [result.node for result in results.values()]
 
 
-def _unprobed(device, arithmetic, capabilities):
-    return probes._Choice(next(iter(candidates(arithmetic, capabilities)), None), can_chain=False)
+def program_of(plan, precision, capabilities, *, chained=False):
+    """The plan's program, if every unit that the chip should have passed its probe."""
+
+    def unprobed(device, arithmetic, capabilities):
+        unit = next(iter(candidates(arithmetic, capabilities)), None)
+        return probes._Choice(unit, can_chain=chained and unit is not None and unit.can_be_chained)
+
+    device = _Pretended(None, DeviceFacts("pretended", "GPU"), capabilities)
+    with mock.patch.object(probes, "_chosen", unprobed):
+        ((_, program),) = compile_programs([(*_graph(plan), ())], device, precision=precision)
+    return program
 
 
 def kernels_of(plan, precision, capabilities):
-    """The plan's kernels, if every unit that the chip should have passed its probe."""
-    device = _Pretended(None, DeviceFacts("pretended", "GPU"), capabilities)
-    with mock.patch.object(probes, "_chosen", _unprobed):
-        ((_, program),) = compile_programs([(*_graph(plan), ())], device, precision=precision)
-    return [step for step in program.steps if isinstance(step, Kernel)]
+    return [step for step in program_of(plan, precision, capabilities).steps if isinstance(step, Kernel)]
