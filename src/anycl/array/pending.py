@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import ref
 
-from anycl.execution.cache import is_compiling
 from anycl.execution.lazy import realize
 from anycl.graph.node import Node, in_order
 from anycl.runtime import Device
@@ -94,7 +93,7 @@ def _start(nodes: list[Node], device: Device) -> None:
 
 
 def _start_all(device: Device) -> None:
-    if (nodes := lazy_nodes(thread.lazy, device)) and not is_compiling(device):
+    if nodes := lazy_nodes(thread.lazy, device):
         # What is too large to store can still be part of an expression that is not.
         nodes = [node for node in nodes if _bytes(node) <= device.capabilities.max_allocation]
         for first in range(0, len(nodes), _FEW):

@@ -87,7 +87,8 @@ def tune_one(
             )
         except DeviceError as error:
             _log.info("%s cannot run: %s", alternative.choice, error)
-            device.synchronize()  # raises if the device is lost, so that a new process takes over
+            # This raises if the device is lost. `synchronize` would compile pending arrays too.
+            device.open().stream.finish()
     after, best, expected = before, chosen, None
     for seconds, alternative in sorted(timed, key=lambda pair: pair[0]):
         if seconds * clear_gain >= before:

@@ -29,7 +29,6 @@ PRECISIONS = ("native", "tf32", "float16", "float16-fast")
 _caches: WeakSet["PlanCache"] = WeakSet()
 _lock = Lock()  # since a new plan on one device may drop one on another
 _clock = count()
-_compiling: set[Device] = set()
 _runner: ContextVar[Runner | None] = ContextVar("runner", default=None)
 current_runner = _runner.get
 
@@ -48,11 +47,6 @@ def checked_precision(precision: str) -> str:
     if precision not in PRECISIONS:
         raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
     return precision
-
-
-def is_compiling(device: Device) -> bool:
-    with device.lock:
-        return device in _compiling
 
 
 class PlanCache:
@@ -88,13 +82,9 @@ class PlanCache:
         """Compile the traces. Their kernels share one build, which is quicker."""
         from anycl.compiler.compile import compile_programs  # a process that finds its plans never needs it
 
-        _compiling.add(self.device)
-        try:
-            graphs = [(trace.inputs, trace.outputs, trace.overwritable) for trace in traces.values()]
-            with Stage("compiling"):
-                compiled = compile_programs(graphs, self.device, **self._options)
-        finally:
-            _compiling.discard(self.device)
+        graphs = [(trace.inputs, trace.outputs, trace.overwritable) for trace in traces.values()]
+        with Stage("compiling"):
+            compiled = compile_programs(graphs, self.device, **self._options)
         plans = []
         for (key, trace), (outputs, program) in zip(traces.items(), compiled, strict=True):
             self.traces += 1

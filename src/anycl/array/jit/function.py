@@ -135,13 +135,13 @@ class _Jitted(Staged):
             self._watched(Scope(), signature, bases, is_real=True)  # raises the function's own errors again
             raise _StandInsRefusedError from None
         # The first trace had real sizes and numbers. If this one agrees with it, no other is needed.
-        at_first = outline(trace, signature.first_symbols, _describe)
+        at_first = outline(trace, signature.first_symbols)
         self._attempts += 1
         if not (may_differ or self._first_outline):
             self._first_outline = at_first
         elif may_differ and (at_first is None or at_first != self._first_outline):
-            real = outline(self._watched(Scope(), signature, bases, is_real=True), (), _describe)
-            if real != outline(trace, signature.symbols, _describe):
+            real = outline(self._watched(Scope(), signature, bases, is_real=True), ())
+            if real != outline(trace, signature.symbols):
                 raise _StandInsRefusedError
         self._narrow_traces[shapes] += scope.is_tied or not self.signatures.has_symbolic_numbers
         if trace.note.written:
@@ -193,17 +193,6 @@ class _Jitted(Staged):
 
 def _shapes_of(bases: Iterable[Versioned]) -> Hashable:
     return tuple(base._shape for base in bases)
-
-
-def _describe(wiring: Any, numbers: Sequence[Any]) -> Any:
-    def resolved(structure: Any) -> Any:
-        if type(structure) is not tuple:
-            return structure
-        if structure[:1] in (("number",), ("plain",)):
-            return numbers[structure[1]] if structure[0] == "number" else structure[1]
-        return tuple(map(resolved, structure))
-
-    return resolved(tuple(wiring.note)), wiring.written
 
 
 def _finish(results: Results, given: Sequence[Any], returnable: Sequence[Any]) -> Any:

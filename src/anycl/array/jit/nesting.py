@@ -109,6 +109,15 @@ def rebuild(
     return container
 
 
+def with_numbers(structure: Any, numbers: Sequence[Any]) -> Any:
+    """A structure in which a number is the same whether it was a stand-in or plain."""
+    if type(structure) is not tuple:
+        return structure
+    if structure[:1] in ((_NUMBER,), (_PLAIN,)):
+        return numbers[structure[1]] if structure[0] == _NUMBER else structure[1]
+    return tuple([with_numbers(item, numbers) for item in structure])
+
+
 def refill(container: list[Any] | dict[Any, Any], contents: Any) -> None:
     container.clear()
     container.update(contents) if isinstance(container, dict) else container.extend(contents)

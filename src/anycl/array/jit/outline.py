@@ -3,12 +3,13 @@
 A stand-in cannot deceive `type(n) is int`, and a function may catch an error that only a stand-in raises.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from anycl import reference
+from anycl.array.jit.nesting import with_numbers
 from anycl.compiler.static import SMALL
 from anycl.execution.trace import Trace
 from anycl.graph.node import Node, in_order
@@ -18,13 +19,8 @@ from anycl.graph.sizes import Symbolic, expressions_in, product, substitute, tex
 _MOVES = VIEWS | {"strided"}  # a view that changes nothing at one size is left out of that size's trace
 
 
-def outline(
-    trace: Trace, symbols: Sequence[Any], describe: Callable[[Any, Sequence[Any]], Any]
-) -> str | None:
-    """The work that the trace does on arrays at these symbols, or None if they fail its guards.
-
-    `describe` gives the rest of what the function returns, from the trace's note and numbers.
-    """
+def outline(trace: Trace, symbols: Sequence[Any]) -> str | None:
+    """The work that the trace does at these symbols and what it returns, or None if they fail its guards."""
     nodes = in_order(trace.outputs)
     sizes = {text_of(size): size for node in nodes for size in expressions_in((node.shape, node.attributes))}
     try:
@@ -61,4 +57,4 @@ def outline(
                     (node.op, node.dtype, product(substitute(node.shape, resolve)), attributes, operands)
                 )
     results = [(substitute(x.shape, resolve), x.dtype, x in of_arrays or value_of(x)) for x in trace.outputs]
-    return repr((steps, results, describe(trace.note, numbers)))
+    return repr((steps, results, with_numbers(tuple(trace.note.note), numbers), trace.note.written))
