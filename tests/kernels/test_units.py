@@ -106,6 +106,7 @@ def test_a_convolution(run_on, name):
     [
         ("wmma-gfx12", FLOAT16, 8, 8),
         *[slow(name, FLOAT16, 24, 40) for name in INSTRUCTIONS],
+        slow("xmx16", FLOAT16, 136, 16),
         *[slow(name, BFLOAT16, 16, 16) for name in INSTRUCTIONS],
     ],
 )

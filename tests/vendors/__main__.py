@@ -14,17 +14,23 @@ from tests.vendors.plans import PLANS, kernels_of
 from tests.vendors.targets import TARGETS
 
 _PRECISIONS = ["native", "float16", "float16-fast"]
-_HEAVY_FAMILIES = ("matmul", "conv", "winograd", "attention", "recurrence")
+_HEAVY_FAMILIES = ("matmul", "conv", "depthwise", "winograd", "attention", "recurrence")
 _FEWEST_WAVES = {"GCN": 2, "RDNA": 8}
 _LEAST_MULTIPLY_ADD_SHARE = 0.7
 _SHORT_PLANS = ["gemm", "resnet50-32", "decoder-prompt"]
 
 
-def faults(chip, capabilities, kernel, compiled, is_float32_gemm):
-    """What is wrong with a kernel's machine code."""
+def is_float32_gemm(kernel, plan, precision):
+    """Where the depth is split, that plan also has a reduction."""
+    return (kernel.family, plan, precision) == ("matmul", "gemm", "native")
+
+
+def faults(chip, use, compiled):
+    """What is wrong with the machine code of a `use`: a kernel, with its plan and precision."""
+    kernel, capabilities = use[0], TARGETS[chip]
     if compiled.scratch and kernel.family in _HEAVY_FAMILIES:
         yield f"uses {compiled.scratch} bytes of scratch"
-    if is_float32_gemm and vendor_of(chip) == "amd":
+    if is_float32_gemm(*use) and vendor_of(chip) == "amd":
         if compiled.waves < (fewest := _FEWEST_WAVES.get(capabilities.gpu_family.name, 1)):
             yield f"has fewer than {fewest} waves a SIMD"
         if compiled.multiply_add_share < _LEAST_MULTIPLY_ADD_SHARE:
@@ -57,9 +63,10 @@ def _distinct_kernels(capabilities, options):
 
 
 def _check(chip, options, pool):
-    """Print a line for each of the chip's kernels, and give the count of those with a fault."""
-    capabilities, failures = TARGETS[chip], 0
-    kernels = _distinct_kernels(capabilities, options)
+    """Print a line for each of the chip's kernels. Give the count of those with a fault, and a summary."""
+    capabilities, failures, spilling, gemm = TARGETS[chip], 0, 0, ""
+    if not (kernels := _distinct_kernels(capabilities, options)):
+        sys.exit(f"Those plans have no kernel of those families on {chip}.")
 
     def compile_one(use):
         source = use[0].source
@@ -71,19 +78,21 @@ def _check(chip, options, pool):
 
     print(f"\n{chip} ({capabilities.gpu_family.name})")
     print(f"{'':74}registers scratch  local lanes waves multiply-adds")
-    for (kernel, plan, precision), compiled in zip(kernels, pool.map(compile_one, kernels), strict=True):
+    for use, compiled in zip(kernels, pool.map(compile_one, kernels), strict=True):
+        kernel, plan, precision = use
         line = f"  {plan:15}{precision:13}{kernel.family:10}{kernel.variant[:37]:37}"
         if isinstance(compiled, CompilerError):
             found = [str(compiled)]
         else:
-            found = list(
-                faults(chip, capabilities, kernel, compiled, (plan, precision) == ("gemm", "native"))
-            )
+            found = list(faults(chip, use, compiled))
+            spilling += bool(compiled.scratch)
+            if is_float32_gemm(*use):
+                gemm = f"{compiled.registers:26}{compiled.waves:6g}{compiled.multiply_add_share:14.0%}"
             line += f"{compiled.registers:6}{compiled.scratch:8}{compiled.local_memory:7}{compiled.lanes:6}"
             line += f"{compiled.waves:6g}" + f"{compiled.multiply_add_share:14.0%}" * bool(compiled.main_loop)
         print(line + "".join(f"\n    FAILED: {kernel.source.name} {fault}" for fault in found), flush=True)
         failures += bool(found)
-    return failures
+    return failures, f"{chip:8}{len(kernels):8}{spilling:13}{failures:7}{gemm}"
 
 
 def main():
@@ -104,9 +113,11 @@ def main():
     except CompilerError as error:
         sys.exit(str(error))
     with ThreadPoolExecutor(options.jobs) as pool:
-        failures = sum(_check(chip, options, pool) for chip in options.chips)
-    if failures:
-        sys.exit(f"\n{failures} kernels failed.")
+        failures, summaries = zip(*[_check(chip, options, pool) for chip in options.chips], strict=True)
+    print("\nchip     kernels with scratch failed  float32 GEMM's registers waves multiply-adds")
+    print(*summaries, sep="\n", flush=True)
+    if any(failures):
+        sys.exit(f"\n{sum(failures)} kernels failed.")
     print("\nEvery kernel fits.")
 
 

@@ -31,8 +31,13 @@ FITTING = Compiled(
 )
 def test_each_rule_can_fail(chip, precision, changes, fault):
     (kernel,) = (each for each in kernels_of("gemm", precision, TARGETS[chip]) if each.family == "matmul")
-    found = list(faults(chip, TARGETS[chip], kernel, replace(FITTING, **changes), precision == "native"))
+    found = list(faults(chip, (kernel, "gemm", precision), replace(FITTING, **changes)))
     assert [fault in text for text in found] == [True] if fault else not found
+
+
+def test_the_sum_of_a_split_product_need_not_multiply():
+    _, reduction = kernels_of("gemm", "native", TARGETS["gfx942"])
+    assert not list(faults("gfx942", (reduction, "gemm", "native"), replace(FITTING, main_loop={})))
 
 
 def test_the_main_loop_is_the_innermost_with_the_most_multiply_adds():

@@ -126,7 +126,7 @@ KERNEL(PARAMETERS) {
             barrier(CLK_LOCAL_MEM_FENCE);
 
             EACH_KEY_PART(CLEAR_SCORES)
-            _Pragma("unroll 2") for (int step = 0; step < PADDED_DEPTH / STEP; step++) {
+            _Pragma("unroll 2") for (int step = 0; step < DEPTH_STEPS; step++) {
                 const RUN right = read_right(query_tile, QUERY_LAYOUT, QUERIES, first_line, step);
                 EACH_KEY_PART(ADD_SCORES)
             }

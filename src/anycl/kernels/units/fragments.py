@@ -16,6 +16,7 @@ from anycl.runtime import Capabilities
 
 _STEP = 16  # elements of the depth that one instruction multiplies
 _BALLOT_BYTES = 16
+_MOST_UNROLLED_STEPS = 8
 
 
 def _padded(size: int, multiple: int) -> int:
@@ -118,6 +119,9 @@ class FragmentUnit(Unit):
         (columns, shares), dtype = self._columns(attention), attention.values.dtype
         self.declare_instruction(builder, dtype.name)
         builder.define(COLUMNS=columns, SHARES=shares, LOADERS=blocks.group_size)
+        # Intel's compiler unrolls any loop of a known length, and keeps each step's addresses in registers.
+        steps = -(-current(attention.extents[3]) // _STEP)
+        builder.define(DEPTH_STEPS=builder.size("steps", steps) if steps > _MOST_UNROLLED_STEPS else steps)
         builder.define(**{"ENCODED(weights)": encoded("weights", dtype, self.width)})
         builder.repeat("EACH_KEY_PART", blocks.keys // self.left_lines)
         builder.repeat("EACH_KEY_STEP", blocks.keys // _STEP)
