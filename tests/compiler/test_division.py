@@ -8,7 +8,8 @@ import pytest
 import anycl
 import anycl.array as xp
 from anycl.array import nn
-from anycl.array.core import apply
+from anycl.array.core import apply, constant
+from anycl.array.nn.recurrent import RNN, recurrent_layer
 from tests.comparing import Compiled, eagerly, random, weights
 from tests.conftest import device_named
 from tests.onnx.graphs import parsed, peer
@@ -74,6 +75,15 @@ def test_a_quotient_that_is_rounded_by_adding_a_large_number(inexact_device):
         return xp.sqrt(a / b + 12582912 - 12582912)
 
     Compiled(function, inexact_device).check(COUNTS * 1.5, COUNTS, tolerance=1e-6)
+
+
+def test_a_recurrent_state_is_quantised_exactly(inexact_device):
+    def step(x, state):
+        matrix = constant(np.eye(16, dtype=np.int8)[None])
+        return recurrent_layer([RNN(xp.positive)], x, xp.positive, matrix, [state])
+
+    ties = np.float32([0, 255, *np.arange(14) + 0.5]).reshape(1, 1, 16) * 41
+    Compiled(step, inexact_device).check(np.zeros((1, 1, 16), np.float32), ties, tolerance=0)
 
 
 def test_division_inside_a_network_stays_quick(real_device):

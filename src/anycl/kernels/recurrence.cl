@@ -86,10 +86,11 @@ INLINE void quantize(global SCALAR *copy, global const SCALAR *state, const INDE
     below = as_float(ends[0]);
     above = as_float(ends[1]);
 #endif
-    const float scale = above + below > 0 ? (above + below) / 255 : 1, zero = rint(below / scale);
+    const float scale = above + below > 0 ? exact_quotient_float(above + below, 255) : 1;
+    const float zero = rint(exact_quotient_float(below, scale));
     for (int row = 0; row < row_count; row++)
         for (int unit = ITEM; unit < HIDDEN; unit += GROUP_SIZE) {
-            const float level = rint(state[(first_row + row) * LAYERS * PITCH + unit] / scale);
+            const float level = rint(exact_quotient_float(state[(first_row + row) * LAYERS * PITCH + unit], scale));
             copy[row * PITCH + unit] = (level > 255 - zero ? 255 - zero : level) * scale;
         }
 #if USES_WORK_GROUPS
