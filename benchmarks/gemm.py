@@ -6,6 +6,7 @@ ANYCL_VENDOR_PATHS=0 times the portable kernels alone.
 """
 
 import argparse
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -43,6 +44,11 @@ CPU_SHAPES = [
 TOLERANCES = {"float32": 1e-5, "tf32": 2e-3, "float16": 2e-3, "float64": 1e-13}
 
 
+def rest() -> None:
+    """Long work on the matrix units reaches a GPU's power limit, and its clock stays low for a while."""
+    time.sleep(0.4)
+
+
 def shapes_for(kind: str, name: str) -> list[Product]:
     shapes = CPU_SHAPES if kind == "cpu" else GPU_SHAPES if name in ("float32", "float16") else GPU_SHAPES[:1]
     return [replace(shape, precision=name) for shape in shapes]
@@ -73,6 +79,7 @@ def kernel_seconds(run) -> float:
         samples.append(sum(seconds))
         return results
 
+    rest()
     with running_with(profiled):
         for _ in range(9):
             run()
@@ -92,6 +99,7 @@ def cublas(shape: Product, operands, check):
     with torch.cuda.graph(graph):
         for _ in range(10):
             torch.matmul(a, b, out=result)
+    rest()
     seconds = (
         alternating({"graph": (graph.replay, torch.cuda.synchronize)}, rounds=3, seconds=0.01)["graph"] / 10
     )
@@ -111,8 +119,8 @@ def compare(device, shape: Product) -> tuple[float, float, float]:
         times, kernels = alternating({"ours": ours, "peer": peer}, rounds=5, seconds=0.25, pause=0.15), np.nan
     else:
         peer, graph_seconds = cublas(shape, operands, check)
-        times = alternating({"ours": ours, "peer": peer}, rounds=5, seconds=0.02)
         kernels = graph_seconds / kernel_seconds(ours[0])
+        times = alternating({"ours": ours, "peer": peer}, rounds=5, seconds=0.02)
     rates = [
         2e-9 * shape.batch * shape.rows * shape.columns * shape.depth / times[who] for who in ("ours", "peer")
     ]

@@ -146,12 +146,13 @@ def main() -> None:
         calibration = pools["calibrated"].apply_async(_calibrate)
         write_models({WORKLOADS[workload][0] for workload in workloads}, folder)
         print("Device: {}. Calibration took {:.2f} s and chose {}.".format(*calibration.get()), flush=True)
+        # A probe times its unit, so it runs before the others start to build.
+        print(*pools["float16-fast"].apply(_verdicts), sep="\n", flush=True)
         preparing = {
             name: pool.apply_async(_prepare, (folder, workloads, name if name in HALF_MODES else "native"))
             for name, pool in pools.items()
         }
         samples = {name: result.get() for name, result in preparing.items()}
-        print(*pools["float16-fast"].apply(_verdicts), sep="\n")
         print(f"{'ms':14}{''.join(f'{name:>13}' for name in pools)}   errors of the float16 modes, by norm")
         times = {name: [] for name in pools}
         for workload in workloads:

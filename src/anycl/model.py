@@ -86,7 +86,7 @@ class Model:
         given = self._by_name(inputs)
         names = self._output_names if outputs is None else self._chosen(outputs)
         setting, device = self._setting, self.device
-        runner = self._runner(names, frozenset([name for name in given if name in self._constants]))
+        runner = self._runner(names, frozenset(filter(self._constants.__contains__, given)))
         values = {
             name: feeds.as_value(self._declared[name], x, device, keep=keep) for name, x in given.items()
         }

@@ -15,14 +15,16 @@ from anycl.compiler.probes import matrix_unit
 from anycl.compiler.steps import Program
 from anycl.errors import DeviceError
 from anycl.execution.cache import running_with
-from anycl.graph.dtypes import FLOAT16
-from anycl.kernels import gpu_products
+from anycl.graph.dtypes import FLOAT16, FLOAT32
+from anycl.graph.primitives import Cell
+from anycl.kernels import gpu_products, recurrence
 from anycl.kernels import map as maps
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.tuning.results import Results
 from anycl.runtime import Capabilities
 from tests.comparing import Compiled, random
+from tests.kernels.test_recurrence import inputs, layer
 
 AMPERE = Capabilities(
     False,
@@ -111,9 +113,46 @@ def test_chains_that_fail_their_probe_are_not_used(monkeypatch):
     assert not chained(layers(9)) and asked == ["float16"]
 
 
+def steps_of_a_layer(length, hidden=512, capabilities=AMPERE):
+    blocking = recurrence.blocking_for((1, 1, hidden, 1, hidden), 64, FLOAT32, capabilities)
+    history, packed = Field.fresh((1, length + 1, 1, 64, hidden), FLOAT32), Field.fresh((hidden**2,), FLOAT32)
+    cell = Cell(inputs=2, numbers=(), calls=(("tanh", (0,)),), results=(2,))
+    return [recurrence.recur(history, packed, [], [cell], 1, blocking, capabilities)]
+
+
+def test_the_small_steps_of_a_recurrence_are_one_launch():
+    (steps,) = steps_of_a_layer(100)
+    (joined,) = chained([steps])
+    assert (steps.rounds, joined.rounds, joined.groups) == (100, None, steps.groups)
+    assert not chained(steps_of_a_layer(100, hidden=4096))
+
+
+def test_a_long_recurrence_is_not_chained_under_a_watchdog():
+    watched = replace(AMPERE, launch_work_limit=80 * 8 * 10**9)
+    assert chained(steps_of_a_layer(100), watched) and not chained(steps_of_a_layer(10_000), watched)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("name", "hidden"), [("lstm", 301), ("two phases", 900)])
+def test_chained_steps_give_the_results_of_separate_launches(real_device, name, hidden):
+    if not chaining.can_chain(real_device, "float16", real_device.capabilities):
+        pytest.skip("the device has no chains")
+    compiled = Compiled(layer(name, hidden, (False, True)), real_device, labels=[["time"]])
+    for length in [40, 40, 1, 7, 150, 40]:
+        given = inputs(name, length, 5, hidden, 2)
+        compiled.check(*given)
+        before = real_device.stats().launches
+        together = compiled.run(*given)
+        assert real_device.stats().launches - before == len(compiled.steps)
+        with running_with(lambda plan, call: plan.profile(call)[0]):
+            one_by_one = compiled.traced([xp.asarray(x, device=real_device) for x in given])
+        for pair in zip(together, one_by_one, strict=True):
+            np.testing.assert_array_equal(*map(np.asarray, pair))
+
+
 def encoder(x):
-    for layer in range(6):
-        first, second, third = (constant(random(64, 64, seed=3 * layer + seed) / 8) for seed in range(3))
+    for number in range(6):
+        first, second, third = (constant(random(64, 64, seed=3 * number + seed) / 8) for seed in range(3))
         queries = x @ first
         x = nn.normalize(x + (nn.softmax(queries @ queries.mT / 8) @ x) @ second, 2, 1e-5)
         x = nn.normalize(x + nn.gelu(x @ third), 2, 1e-5)

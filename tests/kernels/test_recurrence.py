@@ -10,6 +10,7 @@ from anycl import reference
 from anycl.array.context import using
 from anycl.array.nn.attention import linear_attention
 from anycl.array.nn.recurrent import GRU, LSTM, RNN, recurrent_layer
+from anycl.compiler import chaining
 from anycl.compiler.lowering import recurrences
 from anycl.compiler.passes.simplify import simplify
 from anycl.compiler.passes.wavefront import join_stacked_layers
@@ -83,6 +84,7 @@ def in_blocks(monkeypatch):
     """Small layers are shared out as large ones are."""
     monkeypatch.setattr(recurrence, "_MOST_WEIGHTS_OF_A_GROUP", 0)
     monkeypatch.setattr(recurrence, "_MOST_WEIGHTS_OF_A_CORE", 0)
+    monkeypatch.setattr(chaining, "can_chain", lambda *_: False)  # as on all drivers but NVIDIA's
 
 
 def test_a_small_layer_runs_all_its_steps_in_one_launch(opencl_device):

@@ -15,6 +15,7 @@ def _import_functions() -> None:
     if "__all__" in namespace:  # which it lacks while it is being imported
         names = [*namespace["__all__"], "__all__", "__array_api_version__", "__array_namespace_info__"]
         globals().update({name: namespace[name] for name in names})
+        globals().pop("__getattr__", None)  # Python is slower to find any name in a module that has one
 
 
 def __getattr__(name: str) -> Any:

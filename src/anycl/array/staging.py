@@ -31,13 +31,14 @@ if TYPE_CHECKING:
 class Results(list[Array]):
     """A staged function may return these, to have its `note` given back with the results of each replay."""
 
-    note: Any = None
-    numbers: Sequence[Any] = ()  # the values of the trace's `scope.numbers` in this call
+    __slots__ = ("note", "numbers")
+    note: Any
+    numbers: Sequence[Any]  # the values of the trace's `scope.numbers` in this call
 
     @classmethod
-    def noted(cls, arrays: Iterable[Array], note: Any) -> "Results":
+    def noted(cls, arrays: Iterable[Array], note: Any = None) -> "Results":
         results = cls(arrays)
-        results.note = note
+        results.note, results.numbers = note, ()
         return results
 
 
@@ -82,7 +83,7 @@ class Staged:
     def __call__(self, arrays: Sequence[Array], *others: Any) -> Results:
         if is_tracing():
             results = self._function(list(arrays), *others)
-            return results if isinstance(results, Results) else Results(results)
+            return results if isinstance(results, Results) else Results.noted(results)
         with self._device.lock:
             # Most calls are like the last, and must cost little more than their launches.
             bases, views, kinds = _bases_of(arrays)
@@ -134,10 +135,12 @@ class Staged:
         return results
 
     def _inputs(self, bases: Sequence[Any], numbers: Sequence[int]) -> list[Stored]:
-        computed = [node.payload for number in numbers if (node := bases[number]._node).op == "data"]
-        if len(computed) == len(numbers):
-            return computed
-        return realize([bases[number].node for number in numbers], self._device)
+        computed = []
+        for number in numbers:
+            if (node := bases[number]._node).op != "data":
+                return realize([bases[number].node for number in numbers], self._device)
+            computed.append(node.payload)
+        return computed
 
     def trace(self, signature: Signature, bases: Sequence[Versioned]) -> Trace:
         return self.trace_in(Scope(), signature, bases)
@@ -199,12 +202,13 @@ def _versions(node: Node) -> list[Node]:
 
 def _bases_of(arrays: Sequence[Any]) -> tuple[Sequence[Versioned], list[View] | None, list[tuple[Any, ...]]]:
     """The distinct bases, where each array lies in its own, and the kind of value that each base holds."""
-    kinds = [
-        (node.shape, node.dtype, node.static)
-        for x in arrays
-        if x._base is None and not (node := x._node).external
-    ]
-    if len(kinds) == len(arrays) == len(set(map(id, arrays))):
+    kinds, seen = [], set()
+    for array in arrays:
+        if array._base is not None or (node := array._node).external or id(array) in seen:
+            break
+        seen.add(id(array))
+        kinds.append((node.shape, node.dtype, node.static))
+    else:
         return arrays, None, kinds
     numbers: dict[Hashable, int] = {}
     bases: list[Any] = []

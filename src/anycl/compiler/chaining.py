@@ -1,4 +1,4 @@
-"""Chooses the kernels to launch as chains: those of a network's repeated layers, while they are small.
+"""Chooses the kernels to launch as chains: repeated layers and recurrent steps, while they are small.
 
 A host takes longer to launch a small kernel than a matrix unit takes to run it. A chain has to be built,
 though, so only kernels that recur are joined.
@@ -6,7 +6,7 @@ though, so only kernels that recur are joined.
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import current
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Memory
-from anycl.kernels.units.nvidia.chain import COUNTER_WORDS, chain
+from anycl.kernels.units.nvidia.chain import COUNTER_WORDS, chain, chain_of_rounds
 from anycl.runtime import Capabilities, OpenCLDevice
 
 _log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ _MOST_LINKS = 8
 _LARGEST_GROUP = 256  # larger ones leave a link too few registers
 _MOST_WORK = 10**7  # for each compute unit; it takes about as long as a launch
 _ARGUMENT_BYTES = 3072
+_MOST_TICKETS = 1 << 30
 _PRODUCTS = "matmul", "conv"
 
 
@@ -33,6 +34,7 @@ def _is_small(step: Kernel, compute_units: int) -> bool:
     """A chain has the registers and local memory of its largest link, so few of its groups run at once."""
     return (
         step.link is not None
+        and step.rounds is None
         and step.source.group_size <= _LARGEST_GROUP
         and current(step.groups) <= 2 * compute_units
         and current(step.work) <= _MOST_WORK * compute_units
@@ -83,23 +85,50 @@ def links_of_chains(steps: Sequence[Step], capabilities: Capabilities) -> list[l
     return chains
 
 
-def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
+def _chains_of_layers(
+    steps: Sequence[Step], counters: Memory, device: OpenCLDevice, capabilities: Capabilities
+) -> Iterator[tuple[Kernel, Kernel]]:
+    """Each link, and its chain."""
     arithmetics = {
         "tf32" if (dtype := step.pointers[0].memory.dtype) == FLOAT32 else dtype.name
-        for step in program.steps
+        for step in steps
         if isinstance(step, Kernel) and step.link and step.family in _PRODUCTS
     }
     if not arithmetics or not all(can_chain(device, name, capabilities) for name in arithmetics):
         return
-    counters = Memory(np.dtype(np.uint32), COUNTER_WORDS)
     limit = capabilities.launch_work_limit
-    for links in links_of_chains(program.steps, capabilities):
+    for links in links_of_chains(steps, capabilities):
         # Ctrl-C between the parts of a split launch would leave the counters above 0 for all later runs.
         if limit is not None and sum(link.work for link in links) > limit:
             continue
         # This holds now. As a guard, it gives far larger shapes a plan of their own.
         if all(link.groups <= 8 * capabilities.compute_units for link in links):
-            program.chains |= dict.fromkeys(links, chain(links, counters, capabilities))
+            yield from dict.fromkeys(links, chain(links, counters, capabilities)).items()
+
+
+def _chains_of_rounds(
+    steps: Sequence[Step], counters: Memory, device: OpenCLDevice, capabilities: Capabilities
+) -> Iterator[tuple[Kernel, Kernel]]:
+    """Each kernel whose rounds are small, and their chain."""
+    most_work, limit = _MOST_WORK * capabilities.compute_units, capabilities.launch_work_limit
+    for step in steps:
+        if (
+            isinstance(step, Kernel)
+            and step.link
+            and step.rounds is not None
+            and step.work <= most_work
+            and step.groups * step.rounds <= _MOST_TICKETS
+            # A round spends most of its time waiting, so the watchdog must allow for the largest.
+            and (limit is None or step.rounds * most_work <= limit)
+            and can_chain(device, "float16", capabilities)  # the probe that all generations have
+        ):
+            yield step, chain_of_rounds(step, counters, capabilities)
+
+
+def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
+    counters = Memory(np.dtype(np.uint32), COUNTER_WORDS)
+    for chains in (_chains_of_layers, _chains_of_rounds):
+        program.chains.update(chains(program.steps, counters, device, capabilities))
     try:
         device.build(joined.source for joined in program.chains.values())
     except DeviceError as error:

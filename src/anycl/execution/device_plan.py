@@ -57,7 +57,6 @@ class DevicePlan(Plan):
         self._own = {
             item: number for number, item in enumerate(dict.fromkeys([*program.inputs, *program.outputs]))
         }
-        self._output_places = [self._own[item] for item in program.outputs]
         lifetimes: dict[Memory, memory.Lifetime] = {}
         for number, step in enumerate(launched):
             for item in memories_of(step):
@@ -70,8 +69,8 @@ class DevicePlan(Plan):
         self._bound_values: tuple[int, ...] | None = None
         self._bound_serials: list[int | None] = []
         self._buffer_slots: list[list[Slot]] = []
-        self._output_shapes: list[tuple[int, ...]] = []
-        self._output_bytes: list[int] = []
+        # Each output's place among a run's buffers, its shape, its dtype and its bytes.
+        self._outputs: list[tuple[int, tuple[int, ...], np.dtype, int]] = []
         self._pointer_slots: list[tuple[Arguments, int, Pointer]] = []
         self._parameter_slots: dict[Arguments, list[tuple[int, int]]] = defaultdict(list)
         # What to do again when the size at each position changes.
@@ -190,10 +189,10 @@ class DevicePlan(Plan):
         self._unsent.clear()
         for launch, (groups, work, iterations, rounds) in self._grids:
             launch.resize(groups(), work(), iterations(), rounds())
-        self._output_shapes = [tuple([size() for size in shape]) for shape in self._shapes]
-        self._output_bytes = [
-            math.prod(shape) * node.dtype.itemsize
-            for shape, node in zip(self._output_shapes, self.trace.outputs, strict=True)
+        shapes = [tuple([size() for size in shape]) for shape in self._shapes]
+        self._outputs = [
+            (self._own[item], shape, node.dtype, math.prod(shape) * node.dtype.itemsize)
+            for item, shape, node in zip(self.program.outputs, shapes, self.trace.outputs, strict=True)
         ]
         self._bound_values = tuple(values)
         self.sizes_changed = False
@@ -208,14 +207,13 @@ class DevicePlan(Plan):
         buffers, results = [], []
         for stored in inputs:
             buffers.append(stored.buffer)
-        for number, place in enumerate(self._output_places):
+        for place, shape, dtype, nbytes in self._outputs:
             if place < len(inputs):
                 inputs[place].host = None  # its copy on the host is about to be out of date
                 results.append(inputs[place])
             else:
-                buffers.append(device.allocate(self._output_bytes[number]))
-                dtype = self.trace.outputs[number].dtype
-                results.append(Stored(device, self._output_shapes[number], dtype, buffer=buffers[-1]))
+                buffers.append(buffer := device.allocate(nbytes))
+                results.append(Stored(device, shape, dtype, buffer))
         for size in self._placement.arena_bytes:
             buffers.append(device.allocate(size))
         serials = self._bound_serials
@@ -225,7 +223,7 @@ class DevicePlan(Plan):
                 for launch, index in self._buffer_slots[number]:
                     launch.set_buffer(index, buffer)
                 serials[number] = buffer.serial
-        for arguments, parameters in self._parameter_slots.items():
+        for arguments, parameters in self._parameter_slots.items() if self.numbers else ():
             for index, number in parameters:
                 arguments.set_number(index, self.numbers[number])
             arguments.send()
@@ -236,10 +234,10 @@ class DevicePlan(Plan):
     def run(self, inputs: Sequence[Stored]) -> list[Stored]:
         buffers, results = self.bind(inputs)
         for stretch in self._stretches:
-            if isinstance(stretch, HostStep):
-                self.run_on_host(stretch, buffers)
-            else:
+            if isinstance(stretch, list):
                 self.device.enqueue(stretch)
+            else:
+                self.run_on_host(stretch, buffers)
         return results
 
     def profile(self, inputs: Sequence[Stored]) -> tuple[list[Stored], list[float]]:

@@ -19,9 +19,8 @@ class Stored:
         device: Device,
         shape: tuple[int, ...],
         dtype: np.dtype,
-        *,
-        host: np.ndarray | None = None,
         buffer: Buffer | None = None,
+        host: np.ndarray | None = None,
     ) -> None:
         self.device = device
         self.shape = shape

@@ -67,7 +67,10 @@ class Node:
         self.in_loop = False  # it was computed because its graph kept growing, as a loop's does
         static, external, depth = op not in ("data", "placeholder", "parameter", "keep"), False, 0
         for source in self.inputs:
-            static, external = static and source.static, external or source.external
+            if not source.static:
+                static = False
+            if source.external:
+                external = True
             if source.depth >= depth:
                 depth = source.depth + 1
         self.static: bool = static

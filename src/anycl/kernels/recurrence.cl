@@ -18,6 +18,9 @@
 // With a cell for each item, its operands can be on their way while the product is computed.
 #define FETCHES_EARLY (USES_WORK_GROUPS && ROWS * ROW_CELLS <= GROUP_SIZE)
 
+#undef LOCAL_CHUNKS
+#define LOCAL_CHUNKS (SLICES * ROWS * COLUMN_VECTORS * sizeof(VECTOR) / 16)
+
 #if USES_WORK_GROUPS
 #define GROUP_WIDE local
 #define WAIT_FOR_GROUP barrier(CLK_LOCAL_MEM_FENCE)
@@ -100,7 +103,11 @@ INLINE void quantize(global SCALAR *copy, global const SCALAR *state, const INDE
 #endif
 
 KERNEL(PARAMETERS) {
+#ifdef IS_LINK
+    local VECTOR (*const partial)[ROWS][COLUMN_VECTORS] = (local VECTOR (*)[ROWS][COLUMN_VECTORS])pool;
+#else
     GROUP_WIDE VECTOR partial[SLICES][ROWS][COLUMN_VECTORS];
+#endif
 #if STATE_IS_LOCAL
     local VECTOR last_state[ROWS][PITCH / WIDTH];
 #elif QUANTIZES

@@ -253,6 +253,7 @@ def recur(
         group_size=blocking.group_size,
         work=tasks * work * together,
         iterations=iterations * together + quantizes * batch * divide_up(hidden, blocking.group_size),
+        linkable=not is_alone and not quantizes,
         rounds=divide_up(steps, together),
         variant=f"{blocking.rows}x{blocking.units}",
     )

@@ -24,10 +24,9 @@ KERNEL(PARAMETERS) {
         VECTOR total = (VECTOR)(IDENTITY), lost = (VECTOR)0, rest = (VECTOR)(IDENTITY);
         INDEX at = part * part_size + MEMBER * WIDTH;
         while (at <= last_whole) {
-            const INDEX last = min(at + (STRETCH - 1) * SPAN * TEAM * WIDTH, last_whole);
             VECTOR sums[SPAN];
             UNROLL for (int turn = 0; turn < SPAN; turn++) sums[turn] = (VECTOR)(IDENTITY);
-            for (; at <= last; at += SPAN * TEAM * WIDTH) {
+            for (int step = 0; step < STRETCH && at <= last_whole; step++, at += SPAN * TEAM * WIDTH) {
                 UNROLL for (int turn = 0; turn < SPAN; turn++) {
                     const VECTOR value = source(ARGUMENTS, kept, at + turn * TEAM * WIDTH, WIDTH);
                     sums[turn] = COMBINE(sums[turn], value);
@@ -55,16 +54,19 @@ KERNEL(PARAMETERS) {
         const INDEX kept = ((task - part * kept_blocks) * TEAM_STEP + ITEM % TEAM_STEP) * WIDTH;
         const INDEX end = kept < kept_count ? min((part + 1) * part_size, reduced_count) : 0;
         const int count = LANES_BEFORE(kept, kept_count);
-        VECTOR result = (VECTOR)(IDENTITY), lost = (VECTOR)0;
-        for (INDEX start = part * part_size + MEMBER; start < end; start += STRETCH * TEAM) {
-            const INDEX stop = min(start + STRETCH * TEAM, end);
-            VECTOR sum = (VECTOR)(IDENTITY);
-            _Pragma("unroll 8") for (INDEX at = start; at < stop; at += TEAM) {
-                const VECTOR value = source(ARGUMENTS, at, kept, count);
-                sum = COMBINE(sum, value);
-            }
-            ADD_STRETCH(result, lost, sum)
+        VECTOR result = (VECTOR)(IDENTITY), lost = (VECTOR)0, rest = (VECTOR)(IDENTITY);
+        INDEX at = part * part_size + MEMBER;
+        for (; at < end - (STRETCH - 1) * TEAM; at += STRETCH * TEAM) {
+            VECTOR values[STRETCH];
+            UNROLL for (int turn = 0; turn < STRETCH; turn++) values[turn] = source(ARGUMENTS, at + turn * TEAM, kept, count);
+            UNROLL for (int turn = 1; turn < STRETCH; turn++) values[0] = COMBINE(values[0], values[turn]);
+            ADD_STRETCH(result, lost, values[0])
         }
+        for (; at < end; at += TEAM) {
+            const VECTOR value = source(ARGUMENTS, at, kept, count);
+            rest = COMBINE(rest, value);
+        }
+        ADD_STRETCH(result, lost, rest)
         FOLD_TEAM(COMBINE, result)
         if (MEMBER == 0 && kept < kept_count) store(ARGUMENTS, result, part, kept, count);
     }

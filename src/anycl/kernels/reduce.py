@@ -18,7 +18,6 @@ from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 _LONGEST_RUN = 1024  # values that one accumulator takes in, which bounds a launch's time
-_STRETCH = 16  # values that are added up plainly; see reduce.cl
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,9 @@ def _launch(
         builder.define(SHUFFLES=False)
     start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
     builder.define(ALONG=schedule.along, SPAN=schedule.span, COMBINE=reduction.upper(), IDENTITY=start)
-    builder.define(STRETCH=_STRETCH, COMPENSATED=reduction == "sum" and is_float(dtype))
+    # A GPU has arithmetic to spare while it waits for memory, but is slowed by a loop within a loop.
+    stretch = 16 if not capabilities.uses_work_groups else 1 if schedule.along else 8
+    builder.define(STRETCH=stretch, COMPENSATED=reduction == "sum" and is_float(dtype))
     builder.sizes(kept_count=kept_count, reduced_count=count, part_size=part_size)
     blocks = divide_up(kept_count, schedule.outputs)
     builder.divisor("kept_blocks", blocks)

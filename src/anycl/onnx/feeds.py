@@ -95,7 +95,7 @@ def _from_device(info: ValueInfo, x: Array, device: Device) -> Array:
 
 
 def _check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:
-    if info.shape is None:
+    if info.shape is None or info.shape == shape:
         return
     if len(shape) != len(info.shape):
         raise InputError(

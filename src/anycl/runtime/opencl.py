@@ -101,9 +101,11 @@ class Kernel(Finalized):
         return value.decode() if isinstance(value, bytes) else value
 
     def call(self, queue: Any, extent: Sequence[Sequence[int] | None]) -> tuple[Any, ...]:
-        """The arguments of clEnqueueNDRangeKernel but its last, for a global size, local size and offset."""
-        size, group, offset = (part and (c_size_t * len(part))(*part) for part in extent)
-        return c_void_p(queue.int_ptr), self.pointer, len(extent[0] or ()), offset, size, group, 0, None
+        """The arguments of clEnqueueNDRangeKernel, for a global size, local size and offset, and no event."""
+        # ctypes passes what `byref` and `from_param` give without converting it again at each call.
+        size, group, offset = (part and byref((c_size_t * len(part))(*part)) for part in extent)
+        handles = map(c_void_p.from_param, (queue.int_ptr, self.pointer.value))
+        return *handles, len(extent[0] or ()), offset, size, group, 0, None, None
 
     def _query(self, routine: str, answer: Any, *arguments: Any) -> Any:
         room = c_size_t(ctypes.sizeof(answer))
@@ -115,6 +117,6 @@ class Kernel(Finalized):
 def enqueue_kernel(call: tuple[Any, ...]) -> Any:
     """Make a call that `Kernel.call` prepared, and give its event."""
     event = c_void_p()
-    if status := loader.clEnqueueNDRangeKernel(*call, byref(event)):
+    if status := loader.clEnqueueNDRangeKernel(*call[:-1], byref(event)):
         raise error_of("clEnqueueNDRangeKernel", status)
     return cl.Event.from_int_ptr(event.value, retain=False)

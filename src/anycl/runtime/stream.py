@@ -3,7 +3,7 @@
 import _thread
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from anycl.errors import DeviceError
@@ -65,7 +65,7 @@ class Stream:
         is_cpu = self.device.get_info(cl.device_info.TYPE) & cl.device_type.CPU
         self.is_cpu = capabilities.unified_memory and bool(is_cpu)
         self._brief_work = _BRIEF_WORK * capabilities.compute_units
-        self._work_limit = capabilities.launch_work_limit
+        self._work_limit = capabilities.launch_work_limit or UNKNOWN_WORK
         self._tick = capabilities.profiling_tick
         self._queued_work = 0
         self._batches: deque[Any] = deque()
@@ -88,25 +88,21 @@ class Stream:
         last = None
         # The last launch gets an event if it ends a batch. On a CPU it always does, for `is_idle`.
         if self.is_cpu or self._after_event + len(launches) >= _LAUNCHES_IN_A_BATCH:
-            last = next((launch for launch in reversed(launches) if launch.ranges and launch.rounds), None)
+            for last in reversed(launches):
+                if last.ranges and last.rounds:
+                    break
         try:
-            for launch in self._in_rounds(launches):
-                work += launch.work
+            for launch in launches:
                 calls = launch.calls or self._prepare(launch)
+                if launch.round_argument is not None and not self._all_but_last_round(launch, calls):
+                    continue
+                work += launch.work
                 # An event is a fifth of a launch's cost. A launch that fails here fails again below.
-                if launch is not last and len(calls) == 1 and not enqueue(*calls[0], None):
+                if launch is not last and len(calls) == 1 and not enqueue(*calls[0]):
                     count += 1
                     self._after_event += 1
-                    continue
-                for call in calls:
-                    try:
-                        event = enqueue_kernel(call)
-                    except cl.Error as error:
-                        event = self._enqueue_again(launch, call, error)
-                    count += 1
-                    self._after_event = 0
-                    if len(calls) > 1:
-                        queue.flush()  # a watchdog times whatever is submitted together
+                else:
+                    event = self._with_events(launch, calls) or event
             queue.flush()
         except cl.Error as error:
             raise self.fail(error) from error
@@ -120,17 +116,35 @@ class Stream:
                 event = self._batches.popleft()
             self.wait_for(event)
 
-    def _in_rounds(self, launches: Sequence[Launch]) -> Iterator[Launch]:
-        for launch in launches:
-            if launch.round_argument is None:
-                yield launch
-                continue
-            # A watchdog times whatever is submitted together.
-            together = max(1, (self._work_limit or UNKNOWN_WORK) // max(launch.work, 1))
-            for number in launch.each_round():
-                yield launch
-                if (number + 1) % together == 0:
-                    self.queue.flush()
+    def _with_events(self, launch: Launch, calls: Sequence[tuple[Any, ...]]) -> Any:
+        """Make the calls, and give the last one's event."""
+        event = None
+        for call in calls:
+            try:
+                event = enqueue_kernel(call)
+            except cl.Error as error:
+                event = self._enqueue_again(launch, call, error)
+            self.launches += 1
+            self._after_event = 0
+            if len(calls) > 1:
+                self.queue.flush()  # a watchdog times whatever is submitted together
+        return event
+
+    def _all_but_last_round(self, launch: Launch, calls: Sequence[tuple[Any, ...]]) -> bool:
+        """Gives whether there is a last round. If so, the kernel has been told its number."""
+        enqueue, together = loader.clEnqueueNDRangeKernel, self._work_limit // max(launch.work, 1) or 1
+        for number in launch.each_round():
+            if number + 1 == launch.rounds:
+                return True
+            self._queued_work += launch.work
+            if len(calls) != 1 or enqueue(*calls[0]):
+                self._with_events(launch, calls)
+            else:
+                self.launches += 1
+            self._after_event += 1
+            if (number + 1) % together == 0:
+                self.queue.flush()
+        return False
 
     def _prepare(self, launch: Launch) -> list[tuple[Any, ...]]:
         launch.calls = [launch.kernel.call(self.queue, extent) for extent in launch.ranges]

@@ -191,7 +191,7 @@ class _Jitted(Staged):
         return results
 
 
-def _shapes_of(bases: Iterable[Versioned]) -> Hashable:
+def _shapes_of(bases: Iterable[Versioned]) -> tuple[Any, ...]:
     return tuple(base._shape for base in bases)
 
 

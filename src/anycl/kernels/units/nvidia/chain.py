@@ -1,4 +1,4 @@
-"""Joins small kernels into one launch, which spares the host all the others. See chain.cl."""
+"""Joins small kernels into one launch, which spares the host all the others. See chain.cl and rounds.cl."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +15,7 @@ _OWN_GROUP_INDEX = "#undef GROUP_INDEX\n#define GROUP_INDEX this_group\n"
 # The count of finished groups comes first. Tickets are counted a cache line away from its readers.
 _TICKETS = 32
 COUNTER_WORDS = _TICKETS + 1
+_HELPERS = "units/nvidia/shuffle", "units/nvidia/tickets"
 
 
 def _arguments(builder: Builder, name: str, kernel: Kernel) -> list[str]:
@@ -61,7 +62,7 @@ def chain(kernels: Sequence[Kernel], counters: Memory, capabilities: Capabilitie
     builder.define(POOL_CHUNKS=f"(sizeof(union {{ {needs}}}) / 16)", LINKS=" \\\n    ".join(links))
     builder.define(HAS_TMA=capabilities.inline_ptx >= 90, TICKETS=_TICKETS)
     joined = builder.finish(
-        ["units/nvidia/shuffle", "units/nvidia/chain"],
+        [*_HELPERS, "units/nvidia/chain"],
         extents=(len(kernels),),
         tasks=groups,
         group_size=max(kernel.source.group_size for kernel in kernels),
@@ -69,3 +70,24 @@ def chain(kernels: Sequence[Kernel], counters: Memory, capabilities: Capabilitie
         standalone=True,
     )
     return replace(joined, source=_with_links(joined.source, *texts.values()))
+
+
+def chain_of_rounds(kernel: Kernel, counters: Memory, capabilities: Capabilities) -> Kernel:
+    """As `chain`, where the links are one kernel's rounds."""
+    assert kernel.link is not None and kernel.rounds is not None
+    builder, (function, text) = Builder("chain", capabilities), link_source(kernel.link)
+    builder.pointer("counters", counters, writes=True)
+    arguments = ", ".join(_arguments(builder, "link", kernel))
+    builder.define(**{"ROUND(group)": f"{function}({arguments}, group, pool, false, this_round)"})
+    builder.define(POOL_CHUNKS=f"{function}_chunks", HAS_TMA=False, TICKETS=_TICKETS)
+    builder.divisor("groups", kernel.groups)
+    builder.size("tickets", kernel.groups * kernel.rounds)
+    joined = builder.finish(
+        [*_HELPERS, "units/nvidia/rounds"],
+        extents=(kernel.rounds,),
+        tasks=kernel.groups,
+        group_size=kernel.source.group_size,
+        work=kernel.work * kernel.rounds,
+        standalone=True,
+    )
+    return replace(joined, source=_with_links(joined.source, text))
