@@ -27,7 +27,9 @@ import anycl.array as xp
 
 NAMES = ("resnet50", "bert")
 GROUPS = {
-    "recurrent": "lstm-128x200:1,lstm-256x200:16,lstm-512x100:1,lstm-512x100:32,lstm-1024x50:64,gru-512x100:32",
+    "recurrent": (
+        "lstm-128x200:1,lstm-256x200:16,lstm-512x100:1,lstm-512x100:32,lstm-1024x50:64,gru-512x100:32"
+    ),
     "untuned": "densenet121:8,mobilenet_v3_large:8,efficientnet_b0:8,convnext_tiny:8,swin_t:8,vit_b_16:8",
 }
 TOKENS = 128
