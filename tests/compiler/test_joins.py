@@ -155,6 +155,14 @@ def test_a_padded_convolution(real_device, shape, mode, pads, copies):
     ]
 
 
+def test_a_border_whose_value_is_also_stored(real_device):
+    text = "g (float[n,4] x) => (z, y) {p = Pad(x, pads) s = Shape(p) z = ConstantOfShape(s) y = Add(p, z)}"
+    model, x = parsed(text, pads=[1, 0, 2, 0]), random(3, 4)
+    zeros, padded = anycl.load(model, device=real_device).run(x).values()
+    np.testing.assert_array_equal(padded, np.pad(x, [(1, 2), (0, 0)]))
+    assert zeros.shape == padded.shape and not zeros.any()
+
+
 def random_joins(library, x, seed):
     """The last few of a run of joins, moves and arithmetic on NumPy or on anycl."""
     generator, values = np.random.default_rng(seed), [x]

@@ -112,9 +112,9 @@ def _padded(lowering: Lowering, node: Node) -> Field | None:
             corrections[axis] = Term("subtract", INT64, (nearest, place))
         distance = reduce(lambda *pair: Term("or", INT64, pair), corrections.values())
         is_inside = Term("equal", BOOL, (distance, zero))
-        choice = Term(
-            "where", node.dtype, (is_inside, field.shifted(corrections).term, lowering.field(border).term)
-        )
+        # The border may have been stored for another consumer, so only its first element is read.
+        outside = lowering.field(border).sliced((0,) * node.ndim, (0,) * node.ndim, source.shape)
+        choice = Term("where", node.dtype, (is_inside, field.shifted(corrections).term, outside.term))
         starts = tuple(-start for start in node["starts"])
         return Field(source.shape, choice).sliced(starts, (1,) * node.ndim, node.shape)
 
