@@ -22,7 +22,8 @@ from anycl.runtime.gpu_families import UNKNOWN, gpu_family
 from tests.comparing import check, random, weights
 from tests.conftest import missing
 from tests.runtime.known_devices import KNOWN, USABLE
-from tests.vendors.targets import FACTS
+from tests.vendors.plans import kernels_of
+from tests.vendors.targets import FACTS, TARGETS
 
 GPUS = {name: capabilities_of(KNOWN[name]) for name in USABLE if KNOWN[name].kind == "gpu"}
 # Every portable tile that the first release could store for a GPU with 48 KiB of local memory.
@@ -85,6 +86,15 @@ def test_a_family_is_found_under_any_drivers_name(vendor, name, family):
 )
 def test_an_intel_gpu_with_a_vague_name_is_known_by_its_features(name, chip, family):
     assert gpu_family(replace(FACTS[chip], name=name)).name == family
+
+
+@pytest.mark.on_numpy
+@pytest.mark.parametrize(("chip", "lanes"), [("pvc", ["16"]), ("tgllp", []), ("gfx1100", [])])
+def test_a_recurrence_requires_the_narrowest_sub_groups_where_they_have_16_lanes(chip, lanes):
+    (kernel,) = (
+        each for each in kernels_of("lstm128-1", "native", TARGETS[chip]) if each.family == "recurrence"
+    )
+    assert re.findall(r"intel_reqd_sub_group_size\((\d+)", kernel.source.text) == lanes
 
 
 @pytest.mark.parametrize("name", GPUS)

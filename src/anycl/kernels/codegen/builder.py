@@ -134,9 +134,7 @@ class Builder:
     def needs_registers(self, count: int) -> None:
         """Define KERNEL_ATTRIBUTES for a kernel whose work-items need about `count` registers each."""
         # Intel's work-items share out a thread's registers, and its compilers may spill to run more.
-        # Only sub-groups of 8 are so narrow that wider ones are worth having.
-        narrowest = self.capabilities.narrowest_sub_group
-        lanes = narrowest * (narrowest > 8 or count > _REGISTERS_IN_WIDER_SUB_GROUPS)
+        lanes = self.capabilities.narrowest_sub_group * (count > _REGISTERS_IN_WIDER_SUB_GROUPS)
         self.define(KERNEL_ATTRIBUTES=f"__attribute__((intel_reqd_sub_group_size({lanes})))" if lanes else "")
 
     def repeat(self, name: str, *counts: int) -> None:
@@ -260,4 +258,6 @@ class Builder:
         members += [(value_type(number.dtype), name) for name, number in numbers.items()]
         buffers += [("global int *", "fault")] * self._can_fault
         spare_bytes = -sum(number.size for number in numbers.values()) % INT64.itemsize
-        return Signature(tuple(buffers), tuple(members), spare_bytes, group_size, has_rounds)
+        # Only Intel's sub-groups of 8 are so narrow that wider ones are worth the risk of spills.
+        lanes = self.capabilities.narrowest_sub_group * (self.capabilities.narrowest_sub_group > 8)
+        return Signature(tuple(buffers), tuple(members), spare_bytes, group_size, has_rounds, lanes)

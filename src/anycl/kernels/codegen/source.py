@@ -25,6 +25,7 @@ class Signature:
     spare_bytes: int  # after the numbers, up to the struct's alignment
     group_size: int
     has_rounds: bool
+    lanes: int = 0  # that it requires of its sub-groups, if any
 
     def header(self, *more: tuple[str, str]) -> str:
         parameters = [*self.buffers, *[(f"const {kind}", name) for kind, name in self.numbers], *more]
@@ -42,8 +43,9 @@ class Signature:
         """The start of the kernel's own function, which gives each number its name."""
         buffers = "".join(f"{kind} {name}, " for kind, name in self.buffers)
         last = ", const int this_round" * self.has_rounds
+        lanes = f", intel_reqd_sub_group_size({self.lanes})" * bool(self.lanes)
         return (
-            f"kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))\n"
+            f"kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1){lanes}))\n"
             f"void {function}({buffers}const Numbers all_numbers{last}) {{  //START"
         ) + "".join(f"\n    const {kind} {name} = all_numbers.{name};" for kind, name in self.numbers)
 
