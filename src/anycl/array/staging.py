@@ -202,13 +202,13 @@ def _versions(node: Node) -> list[Node]:
 
 def _bases_of(arrays: Sequence[Any]) -> tuple[Sequence[Versioned], list[View] | None, list[tuple[Any, ...]]]:
     """The distinct bases, where each array lies in its own, and the kind of value that each base holds."""
-    kinds, seen = [], set()
+    kinds, seen = [], {}
     for array in arrays:
-        if array._base is not None or (node := array._node).external or id(array) in seen:
+        if array._base is not None or (node := array._node).external:
             break
-        seen.add(id(array))
+        seen[id(array)] = None
         kinds.append((node.shape, node.dtype, node.static))
-    else:
+    if len(seen) == len(arrays):
         return arrays, None, kinds
     numbers: dict[Hashable, int] = {}
     bases: list[Any] = []

@@ -1,5 +1,6 @@
 """What a matrix unit's probe runs: small kernels with known results, and a race with the portable tile."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -195,5 +196,6 @@ def judge(subject: Subject, device: OpenCLDevice, capabilities: Capabilities, ti
         narrowed = error.narrowed(capabilities) if isinstance(error, KernelLimitError) else None
         if narrowed and any(subject.unit.tiles(subject.arithmetic, narrowed).values()):
             return judge(subject, device, narrowed, timer)
-        return str(error).partition("\n")[0], None  # a compiler's log may have thousands of lines
+        lines = str(error).split("\n")  # a compiler's log may have thousands, and may start with warnings
+        return next((line for line in lines if re.search("error|fatal", line, re.I)), lines[0]), None
     return None if speedup > 1 else f"it runs at {speedup:.2f} of the portable tile's speed", speedup

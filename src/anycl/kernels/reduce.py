@@ -107,7 +107,7 @@ def _launch(
     start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
     builder.define(ALONG=schedule.along, SPAN=schedule.span, COMBINE=reduction.upper(), IDENTITY=start)
     # A GPU has arithmetic to spare while it waits for memory, but is slowed by a loop within a loop.
-    stretch = 16 if not capabilities.uses_work_groups else 1 if schedule.along else 8
+    stretch = 16 if not capabilities.uses_work_groups else 1 if schedule.along else 4
     builder.define(STRETCH=stretch, COMPENSATED=reduction == "sum" and is_float(dtype))
     builder.sizes(kept_count=kept_count, reduced_count=count, part_size=part_size)
     blocks = divide_up(kept_count, schedule.outputs)

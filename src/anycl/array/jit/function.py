@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from inspect import isroutine
 from threading import get_ident
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -13,7 +13,15 @@ from anycl.array.core import Array, common_device, evaluate
 from anycl.array.creation import asarray
 from anycl.array.external import fused
 from anycl.array.jit.host_arrays import Uploads
-from anycl.array.jit.nesting import ONE_ARRAY, Leaves, are_identical, contents_of, rebuild, refill
+from anycl.array.jit.nesting import (
+    ONE_ARRAY,
+    Leaves,
+    are_identical,
+    contents_of,
+    rebuild,
+    refill,
+    tuple_of_arrays,
+)
 from anycl.array.jit.outline import outline
 from anycl.array.jit.outside import Outside, UntraceableError
 from anycl.array.staging import Results, Staged
@@ -195,11 +203,20 @@ def _shapes_of(bases: Iterable[Versioned]) -> tuple[Any, ...]:
     return tuple(base._shape for base in bases)
 
 
+@cache
+def _only_arrays(count: int) -> Any:
+    """The structure of such a call's arguments, since taking them apart costs more than a launch."""
+    return tuple, (tuple_of_arrays(count), tuple_of_arrays(0))
+
+
 def _finish(results: Results, given: Sequence[Any], returnable: Sequence[Any]) -> Any:
     """Change the caller's lists and dicts as the function did, and give what it returned."""
     effects = results.note
-    if effects.result == ONE_ARRAY and not effects.contents:
-        return results[0]
+    if not effects.contents:
+        if effects.result == ONE_ARRAY:
+            return results[0]
+        if effects.result == tuple_of_arrays(len(results)):
+            return tuple(results)
     objects = list(given)
     for place, structure in effects.contents:
         refill(given[place], rebuild(structure, results, results.numbers, objects))
@@ -215,8 +232,6 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
     """
     on_device = partial(_Jitted, function, precision=checked_precision(precision))
     jitted: dict[Device, _Jitted] = {}
-    # Of calls with only arrays, by their count, since taking one apart costs more than a launch.
-    structures: dict[int, Any] = {}
 
     @wraps(function)
     def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -224,11 +239,9 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
             return function(*arguments, **options)
         arrays: list[Any] = [argument for argument in arguments if type(argument) is Array]
         if arrays and len(arrays) == len(arguments) and not options:
-            if len(arrays) not in structures:
-                structures[len(arrays)] = Leaves().take((tuple([+array for array in arrays]), ()))
             device = common_device(arrays)
             target = jitted.get(device) or jitted.setdefault(device, on_device(device))
-            return _finish(target.call(arrays, structures[len(arrays)], (), arrays), arrays, arrays)
+            return _finish(target.call(arrays, _only_arrays(len(arrays)), (), arrays), arrays, arrays)
         leaves = Leaves()
         structure = leaves.take((arguments, tuple(options.items())))
         try:

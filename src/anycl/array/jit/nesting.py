@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cache
 from operator import is_
 from typing import Any
 
@@ -20,6 +21,12 @@ _REAL, _COMPLEX, _NUMBER, _PLAIN, _OBJECT, _AGAIN = "real", "complex", "number",
 _PLAIN_TYPES = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, Device)
 
 ONE_ARRAY = (_REAL, 0)
+
+
+@cache
+def tuple_of_arrays(count: int) -> Any:
+    """The structure of a tuple of that many different real arrays."""
+    return tuple, tuple([(_REAL, number) for number in range(count)])
 
 
 class Leaves:

@@ -31,8 +31,9 @@ class Half(Portable, Unit):
 
     def declare_arithmetic(self, builder: Builder, tiling: Tiling) -> list[str]:
         builder.define(STAGED="half4", STAGED_ELEMENT="half", SHORT_SUMS=True)
-        builder.define(**{f"{name}_DECODE(chunk)": "as_half4(chunk)" for name in "AB"})
         # NVIDIA's compiler has halves' operators and casts, but no functions. Intel's fuses only fma().
+        halves = "as_half4(chunk)" if builder.capabilities.fp16 else "__builtin_astype(chunk, half4)"
+        builder.define(**{f"{name}_DECODE(chunk)": halves for name in "AB"})
         products = "fma(a, b, c)" if builder.capabilities.fp16 else "((a) * (b) + (c))"
         widened = ", ".join(f"(float)(halves).{lane}" for lane in "xyzw")
         builder.define(**{"ADD_PRODUCTS(a, b, c)": products, "WIDENED(halves)": f"(float4)({widened})"})
