@@ -44,7 +44,8 @@ def test_the_folder_serves_a_new_process_when_moved_and_read_only(real_device, t
     empty = str(tmp_path / "pocl")
     done = python("-c", SERVE, folder=tmp_path, ANYCL_CACHE_DIR=str(moved), POCL_CACHE_DIR=empty)
     assert done.stdout.strip() == "0" and "Cannot write" not in done.stderr
-    assert {moved, *moved.rglob("*")} == paths
+    # Root can write there all the same, and a model's digest is kept once its file is a few seconds old.
+    assert {path.suffix for path in set(moved.rglob("*")) - paths} <= {".model"}
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ NOTES = """\
 
 | Operators | Note |
 |---|---|
-| RNN, GRU, LSTM, LinearAttention | Any length is part of the model's plan, with no new trace or build. A small layer runs all its steps in one launch, and a large one takes a launch a step, or two for a large GRU without `linear_before_reset`. On a GPU, two stacked layers of middling size share their launches. States are float32, for 16-bit floats too. |
+| RNN, GRU, LSTM, LinearAttention | Any length is part of the model's plan, with no new trace or build. A small layer runs all its steps in one launch, and a large one takes a launch a step, or two for a large GRU without `linear_before_reset`. On a GPU, two stacked layers of middling size with tanh and sigmoid activations share their launches; a NaN or an infinity in the upper one's weights or initial state then reaches the lower one's outputs too. NVIDIA's driver chains small steps into one launch. States are float32, for 16-bit floats too. |
 | Resize | Coordinates are exact fractions, so `nearest` breaks a tie as the standard says, where ONNX Runtime's float32 may not. Interpolated integers are rounded. With `scales`, the size ignores `roi`, as in ONNX's shape inference. |
 | RoiAlign with `sampling_ratio=0`, MaxRoiPool | The host waits for one number, the most samples that a bin needs. The limit is 4,096 a side. |
 | DFT, STFT | Each length of transform is traced once, up to 2^24. STFT's signal may have any length. |

@@ -31,7 +31,9 @@ INLINE ${X}_FETCHED ${x}_fetch(PARAMETERS, global const ${X}_STORED *matrix, Pla
     if (present) whole = *(global const ${X}_FETCHED *)from;
     return whole;
 #else
-    if (${X}_ALIGNED && ${X}_CHUNK > 4 && present == ${X}_CHUNK) return *(global const ${X}_FETCHED *)from;
+#if ${X}_ALIGNED && ${X}_CHUNK > 4
+    if (present == ${X}_CHUNK) return *(global const ${X}_FETCHED *)from;
+#endif
     const INDEX next = ${X}_ALONG_DEPTH ? ${X}_DEPTH_STRIDE : ${X}_LINE_STRIDE;
     ${X}_STORED_CHUNK chunk = (${X}_STORED_CHUNK)0;
     EACH_IN_CHUNK(FETCH_ELEMENT)
