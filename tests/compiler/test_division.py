@@ -27,7 +27,7 @@ def inexact_device(request):
 
 def test_division_stays_quick_and_inexact_where_nothing_rounds_it(inexact_device):
     def function(a, b):
-        return xp.log(a / b), nn.sigmoid(a)
+        return xp.log(a / b), nn.sigmoid(a), (xp.log(a / b) + a) / b > 0
 
     compiled = Compiled(function, inexact_device)
     assert np.count_nonzero(compiled.run(COUNTS, COUNTS)[0]) > 100
@@ -61,6 +61,8 @@ def test_whatever_rounds_a_quotient_sees_it_exact(inexact_device):
             xp.astype(a / b == xp.round(a / b), xp.float32),
             xp.reshape(xp.round(halves), (-1,)),
             xp.floor(xp.log2(b / b)),
+            xp.astype(xp.log(-b / -b) < 0, xp.float32),
+            xp.astype(a / b - a // b < 0, xp.float32),
             a // b,
             a % b,
             apply("fmod", -a, b),

@@ -13,6 +13,26 @@ from anycl.runtime import Capabilities
 # Their drivers do not list cl_khr_fp16. NVIDIA's compiles halves anyway, and the probe tries Apple's.
 _UNLISTED = ("nvidia", "apple")
 
+_IN_VECTORS = {
+    "STAGED": "half4",
+    "STAGED_ELEMENT": "half",
+    "A_DECODE(chunk)": "as_half4(chunk)",
+    "B_DECODE(chunk)": "as_half4(chunk)",
+    "ADD_PRODUCTS(a, b, c)": "fma(a, b, c)",  # Intel's compiler fuses nothing else
+    "WIDENED": "convert_float4",
+}
+# NVIDIA's compiler has halves' operators but none of their functions, and it fails on vectors of four.
+_IN_PAIRS = {
+    "STAGED": "ushort4",
+    "STAGED_ELEMENT": "ushort",
+    "A_DECODE(chunk)": "chunk",
+    "B_DECODE(chunk)": "chunk",
+    "PAIR(bits)": "__builtin_astype(bits, half2)",
+    "PAIR_SUM(a, b, c)": "__builtin_astype(PAIR(a) * PAIR(b) + PAIR(c), ushort2)",
+    "ADD_PRODUCTS(a, b, c)": "(ushort4)(PAIR_SUM((a).lo, (b).lo, (c).lo), PAIR_SUM((a).hi, (b).hi, (c).hi))",
+    "WIDENED": "from_half_float4",
+}
+
 
 class Half(Portable, Unit):
     name = "half"
@@ -30,12 +50,6 @@ class Half(Portable, Unit):
         return super().registers(tile, arithmetic) + short_sums - operands + addresses
 
     def declare_arithmetic(self, builder: Builder, tiling: Tiling) -> list[str]:
-        builder.define(STAGED="half4", STAGED_ELEMENT="half", SHORT_SUMS=True)
-        # NVIDIA's compiler has halves' operators and casts, but no functions. Intel's fuses only fma().
-        halves = "as_half4(chunk)" if builder.capabilities.fp16 else "__builtin_astype(chunk, half4)"
-        builder.define(**{f"{name}_DECODE(chunk)": halves for name in "AB"})
-        products = "fma(a, b, c)" if builder.capabilities.fp16 else "((a) * (b) + (c))"
-        widened = ", ".join(f"(float)(halves).{lane}" for lane in "xyzw")
-        builder.define(**{"ADD_PRODUCTS(a, b, c)": products, "WIDENED(halves)": f"(float4)({widened})"})
+        builder.define(SHORT_SUMS=True, **_IN_VECTORS if builder.capabilities.fp16 else _IN_PAIRS)
         builder.function("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
         return []
