@@ -171,15 +171,23 @@ def build(source, cases):
             side.ask(case)
 
 
+def is_uncertain(samples):
+    """Whether the median ratio's standard error is over 1%, as it long is where the host bounds the time."""
+    low, high = np.percentile([np.log(other / own) for own, other in samples], [25, 75])
+    return (high - low) / len(samples) ** 0.5 > 0.01
+
+
 def compare(case, sides, options):
     with ThreadPoolExecutor() as pool:
         found, expected = pool.map(lambda side: side.ask(case), sides)
     require_close(case, found, expected, 1e-2)
     calls = max(1, int(options.seconds / min(side.ask(2) for side in sides * 2)))
     samples = []
-    for turn in range(options.rounds):
+    while len(samples) < options.rounds or (len(samples) < 10 * options.rounds and is_uncertain(samples)):
         # Each goes first in turn, as a device that has just worked is slower or faster than one that rested.
-        times = {side: time.sleep(options.pause) or side.ask(calls) for side in sides[:: (-1) ** turn]}
+        times = {
+            side: time.sleep(options.pause) or side.ask(calls) for side in sides[:: (-1) ** len(samples)]
+        }
         samples.append([times[side] for side in sides])
     ours, theirs = map(statistics.median, zip(*samples, strict=True))
     ratio = statistics.median(other / own for own, other in samples)
@@ -192,8 +200,8 @@ def main():
     parser.add_argument("source", help="the other checkout's src folder")
     parser.add_argument("--only", nargs="+", default=[""], metavar="WORDS", help="that a case's row holds")
     parser.add_argument("--jobs", type=int, default=0)
-    parser.add_argument("--rounds", type=int, default=12)
-    parser.add_argument("--seconds", type=float, default=0.015 if device.kind == "gpu" else 0.06)
+    parser.add_argument("--rounds", type=int, default=12, help="at least; a noisy case gets more")
+    parser.add_argument("--seconds", type=float, default=0.008 if device.kind == "gpu" else 0.06)
     parser.add_argument(
         "--pause", type=float, default=0, help="seconds, for NumPy's threads to stop spinning"
     )
