@@ -202,7 +202,8 @@ def _versions(node: Node) -> list[Node]:
 
 def _bases_of(arrays: Sequence[Any]) -> tuple[Sequence[Versioned], list[View] | None, list[tuple[Any, ...]]]:
     """The distinct bases, where each array lies in its own, and the kind of value that each base holds."""
-    kinds, seen = [], {}
+    kinds = []
+    seen: dict[int, None] = {}
     for array in arrays:
         if array._base is not None or (node := array._node).external:
             break
