@@ -44,4 +44,6 @@ FACTS = {
         )
     },
 }
+# Hopper drives no display, so its kernels lack the code that splits a launch.
+FACTS["sm_90a"] = replace(FACTS["sm_90a"], kernel_exec_timeout=False)
 TARGETS = {chip: capabilities_of(facts) for chip, facts in FACTS.items()}
