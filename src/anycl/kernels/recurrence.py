@@ -206,6 +206,8 @@ def recur(
     held = (
         blocking.held_weights // (chunk * width * blocking.vectors * dtype.itemsize // 4) * (len(cells) == 1)
     )
+    if held > 8 and packed.dtype != dtype:
+        held -= 2  # converting the other weights takes registers too
     stored = (
         f"*(global const {storage_type(packed.dtype, width)} *)(at)" if on_gpu else f"vload{width}(0, at)"
     )
