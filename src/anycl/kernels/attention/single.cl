@@ -30,7 +30,7 @@ KERNEL(PARAMETERS) {
 
         sum *= rescale;
         const int present = slice < SLICES ? min((INDEX)KEYS, keys - block) : 0;
-        _Pragma("unroll 8") for (int at = slice; at < present; at += SLICES)
+        _Pragma("unroll 4") for (int at = slice; at < present; at += SLICES)
             sum = MULTIPLY_ADD((float4)weights[at], value_at(ARGUMENTS, batch, block + at, part * 4, 4), sum);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
