@@ -385,23 +385,23 @@ def as_node(operand: Any, dtype: np.dtype, device: Device) -> Node:
 
 def apply(function: str, *operands: Any, dtype: np.dtype | None = None) -> Array:
     """A function of `graph.functions`, on operands that are promoted (or cast to `dtype`) and broadcast."""
-    first = operands[0]
-    if type(first) is Array and (dtype is None or dtype is first._dtype):
+    array = operands[0] if type(operands[0]) is Array else operands[-1]
+    if type(array) is Array and (dtype is None or dtype is array._dtype):
         # Most operations are on arrays that are already alike, and must cost less than a launch does.
         nodes = []
         for operand in operands:
             if type(operand) is Array:
-                if operand._dtype is not first._dtype or operand.device is not first.device:
+                if operand._dtype is not array._dtype or operand.device is not array.device:
                     break
-                if len(operand._shape) != len(first._shape) or operand._shape != first._shape:
+                if len(operand._shape) != len(array._shape) or operand._shape != array._shape:
                     break
                 nodes.append(operand.node)
-            elif type(operand) in (int, float) and first._dtype.kind == "f" and abs(operand) < 1e300:
-                nodes.append(primitives.fill(operand, first._shape, first._dtype))
+            elif type(operand) in (int, float) and array._dtype.kind == "f" and abs(operand) < 1e300:
+                nodes.append(primitives.fill(operand, array._shape, array._dtype))
             else:
                 break
         else:
-            return Array(primitives.apply(function, *nodes), first.device)
+            return Array(primitives.apply(function, *nodes), array.device)
     device = common_device(operands)
     dtype = common_dtype(operands) if dtype is None else dtype
     if dtype.kind == "c":
