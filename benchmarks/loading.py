@@ -3,7 +3,9 @@
 python benchmarks/loading.py [DEVICE]
 """
 
+import os
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -58,4 +60,5 @@ def main(device=None):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as os.environ["ANYCL_CACHE_DIR"]:  # so that no stored plan is found
+        main(*sys.argv[1:])

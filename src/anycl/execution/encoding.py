@@ -20,6 +20,7 @@ from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Symbolic
 
 _BUILT_INS = {"builtins:min": min, "builtins:max": max}
+_PLAIN = frozenset({type(None), bool, int, float, str})
 _LARGEST_ARRAY = 16 << 20  # bytes
 
 
@@ -88,8 +89,9 @@ class _Table:
 
     def add(self, value: Any) -> int:
         kind = type(value)
-        if value is None or kind in (bool, int, float, str):
-            return self._row(value, (kind, repr(value) if kind is float else value))
+        if kind in _PLAIN:
+            content = kind, repr(value) if kind is float else value
+            return self._by_content.get(content) or self._row(value, content)
         if id(value) not in self._by_identity:
             if kind is Node:  # in order, as graphs are deeper than Python's recursion limit
                 for node in in_order(value.inputs, lambda node: id(node) in self._by_identity):
@@ -109,6 +111,15 @@ class _Table:
         return self._by_content[content]
 
 
+@cache
+def _record_of(kind: Any) -> tuple[str, Sequence[str | None]] | None:
+    """A record type's name and fields. A transient field serves only fresh plans, so None takes its place."""
+    if dataclasses.is_dataclass(kind):
+        fields = dataclasses.fields(kind)
+        return _name_of(kind), [None if each.metadata.get("transient") else each.name for each in fields]
+    return (_name_of(kind), kind._fields) if issubclass(kind, tuple) and hasattr(kind, "_fields") else None
+
+
 def _parts(value: Any) -> tuple[Any, ...]:
     """The name of the value's maker, and its operands."""
     kind = type(value)
@@ -120,15 +131,8 @@ def _parts(value: Any) -> tuple[Any, ...]:
         return "size", value.scope, value.terms, value.value
     if kind is Node and value.op != "data":
         return "node", value.op, value.inputs, value.shape, value.dtype, value.attributes, value.payload
-    if dataclasses.is_dataclass(kind):
-        # A transient field serves only the tuner or the checks, which use fresh plans.
-        fields = [
-            None if each.metadata.get("transient") else getattr(value, each.name)
-            for each in dataclasses.fields(value)
-        ]
-        return "record", _name_of(kind), *fields
-    if isinstance(value, tuple) and hasattr(kind, "_fields"):
-        return "record", _name_of(kind), *value
+    if record := _record_of(kind):
+        return "record", record[0], *[name and getattr(value, name) for name in record[1]]
     if isinstance(value, np.dtype):
         return "dtype", value.name
     if isinstance(value, np.generic):
