@@ -122,7 +122,7 @@ def _record_of(kind: Any) -> tuple[str, Sequence[str | None]] | None:
 
 def _parts(value: Any) -> tuple[Any, ...]:
     """The name of the value's maker, and its operands."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (tuple, list):
         return kind.__name__, *value
     if kind is dict:
