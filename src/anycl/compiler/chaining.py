@@ -129,11 +129,13 @@ def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilitie
     counters = Memory(np.dtype(np.uint32), COUNTER_WORDS)
     for chains in (_chains_of_layers, _chains_of_rounds):
         program.chains.update(chains(program.steps, counters, device, capabilities))
+    if not program.chains:
+        return
     try:
         device.build(joined.source for joined in program.chains.values())
     except DeviceError as error:
         _log.warning("%s cannot chain launches, so small networks are slower: %s", device.name, error)
         program.chains.clear()
         device.has_fallen_back = True
-    if program.chains:
+    else:
         program.state[counters] = np.zeros(COUNTER_WORDS, np.uint32)
