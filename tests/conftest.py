@@ -73,6 +73,10 @@ def without_stored_plans(request, monkeypatch):
     """A plan that an earlier run of the tests stored would change what a test counts."""
     if "stored_plans" not in request.fixturenames:
         monkeypatch.setattr("anycl.onnx.setting.Setting.plan_files", lambda *arguments: None)
+    elif module := sys.modules.get("anycl.runtime.opencl_device"):
+        # A device in which an earlier test planted a fault would store none.
+        for device in module._every_device:
+            monkeypatch.setattr(device, "has_fallen_back", False)
 
 
 def missing(reason):
