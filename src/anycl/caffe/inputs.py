@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from anycl.caffe.builder import Graph, Shape, Value
 from anycl.caffe.layer import per_channel
 from anycl.errors import ModelError
+from anycl.onnx.builder import Graph, Shape, Value
 
 # The layers that read a data set, and the block in which old files put their transformation.
 DATA_LAYERS = {

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from anycl.caffe.builder import Graph, Value
 from anycl.errors import ModelError
+from anycl.onnx.builder import Graph, Value
 
 Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
 

@@ -12,12 +12,12 @@ import numpy as np
 import onnx
 
 import anycl.caffe.layers  # noqa: F401
-from anycl.caffe.builder import OPSET, Graph, Value
 from anycl.caffe.files import FieldPath, blob_array, find_weights, read_net, read_weights
 from anycl.caffe.inputs import DATA_LAYERS, Inputs
 from anycl.caffe.layer import CONVERTERS, Layer, type_key
 from anycl.caffe.schema import INERT_FIELDS, OPTIONS, PROTOTXT, LegacyType, Phase
 from anycl.errors import ModelError
+from anycl.onnx.builder import OPSET, Graph, Value
 
 _MEASURES = ("accuracy", "detectionevaluate", "hdf5output")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from anycl.caffe.builder import Value
 from anycl.caffe.layer import Layer, converts, require_image
 from anycl.caffe.schema import BoxCode
 from anycl.errors import ModelError
+from anycl.onnx.builder import Value
 
 
 @converts("PriorBox", "prior_box_param")

@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
-from anycl.caffe.builder import Value
 from anycl.caffe.layer import Layer, converts, per_channel
 from anycl.caffe.schema import Combination
 from anycl.errors import ModelError
+from anycl.onnx.builder import Value
 
 
 @converts("AbsVal")

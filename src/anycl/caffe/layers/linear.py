@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from anycl.caffe.builder import Value
 from anycl.caffe.layer import Layer, converts
 from anycl.errors import ModelError
+from anycl.onnx.builder import Value
 
 
 def _window(layer: Layer, x: Value) -> dict[str, list[int]]:

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from anycl.caffe.builder import Value
 from anycl.caffe.layer import Layer, converts, require_image
 from anycl.errors import ModelError
+from anycl.onnx.builder import Value
 
 
 @converts("Split")

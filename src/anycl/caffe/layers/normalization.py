@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from anycl.caffe.builder import Value
 from anycl.caffe.layer import Layer, converts, per_channel, require_image
 from anycl.caffe.schema import Region
 from anycl.errors import ModelError
+from anycl.onnx.builder import Value
 
 
 @converts("BatchNorm", "batch_norm_param")

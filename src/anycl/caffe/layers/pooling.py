@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from anycl.caffe.builder import Value
 from anycl.caffe.layer import Layer, converts, require_image
 from anycl.caffe.schema import Pool, Reduction, Rounding
 from anycl.errors import ModelError
+from anycl.onnx.builder import Value
 
 _LOWEST = float(np.finfo(np.float32).min)
 

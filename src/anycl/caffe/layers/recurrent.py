@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from anycl.caffe.builder import Graph, Value
 from anycl.caffe.layer import Layer, converts
 from anycl.errors import ModelError
+from anycl.onnx.builder import Graph, Value
 
 # From a step's projected input and the states, to the new states. The first state is the step's output.
 Cell = Callable[[Value, Sequence[Value]], list[Value]]
