@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from anycl.compiler.calibration import calibrated_for
 from anycl.compiler.chaining import add_chains
 from anycl.compiler.lowering import (  # noqa: F401
+    blocks,
     elements,
     joins,
     ordering,

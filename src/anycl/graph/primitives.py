@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from anycl.errors import DtypeError, InputError
-from anycl.graph.dtypes import BOOL, INT64, is_float, kind_of
+from anycl.graph.block_formats import BlockFormat
+from anycl.graph.dtypes import BOOL, FLOAT32, INT64, is_float, kind_of
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same
@@ -271,6 +272,22 @@ def matmul(a: Node, b: Node, dtype: np.dtype | None = None, *, needed: str | Non
     """
     shape, attributes = (*a.shape[:-1], b.shape[-1]), {"needed": needed} if needed else None
     return Node("matmul", (a, b), shape, a.dtype if dtype is None else dtype, attributes)
+
+
+def block_matmul(
+    a: Node, words: Node, format: BlockFormat, outputs: int, dtype: np.dtype, *, int8: bool
+) -> Node:
+    """[rows, depth] times the transpose of the block-quantised [outputs, depth] matrix in `words`.
+
+    The sums are float32. With `int8`, each of the format's runs of a row is first rounded to 8 bits.
+    """
+    return Node("block_matmul", (a, words), (a.shape[0], outputs), dtype, {"format": format, "int8": int8})
+
+
+def block_rows(words: Node, index: Node, format: BlockFormat, outputs: int, depth: int) -> Node:
+    """The float32 rows of a block-quantised matrix. `index` is an int64 vector, checked as in `gather`."""
+    attributes = {"format": format, "outputs": outputs}
+    return Node("block_rows", (words, index), (index.size, depth), FLOAT32, attributes)
 
 
 def triangular_solve(

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from anycl.errors import InternalError
+from anycl.graph.block_formats import BlockFormat
 from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
 from anycl.graph.primitives import Cell, Window, reach
+from anycl.reference import blocks
 
 Extents = tuple[int, ...]
 Array = np.ndarray
@@ -217,6 +219,21 @@ def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array, *, needed: str 
     exact = dtype.kind in "iu" and a.itemsize == b.itemsize == 1 and dtype != BOOL
     a, b = (operand.astype(np.float64 if exact else sums, copy=False) for operand in (a, b))
     return (a @ b).astype(np.int64) if exact else a @ b
+
+
+@_body
+def _block_matmul(
+    shape: Extents, dtype: np.dtype, a: Array, words: Array, *, format: BlockFormat, int8: bool
+) -> Array:
+    a = blocks.rounded_to_int8(_widened(a), format.run) if int8 and a.size else _widened(a)
+    return blocks.multiply(format, a, words, shape[1])
+
+
+@_body
+def _block_rows(
+    shape: Extents, dtype: np.dtype, words: Array, index: Array, *, format: BlockFormat, outputs: int
+) -> Array:
+    return blocks.unpack_rows(format, shape[1], words, checked_index(index, outputs))
 
 
 def _on_256_levels(x: Array) -> Array:

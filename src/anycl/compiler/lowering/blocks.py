@@ -1,0 +1,35 @@
+"""Lowering of products with block-quantised weights, and of reading their rows."""
+
+from anycl.compiler.lowering.walk import Lowering, lowers
+from anycl.graph.dtypes import INT64
+from anycl.graph.node import Node
+from anycl.kernels.blocks import streamed
+from anycl.kernels.blocks.format import Packed, take_rows
+from anycl.kernels.codegen.fields import Field, Term, integer
+
+
+@lowers("block_rows")
+def _block_rows(lowering: Lowering, node: Node) -> Field:
+    words, index = node.inputs
+    packed = Packed(lowering.tensor(words, range(2)), node["format"], node["outputs"], node.shape[1])
+    given = lowering.materialize(lowering.cheap_to_read(index))
+    chosen = Field(given.shape, Term("checked_index", INT64, (given.term, integer(packed.outputs))))
+    return lowering.defer(
+        node,
+        node.shape,
+        lambda epilogue: lowering.add(take_rows(packed, chosen, epilogue, lowering.capabilities)),
+    )
+
+
+@lowers("block_matmul")
+def _block_matmul(lowering: Lowering, node: Node) -> Field:
+    a, words = node.inputs
+    packed = Packed(lowering.tensor(words, range(2)), node["format"], int(node.shape[1]), int(a.shape[1]))
+    source = lowering.tensor(a) if lowering.pending(lowering.field(a)) else lowering.field(a)
+    return lowering.defer(
+        node,
+        node.shape,
+        lambda epilogue: lowering.add(
+            streamed.multiply(source, packed, node["int8"], epilogue, lowering.capabilities)
+        ),
+    )

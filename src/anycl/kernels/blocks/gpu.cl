@@ -1,0 +1,55 @@
+// A product of a few rows with block-quantised weights on a GPU. Each item has four outputs, and a team shares out their
+// depth: in one pass each member takes a step. The group stages a pass's activations in local memory, so that their
+// expression is evaluated once. The loads of the next pass are on their way while this one is multiplied.
+
+#define PASS_VECTORS (TEAM * STEP_VECTORS)
+#define TURNS ((PASS_VECTORS + GROUP_SIZE - 1) / GROUP_SIZE)
+#define EACH_TURN \
+    UNROLL for (int turn = 0, place = ITEM; turn < TURNS; turn++, place += GROUP_SIZE) \
+        if (PASS_VECTORS % GROUP_SIZE == 0 || place < PASS_VECTORS)
+#define FETCH_WEIGHTS(first) fetch_step(ARGUMENTS, &next, panel, lane, min((first) + MEMBER, step_count - 1))
+#define FETCH_ACTIVATIONS(first) EACH_ROW EACH_TURN \
+    fetched[row][turn] = activations_at(ARGUMENTS, first_row + row, (first) * STEP_WEIGHTS + place * WIDTH)
+
+KERNEL_ATTRIBUTES
+KERNEL(PARAMETERS) {
+    // One spare vector after each step spreads the members over the banks.
+    LOCAL_ARRAY(VECTOR, scratch, ROWS * VALUE_PITCH / WIDTH + GROUP_SIZE);
+    local VECTOR *const staged = scratch + GROUP_SIZE, *const own = staged + MEMBER * (STEP_VECTORS + 1);
+    // Groups that read the same weights are neighbours, so that they meet in the cache.
+    const INDEX task = GROUP_INDEX, strip = DIVIDE(task, row_blocks), first_row = (task - strip * row_blocks) * ROWS;
+    const INDEX column = (strip * TEAM_STEP + ITEM % TEAM_STEP) * WIDTH;
+    global const uint *const panel = PANEL_OF(words + words_offset, min(column, columns - 1));
+    const int lane = column % PANEL_OUTPUTS;
+
+    VECTOR sums[ROWS][1], fetched[ROWS][TURNS];
+    Step next;
+    FETCH_WEIGHTS(0);
+    FETCH_ACTIVATIONS(0);
+    EACH_ROW sums[row][0] = 0;
+    _Pragma("unroll 1") for (INDEX first = 0; first < step_count; first += TEAM) {
+        EACH_ROW EACH_TURN staged[row * VALUE_PITCH / WIDTH + place + place / STEP_VECTORS] = fetched[row][turn];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        const Step step = next;
+        if (first + TEAM < step_count) {
+            FETCH_WEIGHTS(first + TEAM);
+            FETCH_ACTIVATIONS(first + TEAM);
+        }
+        if (first + MEMBER < step_count) {
+            Summary summaries[ROWS];
+            if (INT8 || OFFSET_SIGN) EACH_ROW {
+                VECTOR values[STEP_VECTORS];
+                UNROLL for (int at = 0; at < STEP_VECTORS; at++) values[at] = own[row * VALUE_PITCH / WIDTH + at];
+                summarize(summaries + row, values);
+            }
+            add_step(ARGUMENTS, sums, &step, summaries, (local const float *)own);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    EACH_ROW {
+        VECTOR sum = sums[row][0];
+        FOLD_TEAM(SUM, sum)
+        if (MEMBER == 0 && column < columns && first_row + row < rows)
+            store(ARGUMENTS, sum, first_row + row, column, LANES_BEFORE(column, columns));
+    }
+}

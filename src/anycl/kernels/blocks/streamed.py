@@ -1,0 +1,131 @@
+"""Products that stream block-quantised weights straight into registers: for few rows, and for int8 ones."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from anycl.graph.block_formats import PANEL, STEP
+from anycl.graph.dtypes import FLOAT32
+from anycl.graph.sizes import Size, derive, divide_up, same
+from anycl.kernels.blocks.format import Packed, declare_packed
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
+from anycl.kernels.codegen.fields import Epilogue, Field, Memory
+from anycl.kernels.teams import power_of_two, teams
+from anycl.reference.blocks import SMALLEST_PEAK
+from anycl.runtime import Capabilities
+
+_SECOND_LEVEL_BYTES = 256 << 10  # of activations, in one task of a CPU
+_AHEAD_BYTES = 4096
+_GROUP_SIZE = 256
+_ITEMS_ACROSS = 0
+_TILE = 6, 2
+
+
+def _start(a: Field, packed: Packed, int8: bool, epilogue: Epilogue, capabilities: Capabilities) -> Builder:
+    builder, width = Builder("matmul", capabilities), vector_width(FLOAT32, capabilities)
+    builder.vectors(FLOAT32, width, packed.outputs)
+    builder.sizes(rows=a.shape[0], columns=packed.outputs, depth=packed.depth)
+    builder.size("step_count", divide_up(packed.depth, STEP))
+    builder.define(INT8=int8, RUN_WEIGHTS=packed.format.run, DEPTH_RAGGED=packed.depth % width != 0)
+    reader(builder, "source", a.cast(FLOAT32), {"row": [0], "at": [1]}, width)
+    declare_packed(builder, packed, width)
+    if int8:
+        quads = f"vstore{width // 4}(as_uint{width // 4}(bytes), 0, to)"
+        builder.define(**{"STORE_QUADS(bytes, to)": quads if width > 4 else "*(to) = as_uint(bytes)"})
+        builder.define(SMALLEST_PEAK=f"{SMALLEST_PEAK}f")
+        dots = " + ".join(
+            f"as_int{width}(codes >> {8 * byte} & 255u) * (int)(char)((quad) >> {8 * byte})"
+            for byte in range(4)
+        )
+        builder.define(**{"ADD_DOTS(codes, quad, sums)": f"((sums) + {dots})"})
+        builder.fused.append("int8 activations")
+    builder.fused.append("matmul")
+    writer(builder, "store", epilogue, ["row", "column"], width)
+    return builder
+
+
+@lru_cache(maxsize=4096)
+def _blocks(rows: int, strips: int, row_bytes: int, tile_rows: int, cores: int) -> tuple[int, int]:
+    """The rows and the strips of columns in one task. Each task prepares its rows, so they are few."""
+    tiles = max(1, -(-rows // tile_rows))
+    row_blocks = -(-tiles // max(1, _SECOND_LEVEL_BYTES // (row_bytes * tile_rows)))
+    row_blocks = max(row_blocks, min(2 * cores, tiles // 6))
+    column_blocks = -(-4 * cores // row_blocks) if row_blocks % cores else 1
+    return -(-tiles // row_blocks) * tile_rows, -(-strips // column_blocks)
+
+
+def _block_rows(*sizes: int) -> int:
+    return _blocks(*sizes)[0]
+
+
+def _block_strips(*sizes: int) -> int:
+    return _blocks(*sizes)[1]
+
+
+def _on_cpu(builder: Builder, rows: Size, packed: Packed, int8: bool) -> Kernel:
+    capabilities, steps = builder.capabilities, divide_up(packed.depth, STEP)
+    width = vector_width(FLOAT32, capabilities)
+    tile_rows, vectors = 1 if same(rows, 1) else 2 if rows <= 2 else 4, PANEL // width
+    if int8 and capabilities.vector_registers >= 32 and width == PANEL and rows > 4:
+        tile_rows, vectors = _TILE
+    runs = STEP // packed.format.run
+    summary_words, floats = (STEP // 4 + 3 * runs, 0) if int8 else (runs, STEP)
+    strips = divide_up(packed.outputs, vectors * width)
+    sizes = rows, strips, 4 * steps * (summary_words + floats), tile_rows, capabilities.compute_units
+    block_rows, block_strips = derive(_block_rows, *sizes), derive(_block_strips, *sizes)
+    builder.sizes(block_rows=block_rows, block_columns=block_strips * vectors * width)
+    builder.divisor("column_blocks", column_blocks := divide_up(strips, block_strips))
+    tasks = divide_up(rows, block_rows) * column_blocks
+    slots = tasks * block_rows * steps
+    builder.pointer("summary_words", Memory(np.dtype(np.uint32), slots * summary_words), writes=True)
+    builder.pointer("staged", Memory(FLOAT32, slots * floats + 1), writes=True)
+    strip_bytes = 4 * packed.words.shape[1] * vectors * width // PANEL
+    builder.size("ahead_bytes", _AHEAD_BYTES if vectors * width == PANEL else strip_bytes)
+    builder.size("ahead_step", divide_up(strip_bytes * tile_rows, steps * block_rows))
+    lines = -(-(packed.format.bits + 1) * vectors * width // PANEL)
+    builder.define(AHEAD_LINES=lines if rows <= tile_rows else 2)
+    builder.define(ROWS=tile_rows, VECTORS=vectors, VALUE_PITCH=STEP)
+    builder.define(SUMMARY_SPACE="global", VALUE_SPACE="global")
+    return builder.finish(
+        [*teams(builder, FLOAT32, width, 1), "prefetch", "blocks/step", "blocks/cpu"],
+        extents=(rows, packed.outputs, packed.depth),
+        tasks=tasks,
+        work=2 * rows * packed.outputs * packed.depth,
+        variant=f"{tile_rows}x{vectors * width}",
+    )
+
+
+def _on_gpu(builder: Builder, rows: Size, packed: Packed) -> Kernel:
+    capabilities, steps = builder.capabilities, -(-packed.depth // STEP)
+    tile_rows = 1 if same(rows, 1) else 2 if rows <= 2 else 4
+    group_size = min(_GROUP_SIZE, capabilities.max_group_size)
+    # The wider a group, the fewer times the activations are read. But every core needs a few groups.
+    across = max(
+        (count for count in (8, 16) if packed.outputs >= 4 * count * 4 * capabilities.cores), default=4
+    )
+    across = min(_ITEMS_ACROSS or max(across, 2 * tile_rows), group_size)
+    team = min(group_size // across, power_of_two(steps))
+    while team > 1 and team * (tile_rows * (STEP + 4) * 4 + across * 16) > capabilities.local_memory // 2:
+        team //= 2
+    builder.define(ROWS=tile_rows, VECTORS=1, VALUE_PITCH=team * (STEP + 4))
+    builder.define(SUMMARY_SPACE="private", VALUE_SPACE="local")
+    builder.divisor("row_blocks", row_blocks := divide_up(rows, tile_rows))
+    builder.needs_registers(8 * packed.format.bits + 24 * tile_rows + 24)
+    return builder.finish(
+        [*teams(builder, FLOAT32, 4, team, across), "blocks/step", "blocks/gpu"],
+        extents=(rows, packed.outputs, packed.depth),
+        tasks=row_blocks * divide_up(packed.outputs, 4 * across),
+        group_size=team * across,
+        work=2 * (rows + 2) * packed.outputs * packed.depth,
+        iterations=-(-steps // team) * STEP * (tile_rows + 2),
+        variant=f"{tile_rows}x{4 * across}",
+    )
+
+
+def multiply(a: Field, packed: Packed, int8: bool, epilogue: Epilogue, capabilities: Capabilities) -> Kernel:
+    """`a` is any field of [rows, depth]. The epilogue's indices are row and column."""
+    builder = _start(a, packed, int8, epilogue, capabilities)
+    if capabilities.uses_work_groups:
+        return _on_gpu(builder, a.shape[0], packed)
+    return _on_cpu(builder, a.shape[0], packed, int8)

@@ -1,0 +1,99 @@
+"""Block-quantised weights, against the gguf package and the reference."""
+
+import numpy as np
+import pytest
+
+import anycl
+import anycl.array as xp
+from anycl.array.nn import packed
+from anycl.graph.block_formats import GGUF_FORMATS
+from tests.comparing import Compiled, assert_close, random
+from tests.conftest import needed
+
+gguf = needed("gguf")
+NUMPY = anycl.get_device("numpy")
+
+
+def stored(name, outputs, depth):
+    """Random blocks with finite scales, and the weights that gguf makes of them."""
+    file, generator = GGUF_FORMATS[name], np.random.default_rng(0)
+    blocks = generator.integers(0, 256, (outputs, depth // file.format.block, file.size), np.uint8)
+    for start in (where for where in file.streams.values() if isinstance(where, int)):
+        scales = generator.normal(0, 1e-3, (*blocks.shape[:2], 1)).astype(np.float16)
+        blocks[..., start : start + 2] = scales.view(np.uint8)
+    raw = blocks.reshape(outputs, -1)
+    return raw, gguf.dequantize(raw, gguf.GGMLQuantizationType[name])
+
+
+def check_linear(device, make, x, tolerance=1e-5, after=lambda y: y, before=lambda x: x, **options):
+    """Compare with the NumPy device, and give what was compiled."""
+    weights = make(device)
+    compiled = Compiled(lambda x: after(weights.linear(before(x), **options)), device)
+    expected = after(make(NUMPY).linear(before(xp.asarray(x, device=NUMPY)), **options))
+    assert_close(compiled.run(x)[0], np.asarray(expected), tolerance)
+    return compiled
+
+
+@pytest.mark.parametrize("name", GGUF_FORMATS)
+def test_the_reference_unpacks_as_gguf_does(name):
+    raw, expected = stored(name, 531, 512)
+    weights = packed.from_gguf(name, [raw[:7], raw[7:520], raw[520:]], NUMPY)
+    np.testing.assert_array_equal(np.asarray(weights.unpack()), expected)
+    x = random(3, 512)
+    assert_close(np.asarray(weights.linear(xp.asarray(x, device=NUMPY))), x @ expected.T)
+    rounded = np.asarray(weights.linear(xp.asarray(x, device=NUMPY), int8=True))
+    assert 1e-3 < np.linalg.norm(rounded - x @ expected.T) / np.linalg.norm(rounded) < 1e-2
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", GGUF_FORMATS)
+def test_kernels_unpack_as_gguf_does(real_device, name):
+    raw, expected = stored(name, 21, 512)
+    chosen = np.array([[20, 0], [-2, 16]])
+    found = packed.from_gguf(name, [raw], real_device).take(xp.asarray(chosen, device=real_device))
+    np.testing.assert_array_equal(np.asarray(found), expected[chosen])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "rows", "int8"),
+    [
+        ("Q4_K", 1, True), ("Q4_0", 1, False), ("Q8_0", 3, True), ("Q6_K", 2, False), ("Q2_K", 1, False),
+        ("Q3_K", 1, True), ("Q5_1", 4, False), ("IQ4_NL", 1, True), ("Q5_0", 41, True), ("Q5_K", 41, False),
+    ],
+)  # fmt: skip
+def test_products(opencl_device, name, rows, int8):
+    raw, _ = stored(name, 85, 2304)
+    compiled = check_linear(
+        opencl_device,
+        lambda device: packed.from_gguf(name, [raw], device),
+        random(rows, 2304),
+        after=lambda y: xp.maximum(y, 0),
+        int8=int8,
+    )
+    assert f"{name} weights" in compiled.report.steps[-1].description
+
+
+@pytest.mark.parametrize(("kind", "error"), [("int8", 0.006), ("int4", 0.09)])
+def test_quantising_as_weights_load(kind, error):
+    values = random(19, 203, dtype=np.float16)
+    values[3] = 0
+    found = np.asarray(packed.quantize([values], kind, NUMPY).unpack())
+    assert np.linalg.norm(found - values) < error * np.linalg.norm(found)
+    assert not found[3].any()
+
+
+def test_bad_weights_are_refused():
+    with pytest.raises(anycl.InputError, match="IQ1_S are not supported"):
+        packed.from_gguf("IQ1_S", [np.zeros((2, 50), np.uint8)], NUMPY)
+    with pytest.raises(anycl.InputError, match="not whole blocks"):
+        packed.from_gguf("Q4_0", [np.zeros((2, 20), np.uint8)], NUMPY)
+    weights = packed.quantize([random(5, 32)], "int4", NUMPY)
+    with pytest.raises(anycl.InputError, match="does not fit"):
+        weights.linear(xp.zeros((1, 31), device=NUMPY))
+
+
+def test_a_row_in_the_padding_is_out_of_range(real_device):
+    weights = packed.quantize([random(5, 32)], "int4", real_device)
+    with pytest.raises(IndexError):
+        np.asarray(weights.take(xp.asarray([5], device=real_device)))
