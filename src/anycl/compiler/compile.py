@@ -23,6 +23,7 @@ from anycl.compiler.probes import matrix_unit, overlapping_probes
 from anycl.compiler.steps import Program
 from anycl.graph.node import Node
 from anycl.kernels.codegen.builder import Kernel
+from anycl.kernels.units.dots import left_dtype
 from anycl.runtime import Device, KernelLimitError, OpenCLDevice
 
 # Its inputs, its outputs, and the inputs that may be overwritten.
@@ -44,7 +45,9 @@ def compile_programs(
     numbers are compiled in and expressions may be longer, which gives fewer kernels that no other graph is
     likely to share.
     """
-    results = [simplify(outputs, fold=fold) for _, outputs, _ in graphs]
+    results = [
+        simplify(outputs, fold=fold, left_dtype=left_dtype(device.capabilities)) for _, outputs, _ in graphs
+    ]
     if not isinstance(device, OpenCLDevice):
         return [(outputs, None) for outputs in results]
     capabilities = device.capabilities

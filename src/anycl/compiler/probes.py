@@ -26,7 +26,8 @@ from anycl.compiler.unit_checks import (
     shortest_seconds,
 )
 from anycl.errors import DeviceError
-from anycl.kernels.units.registry import UNITS, candidates
+from anycl.kernels.units.dots import DOT_ARITHMETIC, DotUnit
+from anycl.kernels.units.registry import PORTABLE_DOT, UNITS, candidates
 from anycl.kernels.units.unit import Unit
 from anycl.runtime import Capabilities, Device, OpenCLDevice, disk_cache
 from anycl.runtime.child import Child, can_start_child, say
@@ -215,6 +216,12 @@ def matrix_unit(device: Device, arithmetic: str, capabilities: Capabilities) -> 
     """The best unit that passes its probe on this device, if any does."""
     assert isinstance(device, OpenCLDevice)
     return _chosen(device, arithmetic, capabilities).unit
+
+
+def dot_unit(device: Device, capabilities: Capabilities) -> DotUnit:
+    """The best dot product of bytes that passes its probe, or else the one in plain C."""
+    unit = matrix_unit(device, DOT_ARITHMETIC, capabilities)
+    return unit if isinstance(unit, DotUnit) else PORTABLE_DOT
 
 
 def can_chain(device: OpenCLDevice, arithmetic: str, capabilities: Capabilities) -> bool:

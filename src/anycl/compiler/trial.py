@@ -60,5 +60,10 @@ class Trial:
     def clear(self, memory: Memory) -> None:
         self.device.upload(self._buffer(memory, fill=False), np.zeros(current(memory.size), memory.dtype))
 
+    def scramble(self, memory: Memory) -> None:
+        """Give integers their whole range."""
+        bits = self._random.bytes(current(memory.size) * memory.dtype.itemsize)
+        self.device.upload(self._buffer(memory, fill=False), np.frombuffer(bits, memory.dtype))
+
     def forget(self, memory: Memory) -> None:
         del self._buffers[memory]

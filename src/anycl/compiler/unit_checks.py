@@ -9,18 +9,20 @@ import numpy as np
 
 from anycl.compiler.trial import Trial
 from anycl.errors import DeviceError
-from anycl.graph.dtypes import FLOAT32, computed_as
+from anycl.graph.dtypes import FLOAT32, INT8, INT32, UINT8, computed_as, is_float
 from anycl.graph.sizes import current
 from anycl.kernels import map as maps
 from anycl.kernels.attend import attend
 from anycl.kernels.attention.problem import Attention
-from anycl.kernels.codegen.builder import Kernel
+from anycl.kernels.codegen.accessors import reader, writer
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Problem
 from anycl.kernels.matmul.tiles import Tile
 from anycl.kernels.matmul.tiling import Multiplier, Tiling
 from anycl.kernels.tuning.results import Results
+from anycl.kernels.units.dots import DOT_ARITHMETIC, DOT_DEPTH, DotUnit
 from anycl.kernels.units.nvidia.chain import COUNTER_WORDS, chain
 from anycl.kernels.units.unit import Unit
 from anycl.runtime import Capabilities, KernelLimitError, OpenCLDevice
@@ -31,9 +33,10 @@ _ROWS, _COLUMNS, _DEPTH = 136, 264, 456
 _SHORT_DEPTH = 72
 _CHAINED_ROWS = 4104  # which make more groups than a GPU holds at once
 _QUERIES, _KEYS, _HEAD_DEPTH = 70, 77, 32
+_DOTS = 1024
 _TIMED_SIDE = 1016  # as ragged as the checked product, so that one build serves both
 _LARGE_GPU_CORES = 48  # from which on the timed product's sides are about twice as long
-_TOLERANCES = {"tf32": 3e-3, "float16-fast": 3e-3, "float64": 1e-13}
+_TOLERANCES = {"tf32": 3e-3, "float16-fast": 3e-3, "float64": 1e-13, "int8": 0, DOT_ARITHMETIC: 0}
 
 Outcome = tuple[str | None, float | None]  # a fault, if any, and the speed over the portable tile's, if timed
 Timer = Callable[[OpenCLDevice, Kernel], float]
@@ -55,7 +58,7 @@ class Subject:
     def dtype(self) -> np.dtype:
         if self.arithmetic == "bfloat16":
             import ml_dtypes  # noqa: F401  # teaches NumPy the name
-        return np.dtype({"tf32": "float32", "float16-fast": "float16"}.get(self.arithmetic, self.arithmetic))
+        return np.dtype("float32" if self.arithmetic == "tf32" else self.arithmetic.partition("-")[0])
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,14 @@ class Check:
     cleared: Sequence[Memory] = ()
 
 
+def _sums_of(dtype: np.dtype) -> np.dtype:
+    return INT32 if dtype == INT8 else computed_as(dtype)
+
+
 def _product(
     multiplier: Multiplier, arithmetic: str, tile: Tile, a: Field, b: Field, capabilities: Capabilities
 ) -> Check:
-    output = Field.fresh((1, a.shape[0], b.shape[1]), computed_as(a.dtype))
+    output = Field.fresh((1, a.shape[0], b.shape[1]), _sums_of(a.dtype))
     problem, epilogue = Problem(a, b, output.dtype), Epilogue.plain(output, output.dtype)
     step = multiplier.tile_depth(tile, a.dtype)
     depth = -(-current(problem.depth) // step) * step
@@ -84,7 +91,13 @@ def _product(
 
 
 def _operands(subject: Subject, rows: int, columns: int, depth: int) -> tuple[Field, Field]:
-    return Field.fresh((rows, depth), subject.dtype), Field.fresh((depth, columns), subject.dtype, (1, 0))
+    """Their lines are whole chunks apart."""
+    pitch = depth + -depth % subject.unit.chunk(subject.dtype)
+    a, b = (
+        Field.fresh((count, pitch), subject.dtype).sliced((0, 0), (1, 1), (count, depth))
+        for count in (rows, columns)
+    )
+    return a, b.transposed((1, 0))
 
 
 def _on_unit(subject: Subject, a: Field, b: Field, capabilities: Capabilities) -> Check:
@@ -121,8 +134,7 @@ def _attention(subject: Subject, capabilities: Capabilities) -> list[Check]:
     scores = Epilogue.plain(Field.fresh((2, _QUERIES, _KEYS), FLOAT32), FLOAT32)
     attention = Attention(inputs[0], inputs[1], inputs[2], scores, zero_for_nan=False)
     output = Field.fresh((2, _QUERIES, _HEAD_DEPTH), FLOAT32)
-    options = subject.unit.attention_blocks(attention, capabilities)[:1]
-    if not options or computed_as(subject.dtype) != FLOAT32:
+    if not (options := subject.unit.attention_blocks(attention, capabilities)[:1]):
         return []
     (kernel,) = attend(
         attention, subject.unit, options, Epilogue.plain(output, FLOAT32), capabilities, Results()
@@ -130,14 +142,34 @@ def _attention(subject: Subject, capabilities: Capabilities) -> list[Check]:
     return [Check(kernel, inputs, output, _attended, 2e-2)]  # for weights that are rounded to 8 bits
 
 
+def _dot_sums(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    unsigned, signed = left.astype(INT32).view(UINT8), right.astype(INT32).view(INT8)
+    products = np.array([unsigned, unsigned & 127], INT32) * signed
+    return products.reshape(2, -1, DOT_DEPTH).sum(-1) + 1
+
+
+def _dots(unit: DotUnit, capabilities: Capabilities) -> Check:
+    """For a CPU, on which a whole product would take longer to build."""
+    builder, width = Builder("dots", capabilities), vector_width(INT32, capabilities)
+    left, right, output = (Field.fresh(shape, INT32) for shape in ((_DOTS,), (_DOTS,), (2, _DOTS)))
+    builder.vectors(INT32, width, _DOTS)
+    unit.declare(builder, width)
+    reader(builder, "left", left, {"at": [0]}, width)
+    reader(builder, "right", right, {"at": [0]}, width)
+    writer(builder, "store", Epilogue.plain(output, INT32), ["row", "at"], width)
+    kernel = builder.finish(["units/check_dots"], extents=(_DOTS,), tasks=_DOTS // width, work=_DOTS)
+    return Check(kernel, (left, right), output, _dot_sums, 0)
+
+
 def checks_of(subject: Subject, capabilities: Capabilities) -> list[Check]:
+    if isinstance(subject.unit, DotUnit) and not capabilities.uses_work_groups:
+        return [_dots(subject.unit, capabilities)]
     if subject.chained:
         return [_chain(subject, capabilities)]
     depth = _DEPTH if subject.unit.probe_tile(subject.arithmetic, capabilities).stages else _SHORT_DEPTH
     product = _on_unit(subject, *_operands(subject, _ROWS, _COLUMNS, depth), capabilities)
-    return (
-        [product] if subject.unit.is_proven(capabilities) else [product, *_attention(subject, capabilities)]
-    )
+    has_attention = computed_as(subject.dtype) == FLOAT32 and not subject.unit.is_proven(capabilities)
+    return [product, *_attention(subject, capabilities)] if has_attention else [product]
 
 
 def _passes(check: Check, device: OpenCLDevice) -> bool:
@@ -150,6 +182,9 @@ def _passes(check: Check, device: OpenCLDevice) -> bool:
 
     for memory in check.cleared:
         trial.clear(memory)
+    for tensor in check.inputs:
+        if not is_float(tensor.dtype):
+            trial.scramble(tensor.memory)
     launches = trial.bind([check.kernel])
     for _ in range(2):  # a chain must leave its counters ready for the next launch
         trial.clear(check.output.memory)
@@ -167,7 +202,7 @@ def shortest_seconds(device: OpenCLDevice, kernel: Kernel) -> float:
 
 def _speedup(subject: Subject, device: OpenCLDevice, capabilities: Capabilities, timer: Timer) -> float:
     side = _TIMED_SIDE + 1024 * (capabilities.cores >= _LARGE_GPU_CORES)
-    (a, b), sums = _operands(subject, side, side, side), computed_as(subject.dtype).name
+    (a, b), sums = _operands(subject, side, side, side), _sums_of(subject.dtype).name
     tiles = PORTABLE.tiles(sums, capabilities)
     portable = _product(PORTABLE, sums, max(tiles, key=tiles.__getitem__), a, b, capabilities)
     kernels = portable.kernel, _on_unit(subject, a, b, capabilities).kernel

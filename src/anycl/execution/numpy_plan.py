@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from anycl.compiler.constants import should_fold
+from anycl.compiler.passes.integer_products import arithmetic_note
 from anycl.execution.constants import values_of
 from anycl.execution.plan import Plan, PlanReport, StepReport
 from anycl.execution.stored import Stored
@@ -135,7 +136,8 @@ class NumPyPlan(Plan):
         for node in self._steps:
             shape = substitute(node.shape, self.resolve)
             name = node.attributes.get("function", node.op)
-            steps.append(StepReport(name, f"{node.dtype}{list(shape)}", "host", _bytes(shape, node.dtype)))
+            description = ", ".join(filter(None, (f"{node.dtype}{list(shape)}", arithmetic_note(node))))
+            steps.append(StepReport(name, description, "host", _bytes(shape, node.dtype)))
         return PlanReport(
             steps, 0, 0, sum(_bytes(stored.shape, stored.dtype) for stored in self._bound.values())
         )

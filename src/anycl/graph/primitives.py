@@ -375,17 +375,23 @@ class Window:
 
 
 def conv(
-    x: Node, weights: Node, window: Window, before: Shape, extents: Shape, dtype: np.dtype | None = None
+    x: Node,
+    weights: Node,
+    window: Window,
+    before: Shape,
+    extents: Shape,
+    dtype: np.dtype | None = None,
+    *,
+    outside: int = 0,
 ) -> Node:
     """Correlate a channels-last `x` with [height, width, channels of a group, filters] `weights`.
 
     The first window starts `before` rows and columns outside `x`, the result has `extents` rows and columns,
-    and all that lies outside `x` is zero. Types are as in `matmul`.
+    and all that lies outside `x` is zero or, for integers, `outside`. Types are as in `matmul`.
     """
+    attributes = {"window": window, "before": before} | ({"outside": outside} if outside else {})
     shape = (x.shape[0], *extents, weights.shape[3])
-    return Node(
-        "conv", (x, weights), shape, x.dtype if dtype is None else dtype, {"window": window, "before": before}
-    )
+    return Node("conv", (x, weights), shape, x.dtype if dtype is None else dtype, attributes)
 
 
 def pool(x: Node, reduction: str, window: Window, before: Shape, extents: Shape) -> Node:

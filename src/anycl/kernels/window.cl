@@ -10,13 +10,17 @@
 #define TAKE_IN(sum, value) sum = COMBINE(sum, value)
 #endif
 
+// Rows outside the image are skipped, unless they have a value.
+#define HAS_ROW(y) (!HAS_OUTSIDE || ((y) >= 0 && (y) < height))
+
 INLINE VECTOR pixel(PARAMETERS, INDEX image, INDEX y, INDEX x, INDEX channel, int count) {
+    const bool is_inside = x >= 0 && x < width && HAS_ROW(y);
 #if USES_WORK_GROUPS
     // With no branch around them, a line's loads are in flight together.
-    const VECTOR nearest = source(ARGUMENTS, image, y, clamp(x, (INDEX)0, width - 1), channel, count);
-    return x >= 0 && x < width ? nearest : (VECTOR)(IDENTITY);
+    const VECTOR nearest = source(ARGUMENTS, image, HAS_ROW(y) ? y : 0, clamp(x, (INDEX)0, width - 1), channel, count);
+    return is_inside ? nearest : (VECTOR)(OUTSIDE);
 #else
-    return x >= 0 && x < width ? source(ARGUMENTS, image, y, x, channel, count) : (VECTOR)(IDENTITY);
+    return is_inside ? source(ARGUMENTS, image, y, x, channel, count) : (VECTOR)(OUTSIDE);
 #endif
 }
 
@@ -27,14 +31,14 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
     UNROLL for (int step = 0; step < SPAN; step++) sums[step] = (VECTOR)(IDENTITY);
     for (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) {
         const INDEX y = out_y * STRIDE_Y - top + tap_y * DILATION_Y;
-        if (y < 0 || y >= height) continue;
+        if (!HAS_OUTSIDE && (y < 0 || y >= height)) continue;
 #if SUMS_LINES
         VECTOR earlier_lines[SPAN];
         UNROLL for (int step = 0; step < SPAN; step++) earlier_lines[step] = sums[step], sums[step] = (VECTOR)0;
 #endif
 #if SPAN > 1
         VECTOR line[REACH];
-        if (!USES_WORK_GROUPS && first_x >= 0 && first_x + REACH <= width) {
+        if (!USES_WORK_GROUPS && first_x >= 0 && first_x + REACH <= width && HAS_ROW(y)) {
             UNROLL for (int x = 0; x < REACH; x++)
                 line[x] = source(ARGUMENTS, image, y, first_x + x, channel, count);
         } else {

@@ -24,13 +24,15 @@ def slide(
     window: Window,
     before: Shape,
     extents: Shape,
+    outside: int,
     epilogue: Epilogue,
     capabilities: Capabilities,
     results: Results,
 ) -> list[Kernel]:
     """Reduce each window of `source`, after multiplying it by the [height, width, channels] `weights`.
 
-    An item's share is a number of neighbouring pixels.
+    Places outside `source` are skipped, unless `outside` gives them a value. An item's share is a number of
+    neighbouring pixels.
     """
     images, height, width, channels = source.shape
     family, dtype, taps = "depthwise" if weights else "pool", source.dtype, product(window.size)
@@ -52,6 +54,8 @@ def slide(
             builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
         start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
         builder.define(SPAN=span, WEIGHTED=weights is not None, COMBINE=reduction.upper(), IDENTITY=start)
+        builder.define(HAS_OUTSIDE=outside != 0)
+        builder.define(OUTSIDE=builder.number("outside_value", outside, dtype) if outside else "IDENTITY")
         # One long sum would drift, so each line of a large window has its own.
         builder.define(SUMS_LINES=reduction == "sum" and not weights and taps > _LONGEST_SUM)
         builder.sizes(images=images, height=height, width=width, channels=channels, out_width=extents[1])

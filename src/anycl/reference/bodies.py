@@ -310,18 +310,26 @@ def _windows(x: Array, shape: Extents, window: Window, before: Extents, outside:
 
 @_body
 def _conv(
-    shape: Extents, dtype: np.dtype, x: Array, weights: Array, *, window: Window, before: Extents
+    shape: Extents,
+    dtype: np.dtype,
+    x: Array,
+    weights: Array,
+    *,
+    window: Window,
+    before: Extents,
+    outside: int = 0,
 ) -> Array:
     sums = computed_as(dtype)
     if 0 in shape or 0 in weights.shape:
         return np.zeros(shape, dtype)
     if dtype.kind in "iu" and x.itemsize <= 2 and weights.itemsize <= 2 and weights.size < 2**20 * shape[3]:
         # BLAS has no integers, but float64 holds a million products of 16-bit numbers exactly.
-        return _conv(shape, np.dtype(np.float64), x, weights, window=window, before=before).astype(np.int64)
+        wide = _conv(shape, np.dtype(np.float64), x, weights, window=window, before=before, outside=outside)
+        return wide.astype(np.int64)
     x, weights = x.astype(sums, copy=False), weights.astype(sums, copy=False)
     channels, filters = weights.shape[2:]
     groups = x.shape[3] // channels
-    windows = _windows(x, shape, window, before, 0)
+    windows = _windows(x, shape, window, before, outside)
     if groups == filters and channels == 1:
         result = np.zeros(shape, sums)
         for row, column in np.ndindex(*window.size):

@@ -13,6 +13,8 @@ SHUFFLE_FUNCTIONS = {
 }
 WIDE_VECTORS = {"vectors_of_32_bytes": 32, "vectors_of_64_bytes": 64}  # features that a probe checks
 
+_DOT_EXTENSIONS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8")
+_DOT_FLAGS = ("avx512_vnni", "avx_vnni", "avx512bw", "avx2", "ssse3")
 # Elsewhere the plain form is never slower, and on some CPU drivers the others are ten times slower.
 _GPUS_THAT_PREFER_MAD = ("amd", "qualcomm")
 # llvmpipe silently ends a work-item's loops after 65,535 trips in all. Counts are rough, hence the margin.
@@ -46,6 +48,7 @@ class Capabilities:
     inline_ptx: int = 0  # NVIDIA's compute capability, on its own driver
     amd_builtins: str = ""  # the instruction set, such as "gfx1100", on AMD's own drivers; Mesa has none
     xmx_lanes: int = 0  # of the sub-groups that Intel's matrix instructions need, if the driver has them
+    dot_features: tuple[str, ...] = ()  # a GPU's extensions or a CPU's flags for dot products of bytes
     narrowest_sub_group: int = 0  # that a kernel may require of an Intel GPU
     shuffle_extension: str = ""  # the one that lets a sub-group's items exchange values
     hides_widening: bool = False  # from a compiler that gets a widened int wrong (see prelude.py)
@@ -94,6 +97,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         inline_ptx=facts.compute_capability if facts.driver == "nvidia" and "inline_ptx" not in failed else 0,
         amd_builtins=facts.model if facts.driver == "amd" and facts.kind == "gpu" else "",
         xmx_lanes=facts.narrowest_sub_group if facts.has_xmx else 0,
+        dot_features=_dot_features(facts, is_cpu),
         narrowest_sub_group=0 if is_cpu else facts.narrowest_sub_group,
         shuffle_extension="" if is_cpu else next(iter(shuffle_extensions(facts)), ""),
         hides_widening="widening" in failed,
@@ -109,6 +113,13 @@ def shuffle_extensions(facts: DeviceFacts) -> list[str]:
     return [
         name for name in SHUFFLE_FUNCTIONS if facts.has_extension(name) and name not in facts.failed_probes
     ]
+
+
+def _dot_features(facts: DeviceFacts, is_cpu: bool) -> tuple[str, ...]:
+    if is_cpu:  # other drivers' compilers take neither assembly nor a processor's builtins
+        flags = facts.processor_flags.split() if facts.driver == "pocl" else []
+        return tuple(flag for flag in _DOT_FLAGS if flag in flags)
+    return tuple(name for name in _DOT_EXTENSIONS if facts.kind == "gpu" and facts.has_extension(name))
 
 
 def local_memory_overcount(facts: DeviceFacts) -> int:

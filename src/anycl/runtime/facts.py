@@ -59,6 +59,7 @@ class DeviceFacts:
     compute_capability: int = 0  # NVIDIA's, as 90 for 9.0
     sub_group_sizes: tuple[int, ...] = ()  # that Intel's driver lets a kernel require
     kernel_exec_timeout: bool = True  # only NVIDIA's driver says when there is no watchdog
+    processor_flags: str = ""  # a CPU's line of Linux's /proc/cpuinfo
     # A probe finds these two.
     simd: str = ""  # what a CPU's driver compiles for, if it says: "avx512", "avx2", "sse" or "neon"
     failed_probes: tuple[str, ...] = ()  # features that it claims and got wrong (see discovery/checks.py)

@@ -31,7 +31,7 @@ def _measured(facts: DeviceFacts) -> str | None:
 def chosen_capabilities(facts: DeviceFacts) -> Capabilities:
     capabilities = capabilities_of(facts, multiply_add=os.environ.get("ANYCL_MULTIPLY_ADD"))
     if os.environ.get("ANYCL_VENDOR_PATHS") == "0":
-        capabilities = replace(capabilities, inline_ptx=0, amd_builtins="", xmx_lanes=0)
+        capabilities = replace(capabilities, inline_ptx=0, amd_builtins="", xmx_lanes=0, dot_features=())
         capabilities = replace(capabilities, narrowest_sub_group=0, shuffle_extension="")
     measured = _measured(facts) or ""
     return (

@@ -75,6 +75,7 @@ class OpenCLDevice(Device):
         """The same hardware under other capabilities, less any feature or room that it lacks."""
         real = self.real or self
         own, shuffle = real.capabilities, capabilities.shuffle_extension
+        usable_dots = own.dot_features if capabilities.uses_work_groups == own.uses_work_groups else ()
         capabilities = replace(
             capabilities,
             fp16=capabilities.fp16 and own.fp16,
@@ -87,6 +88,7 @@ class OpenCLDevice(Device):
             inline_ptx=min(capabilities.inline_ptx, own.inline_ptx),
             amd_builtins=capabilities.amd_builtins if capabilities.amd_builtins == own.amd_builtins else "",
             xmx_lanes=capabilities.xmx_lanes if capabilities.xmx_lanes == own.xmx_lanes else 0,
+            dot_features=tuple(name for name in capabilities.dot_features if name in usable_dots),
             max_group_size=min(capabilities.max_group_size, own.max_group_size),
             local_memory=min(capabilities.local_memory, own.local_memory),
             max_allocation=min(capabilities.max_allocation, own.max_allocation),

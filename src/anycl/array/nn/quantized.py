@@ -8,7 +8,6 @@ import numpy as np
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import Array
-from anycl.array.products import matmul_as
 from anycl.array.promotion import checked_axes, checked_axis
 from anycl.array.statistics import reduce as reduce_axes
 from anycl.compiler.static import is_constant
@@ -101,19 +100,18 @@ def by_columns(parameter: Array) -> Array:
     return xp.reshape(parameter, ()) if parameter.size == 1 else parameter
 
 
+def _centered(x: Array, zero: Array | None) -> Array:
+    """x - zero in int32. The compiler takes the zero points off a product's sums, and multiplies bytes."""
+    if not is_integer(x.dtype):
+        raise InputError(f"operands must be integers, got {x.dtype}")
+    x = xp.astype(kept(x), INT32)
+    return x if zero is None else x - xp.astype(zero, INT32)
+
+
 def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
-    """Exact, in int32. The zero points are taken off the sums, so that the operands stay narrow."""
-    if not (is_integer(a.dtype) and is_integer(b.dtype)):
-        raise InputError(f"operands must be integers, got {a.dtype} and {b.dtype}")
-    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    sums, rows = matmul_as(left, right, INT32), xp.sum(left, axis=-1, dtype=INT32, keepdims=True)
-    if a_zero is not None and not is_zero(a_zero):
-        shift = xp.astype(by_rows(a_zero), INT32)
-        sums = sums - shift * xp.sum(right, axis=-2, dtype=INT32, keepdims=True)
-        rows = rows - shift * a.shape[-1]
-    if b_zero is not None and not is_zero(b_zero):
-        sums = sums - rows * xp.astype(b_zero, INT32)
-    return xp.reshape(sums, (*sums.shape[:-2], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+    """Exact, in int32."""
+    left = _centered(a, None if a_zero is None else by_rows(a_zero))
+    return left @ _centered(b, None if b_zero is None else by_columns(b_zero))
 
 
 def joint_scale(a_scale: Array, b_scale: Array) -> Array:
@@ -136,12 +134,10 @@ def matmul_to_float(
 def conv_integer(
     x: Array, weights: Array, x_zero: Array | None, weight_zero: Array | None, **window: Any
 ) -> Array:
-    """Exact, in int32. Padding stands for the zero point, so that is taken off first."""
-    if x_zero is not None and not is_zero(x_zero):
-        x = xp.astype(x, np.int16) - xp.reshape(x_zero, ())
-    if weight_zero is not None and not is_zero(weight_zero):
-        weights = xp.astype(kept(weights), np.int16) - xp.reshape(weight_zero, (-1, *[1] * (x.ndim - 1)))
-    return nn.conv(x, weights, dtype=INT32, **window)
+    """Exact, in int32. Padding stands for the zero point."""
+    by_filter = None if weight_zero is None else xp.reshape(weight_zero, (-1, *[1] * (x.ndim - 1)))
+    images = _centered(x, None if x_zero is None else xp.reshape(x_zero, ()))
+    return nn.conv(images, _centered(weights, by_filter), **window)
 
 
 def matmul_blocks(a: Array, weights: Array) -> Array:

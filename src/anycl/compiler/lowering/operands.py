@@ -1,11 +1,14 @@
 """Brings a product's operands into the layout that its kernel needs, and writes that kernel."""
 
+from dataclasses import replace
+from functools import partial, reduce
+
 import numpy as np
 
 from anycl.compiler.lowering.walk import Lowering
-from anycl.compiler.probes import matrix_unit
+from anycl.compiler.probes import dot_unit, matrix_unit
 from anycl.graph import primitives
-from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
+from anycl.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, always_multiple, current, divide_up
 from anycl.kernels import gpu_products
@@ -15,13 +18,22 @@ from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Patches, Problem
 from anycl.kernels.matmul.prologue import Prologue, split_off_prologue
 from anycl.kernels.matmul.tiling import is_aligned, is_along_depth
+from anycl.kernels.units.dots import DOT_ARITHMETIC, DOT_DEPTH, left_dtype
 from anycl.kernels.units.unit import Unit
 
 _MOST_PROLOGUE_COLUMNS = 512  # beyond which one pass over the operand costs less than repeating the work
 
 
+def multiplies_bytes(lowering: Lowering, node: Node) -> bool:
+    """Whether a product has the types that the units for bytes take. `simplify` gives it those."""
+    dtypes = node.dtype, *[source.dtype for source in node.inputs]
+    return dtypes == (INT32, left_dtype(lowering.capabilities), INT8)
+
+
 def _arithmetic_on_unit(lowering: Lowering, node: Node) -> str:
     dtype = node.inputs[0].dtype
+    if multiplies_bytes(lowering, node):
+        return "int8" if matrix_unit(lowering.device, "int8", lowering.capabilities) else DOT_ARITHMETIC
     if dtype == FLOAT16 and lowering.precision == "float16-fast":
         # A unit with float sums is as fast as half sums are, and more exact.
         return (
@@ -33,13 +45,18 @@ def _arithmetic_on_unit(lowering: Lowering, node: Node) -> str:
 def unit_of(lowering: Lowering, node: Node) -> Unit | None:
     """The matrix unit that a product runs on, if any."""
     a, b = node.inputs
-    if a.dtype != b.dtype or computed_as(a.dtype) != computed_as(node.dtype):
+    if multiplies_bytes(lowering, node):
+        device, capabilities = lowering.device, lowering.capabilities
+        return matrix_unit(device, "int8", capabilities) or dot_unit(device, capabilities)
+    if a.dtype != b.dtype or not is_float(a.dtype) or computed_as(a.dtype) != computed_as(node.dtype):
         return None
     return matrix_unit(lowering.device, _arithmetic_on_unit(lowering, node), lowering.capabilities)
 
 
 def chunk_of(lowering: Lowering, node: Node) -> int:
-    """How many neighbouring elements a GPU kernel loads at once."""
+    """How many neighbouring elements of the depth a kernel loads at once."""
+    if not lowering.capabilities.uses_work_groups:
+        return DOT_DEPTH if multiplies_bytes(lowering, node) else 1
     return (unit_of(lowering, node) or PORTABLE).chunk(node.inputs[0].dtype)
 
 
@@ -68,19 +85,45 @@ def _packed(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Fiel
     return lowering.constant(primitives.transpose(b, (*range(rank), rank + 1, rank, rank + 2)))
 
 
-def _on_cpu(lowering: Lowering, problem: Problem, b: Node, epilogue: Epilogue) -> None:
-    sums, a = problem.sums, problem.a
-    if a.dtype != sums or not a.has_unit_stride(-1):
-        a = lowering.stored(a.cast(sums), range(len(a.shape)))
-    tile = cpu.Tile.choose(problem.rows, problem.columns, sums, lowering.capabilities)
-    packed = _packed(lowering, b, tile, sums)
+def _in_words(b: Node) -> Node:
+    """[..., depth, columns] bytes as int32s of four along the depth, which is padded with zeros."""
+    *batch, depth, columns = b.shape
+    words = divide_up(depth, DOT_DEPTH)
+    if not always_multiple(depth, DOT_DEPTH):
+        b = primitives.pad(b, (0,) * b.ndim, (*[0] * len(batch), words * DOT_DEPTH - depth, 0))
+    b, shape = primitives.bitcast(b, UINT8), (*batch, words, columns)
 
-    def zeros(count: int) -> Field:
-        return lowering.constant(primitives.fill(0, (count,), sums))
+    def placed(byte: int) -> Node:
+        starts, steps = (*[0] * len(batch), byte, 0), (*[1] * len(batch), DOT_DEPTH, 1)
+        part = primitives.cast(primitives.slice_(b, starts, steps, shape), INT32)
+        return primitives.apply("left_shift", part, primitives.fill(8 * byte, shape, INT32))
 
-    problem = problem.with_operands(a, problem.b)
+    return reduce(partial(primitives.apply, "or"), map(placed, range(DOT_DEPTH)))
+
+
+def _with_border(lowering: Lowering, problem: Problem, length: int) -> Problem:
+    if not problem.patches:
+        return problem
+    border = primitives.fill(problem.patches.outside, (length,), problem.a.dtype)
+    return replace(problem, border=lowering.constant(border))
+
+
+def _on_cpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue: Epilogue) -> None:
+    sums, a, capabilities = problem.sums, problem.a, lowering.capabilities
+    unit = dot_unit(lowering.device, capabilities) if multiplies_bytes(lowering, node) else None
+    dtype, depth = a.dtype if unit else sums, a.shape[-1]
+    if unit and not always_multiple(depth, DOT_DEPTH):
+        # What lies in the padding does not matter, since it is multiplied by zeros.
+        padded = Field.fresh((*a.shape[:-1], divide_up(depth, DOT_DEPTH) * DOT_DEPTH), dtype)
+        lowering.store(a, padded.sliced((0,) * len(a.shape), (1,) * len(a.shape), a.shape))
+        a = padded
+    elif a.dtype != dtype or not a.has_unit_stride(-1):
+        a = lowering.stored(a.cast(dtype), range(len(a.shape)))
+    tile = cpu.Tile.choose(problem.rows, problem.columns, sums, capabilities, unit)
+    packed = _packed(lowering, _in_words(b) if unit else b, tile, sums)
+    problem = _with_border(lowering, problem.with_operands(a, problem.b), tile.longest_run(packed.dtype))
     packed = packed.broadcast((*problem.batch, *packed.shape[-3:]))
-    lowering.add(cpu.multiply(problem, packed, tile, zeros, epilogue, lowering.capabilities))
+    lowering.add(cpu.multiply(problem, packed, tile, epilogue, capabilities))
 
 
 def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, unit: Unit) -> Field:
@@ -110,6 +153,8 @@ def _on_gpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue:
         right = _in_chunks(lowering, right, -2, unit)
         a = a if problem.patches else _in_chunks(lowering, a, -1, unit)
     problem = problem.with_operands(a, right)
+    if problem.patches and problem.patches.outside:
+        problem = _with_border(lowering, problem, chunk_of(lowering, node))
     arithmetic = _arithmetic_on_unit(lowering, node) if unit else problem.sums.name
     kind = gpu_products.kind_of(problem, arithmetic, (unit or PORTABLE).name)
     lowering.add(*gpu_products.multiply(problem, kind, epilogue, lowering.capabilities, lowering.tuning))
@@ -131,4 +176,4 @@ def multiply(
     if lowering.capabilities.uses_work_groups:
         _on_gpu(lowering, node, problem, b, epilogue)
     else:
-        _on_cpu(lowering, problem, b, epilogue)
+        _on_cpu(lowering, node, problem, b, epilogue)

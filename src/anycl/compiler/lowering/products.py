@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from anycl.compiler.lowering import winograd
 from anycl.compiler.lowering.attention import fused_attention
-from anycl.compiler.lowering.operands import chunk_of, multiply, with_prologue
+from anycl.compiler.lowering.operands import chunk_of, multiplies_bytes, multiply, with_prologue
 from anycl.compiler.lowering.reductions import channels_last, nothing_reduced, windowed
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.compiler.passes.precision import rounds_to_half
 from anycl.graph import primitives
-from anycl.graph.dtypes import computed_as
+from anycl.graph.dtypes import computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, current, divide_up, product, same
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
@@ -84,15 +84,15 @@ def _depthwise(lowering: Lowering, node: Node) -> Field:
     return windowed(lowering, node, source.cast(sums), taps.cast(sums), "sum")
 
 
-def _padded(lowering: Lowering, field: Field, shape: Shape, before: Shape) -> Field:
-    """A dense tensor of `shape` with `field` at `before` and zeros all round."""
+def _padded(lowering: Lowering, field: Field, shape: Shape, before: Shape, outside: int) -> Field:
+    """A dense tensor of `shape` with `field` at `before`, and `outside` all round."""
     tensor = Field.fresh(shape, field.dtype)
-    lowering.store(Field(shape, Term("number", field.dtype, value=0)), tensor)
+    lowering.store(Field(shape, Term("number", field.dtype, value=outside)), tensor)
     lowering.store(field, tensor.sliced(before, (1,) * len(shape), field.shape))
     return tensor
 
 
-def _joined_pixels(lowering: Lowering, node: Node) -> tuple[Field, Node, Patches] | None:
+def _joined_pixels(lowering: Lowering, node: Node, patches: Patches) -> tuple[Field, Node, Patches] | None:
     """Images, weights and patches in which the pixels of one stride are one, if that leaves less padding."""
     (images, weights), window, chunk = node.inputs, node["window"], chunk_of(lowering, node)
     (height, width, channels, filters), step = weights.shape, window.strides[1]
@@ -101,19 +101,19 @@ def _joined_pixels(lowering: Lowering, node: Node) -> tuple[Field, Node, Patches
     taps, multiple = divide_up(width, step), chunk // math.gcd(chunk, step)
     wider = divide_up(channels, multiple) * multiple
     # The taps that fill up the last pixel have weights of 0, which an infinite input turns into NaN.
-    is_allowed = width % step == 0 or rounds_to_half(lowering.precision)
+    is_allowed = width % step == 0 or rounds_to_half(lowering.precision) or not is_float(node.dtype)
     if not is_allowed or taps * step * wider >= width * divide_up(channels, chunk) * chunk:
         return None
     top, left = node["before"]
     pixels = max(node.shape[2] - 1 + taps, divide_up(left + images.shape[2], step))
     shape = (*images.shape[:2], pixels * step, wider)
-    padded = _padded(lowering, lowering.field(images), shape, (0, 0, left, 0))
+    padded = _padded(lowering, lowering.field(images), shape, (0, 0, left, 0), patches.outside)
     weights = primitives.pad(weights, (0,) * 4, (0, taps * step - width, wider - channels, 0))
     joined = replace(window, size=(window.size[0], current(taps)), strides=(window.strides[0], 1))
     return (
         Field.dense(padded.memory, (*shape[:2], pixels, 1, step * wider)),
         primitives.reshape(weights, (height, taps, step * wider, filters)),
-        Patches(joined, (top, 0), node.shape[1:3]),
+        replace(patches, window=joined, before=(top, 0)),
     )
 
 
@@ -128,29 +128,32 @@ def _conv(lowering: Lowering, node: Node) -> Field:
         return _depthwise(lowering, node)
     if winograd.wins(lowering, node):
         return winograd.by_winograd(lowering, node)
-    patches = Patches(node["window"], node["before"], node.shape[1:3])
-    if on_gpu:
+    patches = Patches(node["window"], node["before"], node.shape[1:3], node.attributes.get("outside", 0))
+    chunk = chunk_of(lowering, node)
+    if chunk > 1:
         channels = int(channels)  # only a number shows that the strides are whole chunks
-    grouped = (*images.shape[:3], groups, channels)
-    if on_gpu and (joined := _joined_pixels(lowering, node)):
-        a, weights, patches = joined
-    elif on_gpu and (extra := -channels % chunk_of(lowering, node)):
-        source = lowering.field(images).split(grouped)
-        a = _padded(lowering, source, (*grouped[:4], channels + extra), (0,) * 5)
-        weights = primitives.pad(weights, (0, 0, 0, 0), (0, 0, extra, 0))
+    grouped, extra = (*images.shape[:3], groups, channels), -channels % chunk if chunk > 1 else 0
+    widened = (*grouped[:4], channels + extra)
+    if on_gpu and (joined := _joined_pixels(lowering, node, patches)):
+        (a, weights, patches), extra = joined, 0
     elif not on_gpu and groups == 1 and channels < _FEW_CHANNELS:
         # With the border in memory, a whole row of a window is one run of the inner loop.
         window, left = patches.window, patches.before[1]
         reach = (node.shape[2] - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
-        shape = primitives.replaced(grouped, 2, max(reach, left + images.shape[2]))
-        source = lowering.field(images).cast(computed_as(node.dtype)).split(grouped)
-        a = _padded(lowering, source, shape, (0, 0, left, 0, 0))
+        shape = primitives.replaced(widened, 2, max(reach, left + images.shape[2]))
+        dtype = images.dtype if multiplies_bytes(lowering, node) else computed_as(node.dtype)
+        source = lowering.field(images).cast(dtype).split(grouped)
+        a = _padded(lowering, source, shape, (0, 0, left, 0, 0), patches.outside)
         patches = replace(patches, before=(patches.before[0], 0))
+    elif extra:
+        a = _padded(lowering, lowering.field(images).split(grouped), widened, (0,) * 5, 0)
     else:
         a = channels_last(lowering, images)
-        if on_gpu and not is_aligned(a, -1, chunk_of(lowering, node)):
+        if on_gpu and not is_aligned(a, -1, chunk):
             a = Field.dense(lowering.stored(a, range(4)).memory, grouped)
         a = a.split(grouped)
+    if extra:
+        weights = primitives.pad(weights, (0, 0, 0, 0), (0, 0, extra, 0))
     matrix = primitives.reshape(weights, (product(weights.shape[:3]), groups, filters // groups))
     a, b = a.transposed((3, 0, 1, 2, 4)), primitives.transpose(matrix, (1, 0, 2))
     if not lowering.is_folded(b):

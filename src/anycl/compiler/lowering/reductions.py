@@ -54,7 +54,7 @@ def _rows(lowering: Lowering, node: Node) -> Field:
 
 def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | None, reduction: str) -> Field:
     def emit(epilogue: Epilogue) -> None:
-        placement = node["window"], node["before"], node.shape[1:3]
+        placement = node["window"], node["before"], node.shape[1:3], node.attributes.get("outside", 0)
         lowering.add(
             *window.slide(
                 source, weights, reduction, *placement, epilogue, lowering.capabilities, lowering.tuning

@@ -11,6 +11,7 @@ from typing import TypeVar
 from anycl.compiler.constants import LARGE_MASK, should_fold
 from anycl.compiler.lowering.destinations import Destinations
 from anycl.compiler.lowering.fusion import Producer, as_epilogue, reused_nodes, siblings
+from anycl.compiler.passes.integer_products import arithmetic_note
 from anycl.compiler.steps import HostStep, Program
 from anycl.errors import InternalError
 from anycl.graph.dtypes import FLOAT64
@@ -203,8 +204,14 @@ class Lowering:
         self, node: Node, extents: Shape, emit: Callable[[Epilogue], None], source: Field | None = None
     ) -> Field:
         """The dense result of a kernel that `emit` will write once its epilogue is known."""
+
+        def emit_with_note(epilogue: Epilogue) -> None:
+            emit(epilogue)
+            if (note := arithmetic_note(node)) and isinstance(last := self.program.steps[-1], Kernel):
+                last.fused.append(note)
+
         field = Field.fresh(node.shape, node.dtype)
-        self.producers[field.memory] = Producer(node, extents, emit, source)
+        self.producers[field.memory] = Producer(node, extents, emit_with_note, source)
         return field
 
     def pending(self, field: Field) -> list[Term]:

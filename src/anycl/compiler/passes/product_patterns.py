@@ -10,7 +10,7 @@ from anycl.graph.node import Node
 from anycl.graph.sizes import product, same
 
 
-def _column_vector(operand: Node, path: list[Node], product_node: Node, context: Context) -> Node | None:
+def column_vector(operand: Node, path: list[Node], product_node: Node, context: Context) -> Node | None:
     """A constant operand as a vector over the product's columns, if it varies along no other axis."""
     columns = product_node.shape[-1]
     if number_in(operand) is not None:
@@ -44,7 +44,7 @@ def biased_product(node: Node, context: Context) -> tuple[Node, Node | None] | N
         ):
             if inner.op == "matmul" and inner.ndim != 2:
                 return None
-            vector = None if bias is None else _column_vector(bias, [], inner, context)
+            vector = None if bias is None else column_vector(bias, [], inner, context)
             if bias is None or (vector is not None and context.is_private(inner)):
                 return inner, vector
     return None
@@ -82,7 +82,7 @@ def fold_into_weights(node: Node, context: Context) -> Node | None:
             path.append(x)
             x = x.inputs[0]
         found = biased_product(x, context) if context.is_private(x) else None
-        vector = _column_vector(operand, path, found[0], context) if found else None
+        vector = column_vector(operand, path, found[0], context) if found else None
         if found is None or vector is None:
             continue
         (inner, bias), function = found, node["function"]

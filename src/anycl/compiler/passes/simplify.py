@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from anycl.compiler.passes import attention_patterns, norm_patterns, patterns, product_patterns
 from anycl.compiler.passes.division import make_divisions_exact
 from anycl.compiler.passes.merging import merge_projections
 from anycl.compiler.passes.patterns import Context
+from anycl.compiler.passes.quantization import on_integers
 from anycl.compiler.passes.statistics import widen_statistics
 from anycl.compiler.static import fingerprint, is_constant
+from anycl.graph.dtypes import INT8
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import structure
 
@@ -59,11 +63,14 @@ def _rewrite(
     return [replacements[node] for node in outputs]
 
 
-def simplify(outputs: Sequence[Node], *, fold: bool) -> list[Node]:
+def simplify(outputs: Sequence[Node], *, fold: bool, left_dtype: np.dtype = INT8) -> list[Node]:
+    """`left_dtype` is the type of byte that the device multiplies signed bytes by."""
     outputs = widen_statistics(outputs)
     outputs = _rewrite(
         outputs, patterns.CANONICAL + norm_patterns.CANONICAL + attention_patterns.CANONICAL, fold
     )
+    if (quantized := on_integers(outputs, Context(fold), left_dtype)) != outputs:
+        outputs = _rewrite(quantized, (patterns.scalars, patterns.views, patterns.neutral_operands), fold)
     # A second pass, as these rules need to know how often each node of the canonical graph is used.
     outputs = _rewrite(outputs, patterns.FUSING + product_patterns.FUSING + attention_patterns.FUSING, fold)
     return make_divisions_exact(merge_projections(outputs) if fold else outputs)

@@ -142,6 +142,10 @@ class Builder:
         calls = (f"DO({', '.join(map(str, indices))})" for indices in np.ndindex(counts))
         self._definitions[f"{name}(DO)"] = " ".join(calls)
 
+    def lanes(self, name: str, count: int) -> None:
+        """Like `repeat`, with the hexadecimal digits that name a vector's lanes."""
+        self._definitions[f"{name}(DO)"] = " ".join(f"DO({lane:x})" for lane in range(count))
+
     def vectors(self, dtype: np.dtype, width: int, extent: Size) -> None:
         """Define the types of a kernel that walks `extent` elements, `width` at a time."""
         ragged = not always_multiple(extent, width)

@@ -1,8 +1,9 @@
 // The multiply tile for CPUs: TILE_ROWS rows by one panel of VECTORS vectors, held in registers.
 //
-// B is packed as [panel][depth][PANEL], and a task reads its panels once from start to end, depth_block steps
+// B is packed as [panel][step][PANEL], and a task reads its panels once from start to end, block_steps steps
 // at a time. That block stays in the first-level cache while every tile of the task's rows passes over it,
 // and meanwhile the next block is fetched. A is read where it lies, and stays in the second-level cache.
+// A step is one element of the depth, or four bytes that travel as one int.
 
 #define PANEL (VECTORS * WIDTH)
 // OpenCL's own prefetch does nothing on PoCL, whose compiler has this one.
@@ -10,6 +11,13 @@
 #define PREFETCH(address) __builtin_prefetch((const void *)(ulong)(address), 0, 2)
 #else
 #define PREFETCH(address)
+#endif
+#if STEP_DEPTH == 1
+#define A_STEP(from, step) ((from)[step])
+#define ADD_STEP ACCUMULATE
+#else
+#define A_STEP(from, step) as_int(vload4(step, from))
+#define ADD_STEP add_dots
 #endif
 
 KERNEL(PARAMETERS) {
@@ -19,8 +27,8 @@ KERNEL(PARAMETERS) {
         const INDEX first_column = (task - strip * column_blocks) * block_columns;
         const INDEX end_column = min(first_column + block_columns, columns);
         const int row_count = min(block_rows, rows - first_row);
-        global const SCALAR *const matrix = a + a_offset + a_start(ARGUMENTS, batch, 1);
-        global const B_STORED *block = b + b_offset + b_start(ARGUMENTS, batch, 1) + (long)first_column * depth;
+        global const A_STORED *const matrix = a + a_offset + a_start(ARGUMENTS, batch, 1);
+        global const B_STORED *block = b + b_offset + b_start(ARGUMENTS, batch, 1) + (long)first_column * steps;
 
         // A tile that runs over the edge repeats the last row.
         Place places[MOST_ROWS];
@@ -34,9 +42,9 @@ KERNEL(PARAMETERS) {
 
         VECTOR partial[MOST_ROWS][VECTORS];
         for (INDEX column = first_column; column < end_column; column += PANEL)
-            for (INDEX begin = 0, end; begin < depth; begin = end) {
+            for (INDEX begin = 0, end; begin < steps; begin = end) {
                 // A panel that nobody needs is passed over in one block, and still runs the epilogue.
-                end = IS_NEEDED(first_row, row_count, column, PANEL) ? min(begin + depth_block, depth) : depth;
+                end = IS_NEEDED(first_row, row_count, column, PANEL) ? min(begin + block_steps, steps) : steps;
                 global const B_STORED *const next_block = block + (end - begin) * PANEL;
                 global const char *ahead = TILE_ROWS == 1 ?
                     (global const char *)block + 4096 : (global const char *)next_block;
@@ -47,19 +55,19 @@ KERNEL(PARAMETERS) {
                     global const B_STORED *line = block;
                     const bool needed = IS_NEEDED(first_row + tile, TILE_ROWS, column, PANEL);
                     for (INDEX at = begin, run; needed && at < end; at += run) {
-                        global const SCALAR *from[TILE_ROWS];
+                        global const A_STORED *from[TILE_ROWS];
 #if PATCHES
-                        const Place tap = tap_at(ARGUMENTS, at);
-                        run = min(end, (DIVIDE(at, channels) + 1) * channels) - at;
+                        const Place tap = tap_at(ARGUMENTS, at * STEP_DEPTH);
+                        run = min(end, (DIVIDE(at * STEP_DEPTH, channels) + 1) * channels / STEP_DEPTH) - at;
                         UNROLL for (int row = 0; row < TILE_ROWS; row++) {
                             const Place window = places[tile + row];
                             from[row] = IN_IMAGE(window, tap) ?
-                                matrix + OFFSET(window) + OFFSET(tap) : zeros + zeros_offset;
+                                matrix + OFFSET(window) + OFFSET(tap) : border + border_offset;
                         }
 #else
                         run = end - at;
                         UNROLL for (int row = 0; row < TILE_ROWS; row++)
-                            from[row] = matrix + OFFSET(places[tile + row]) + at;
+                            from[row] = matrix + OFFSET(places[tile + row]) + at * STEP_DEPTH;
 #endif
                         _Pragma("unroll 2")
                         for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {
@@ -68,14 +76,14 @@ KERNEL(PARAMETERS) {
                                 right[part] = B_VECTOR(line + part * WIDTH);
                             UNROLL for (int part = 0; part < AHEAD_LINES; part++) PREFETCH(ahead + 64 * part);
                             UNROLL for (int row = 0; row < TILE_ROWS; row++) {
-                                const VECTOR factor = (VECTOR)from[row][step];
+                                const VECTOR factor = (VECTOR)A_STEP(from[row], step);
                                 UNROLL for (int part = 0; part < VECTORS; part++)
-                                    sums[row][part] = ACCUMULATE(factor, right[part], sums[row][part]);
+                                    sums[row][part] = ADD_STEP(factor, right[part], sums[row][part]);
                             }
                         }
                     }
                     // With one block there is nothing to carry over, so every tile uses the same few cache lines.
-                    const int slot = depth <= depth_block ? 0 : tile;
+                    const int slot = steps <= block_steps ? 0 : tile;
                     if (begin) {
                         UNROLL for (int row = 0; row < TILE_ROWS; row++)
                             UNROLL for (int part = 0; part < VECTORS; part++)
@@ -84,7 +92,7 @@ KERNEL(PARAMETERS) {
                     UNROLL for (int row = 0; row < TILE_ROWS; row++)
                         UNROLL for (int part = 0; part < VECTORS; part++)
                             partial[slot + row][part] = sums[row][part];
-                    if (end < depth) continue;
+                    if (end < steps) continue;
                     for (int row = 0; row < min(TILE_ROWS, row_count - tile); row++)
                         for (int part = 0; part < VECTORS; part++) {
                             const INDEX at = column + part * WIDTH;

@@ -1,6 +1,5 @@
 """Matrix products and convolutions for CPU devices."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -14,11 +13,19 @@ from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.c_types import converted, decoded, storage_type
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
+from anycl.kernels.units.dots import DotUnit
 from anycl.runtime import Capabilities
 
 _MOST_ROWS = 264  # of a task; a multiple of every tile's rows
-_FIRST_LEVEL_BYTES = 24 * 1024  # of B, in one block
+_FIRST_LEVEL_BYTES = 32 * 1024  # of B, in one block
 _SECOND_LEVEL_BYTES = 400 * 1024  # of A, in one task
+# Rows and vectors, by whether there are 32 registers, and whether unpacked operands take some of them.
+_SHAPES = {
+    (True, False): [(6, 4), (8, 3), (8, 2), (8, 1)],
+    (True, True): [(4, 4), (6, 3), (8, 2), (8, 1)],
+    (False, False): [(6, 2), (8, 1)],
+    (False, True): [(4, 2), (8, 1)],
+}
 
 
 @dataclass(frozen=True)
@@ -26,17 +33,36 @@ class Tile:
     rows: int
     vectors: int
     width: int
+    unit: DotUnit | None = None  # for bytes, of which a step of the depth takes four
 
     @property
     def panel(self) -> int:
         return self.vectors * self.width
 
+    @property
+    def step_depth(self) -> int:
+        return self.unit.step_depth if self.unit else 1
+
+    def longest_run(self, packed: np.dtype) -> int:
+        """The depth of the largest block of B that stays in the first-level cache."""
+        return _FIRST_LEVEL_BYTES // (self.panel * packed.itemsize) * self.step_depth
+
+    def __str__(self) -> str:
+        return (f"{self.unit.name} " if self.unit else "") + f"{self.rows}x{self.panel}"
+
     @classmethod
-    def choose(cls, rows: Size, columns: Size, dtype: np.dtype, capabilities: Capabilities) -> "Tile":
+    def choose(
+        cls,
+        rows: Size,
+        columns: Size,
+        dtype: np.dtype,
+        capabilities: Capabilities,
+        unit: DotUnit | None = None,
+    ) -> "Tile":
         """The widest tile that fills the registers and pads the columns little."""
         width = vector_width(computed_as(dtype), capabilities)
-        shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if capabilities.vector_registers >= 32 else [(6, 2), (8, 1)]
-        tiles = [cls(1 if same(rows, 1) else height, vectors, width) for height, vectors in shapes]
+        shapes = _SHAPES[capabilities.vector_registers >= 32, bool(unit and unit.unpacks)]
+        tiles = [cls(1 if same(rows, 1) else height, vectors, width, unit) for height, vectors in shapes]
         if isinstance(columns, Symbolic):
             return tiles[0]
         # A narrow tile makes more loads for each multiplication.
@@ -123,11 +149,10 @@ def multiply(
     problem: Problem,
     packed: Field,
     tile: Tile,
-    zeros: Callable[[int], Field],
     epilogue: Epilogue,
     capabilities: Capabilities,
 ) -> Kernel:
-    """`problem.a` has the sums' type and a contiguous depth. `packed` stands for `problem.b`."""
+    """`problem.a` has a contiguous depth, and the sums' type or bytes. `packed` stands for `problem.b`."""
     problem = _with_joined_taps(problem)
     sums, rank = problem.sums, len(problem.batch)
     builder = Builder("conv" if problem.patches else "matmul", capabilities)
@@ -136,24 +161,26 @@ def multiply(
     declare_operand(builder, "a", problem.a, rank)
     declare_operand(builder, "b", packed, rank)
     line_bytes = tile.panel * packed.dtype.itemsize
-    most_depth = _FIRST_LEVEL_BYTES * 4 // 3 // line_bytes
-    unit: Size = 1
-    if problem.patches:
-        unit = problem.a.shape[4]
-        builder.pointer("zeros", zeros(most_depth).memory)
-    else:
+    step_depth, steps = tile.step_depth, packed.shape[-2]
+    tap_steps: Size = problem.a.shape[4] // step_depth if problem.patches else 1
+    if not problem.patches:
         builder.size("a_row_stride", problem.a.strides[-2])
+    if tile.unit:
+        tile.unit.declare(builder, tile.width)
+    builder.define(STEP_DEPTH=step_depth, A_STORED=storage_type(problem.a.dtype))
+    builder.size("steps", steps)
     stored = decoded(f"vload{tile.width}(0, at)", packed.dtype, tile.width)
     builder.define(**{"B_VECTOR(at)": converted(stored, packed.dtype, sums, tile.width)})
     builder.define(
         TILE_ROWS=tile.rows, VECTORS=tile.vectors, MOST_ROWS=_MOST_ROWS, B_STORED=storage_type(packed.dtype)
     )
-    row_bytes = (unit * 2 if problem.patches else problem.depth) * sums.itemsize
+    row_bytes = (tap_steps * 2 if problem.patches else steps) * sums.itemsize
     panels = divide_up(problem.columns, tile.panel)
     sizes = product(problem.batch), problem.rows, panels, row_bytes, tile.rows, capabilities.compute_units
     block_rows, block_panels = derive(_block_rows, *sizes), derive(_block_panels, *sizes)
     builder.sizes(block_rows=block_rows, block_columns=block_panels * tile.panel)
-    builder.size("depth_block", derive(_even_block, problem.depth, most_depth, unit))
+    most_steps = tile.longest_run(packed.dtype) // step_depth
+    builder.size("block_steps", derive(_even_block, steps, most_steps, tap_steps))
     builder.size("ahead_step", derive(_ahead_step, block_rows, tile.rows, line_bytes))
     row_blocks, column_blocks = divide_up(problem.rows, block_rows), divide_up(panels, block_panels)
     builder.divisor("row_blocks", row_blocks)
@@ -168,5 +195,5 @@ def multiply(
         tasks=product(problem.batch) * row_blocks * column_blocks,
         work=problem.work,
         standalone=True,
-        variant=f"{tile.rows}x{tile.panel}",
+        variant=str(tile),
     )

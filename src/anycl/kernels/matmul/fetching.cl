@@ -16,7 +16,7 @@
 #else
 #define ${X}_FINISHED(fetched) JOIN(as_, ${X}_STORED_CHUNK)(fetched)
 #endif
-#define FETCH_ELEMENT(lane) if (present > lane) chunk.s##lane = from[lane * next];
+#define FETCH_ELEMENT(lane) if (present > 0x##lane) chunk.s##lane = from[0x##lane * next];
 
 INLINE ${X}_FETCHED ${x}_fetch(PARAMETERS, global const ${X}_STORED *matrix, Place line, INDEX at) {
     const Place step = ${x}_depth_at(ARGUMENTS, at);
@@ -28,6 +28,9 @@ INLINE ${X}_FETCHED ${x}_fetch(PARAMETERS, global const ${X}_STORED *matrix, Pla
     return (float16)(*(global const float4 *)(from + (inside - at)), ${x}_vectors(ARGUMENTS, inside), (float4)present);
 #elif ${X}_ALIGNED && ${X}_WHOLE_CHUNKS
     ${X}_FETCHED whole = (${X}_FETCHED)0;
+#if ${X}_PATCHES && HAS_OUTSIDE
+    whole = JOIN(as_, ${X}_FETCHED)((${X}_STORED_CHUNK)outside_value);
+#endif
     if (present) whole = *(global const ${X}_FETCHED *)from;
     return whole;
 #else

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from anycl.graph.dtypes import FLOAT32, INT64, computed_as
+from anycl.graph.dtypes import FLOAT32, INT32, INT64, computed_as
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import Shape, Size, product
 from anycl.kernels.codegen.accessors import reader
@@ -20,6 +20,7 @@ class Patches:
     window: Window
     before: Shape
     extents: Shape
+    outside: int = 0  # what lies round the images; for bytes, their zero point
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Problem:
     patches: Patches | None = None
     needed: str | None = None  # "lower" or "upper", if the rest of the result may be anything
     prologue: Prologue | None = None  # for the portable GPU tiles alone
+    border: Field | None = None  # a run of the patches' `outside`, for a loader that can only copy
 
     def with_operands(self, a: Field, b: Field) -> "Problem":
         """The same product of other tensors, which are repeated over the batch where they have sizes of 1."""
@@ -91,6 +93,11 @@ def declare_problem(builder: Builder, problem: Problem) -> None:
         builder.sizes(top=patches.before[0], left=patches.before[1])
         builder.sizes(step_y=window.strides[0], step_x=window.strides[1])
         builder.sizes(dilation_y=window.dilations[0], dilation_x=window.dilations[1])
+        builder.define(HAS_OUTSIDE=patches.outside != 0)
+        if patches.outside:
+            builder.number("outside_value", patches.outside, INT32)
+        if problem.border:
+            builder.pointer("border", problem.border.memory)
         builder.divisor("out_height", patches.extents[0])
         builder.divisor("out_width", patches.extents[1])
         builder.divisor("channels", channels)

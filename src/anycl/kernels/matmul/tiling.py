@@ -184,7 +184,7 @@ class Tiling:
         """For a tile that moves its operands through registers, and then stores them by `staging`."""
         tile, dtype = self.tile, self.problem.a.dtype
         chunk, depth = self.multiplier.chunk(dtype), self.multiplier.tile_depth(tile, dtype)
-        builder.repeat("EACH_IN_CHUNK", chunk)
+        builder.lanes("EACH_IN_CHUNK", chunk)
         for name, lines in (("A", tile.rows), ("B", tile.columns)):
             builder.repeat(f"EACH_{name}_TURN", -(-lines * depth // (chunk * tile.group_size)))
         loaders = "matmul/fetching", staging

@@ -14,8 +14,7 @@
 #define OWN_SET (ITEM % LANES / RIGHT_LINES)
 #define OWN_LINE (ITEM % RIGHT_LINES)
 #define SUB_GROUP_NUMBER (ITEM / LANES)
-#define CHUNK 8  // elements in 16 bytes
-#define STEP (2 * CHUNK)
+#define STEP (2 * CHUNK)  // a chunk is the elements in 16 bytes
 
 #define TILE_CHUNKS(lines, depth) ((lines) * (depth) / CHUNK)
 
@@ -42,12 +41,14 @@ INLINE void put_along(local uint4 *tile, int layout, uint lines, uint line, uint
     tile[chunk_index(layout, lines, line, at)] = as_uint4(chunk);
 }
 
+#if CHUNK == 8
 // A chunk at one depth, from `line` on.
 #define PUT_ELEMENT(number) first[chunk_index(layout, lines, number, 0) * CHUNK] = chunk.s##number;
 INLINE void put_across(local uint4 *tile, int layout, uint lines, uint line, uint at, ushort8 chunk) {
     local ushort *const first = (local ushort *)(tile + chunk_index(layout, lines, line, at)) + at % CHUNK;
     EACH_IN_CHUNK(PUT_ELEMENT)
 }
+#endif
 
 // Pairs of items take neighbouring chunks across the lines, and the pairs go along the depth. More chunks side by
 // side would all be written to one bank.

@@ -14,7 +14,7 @@ from anycl.kernels.matmul.tiling import Tiling
 from anycl.kernels.units.unit import CHUNK_BYTES, Unit
 from anycl.runtime import Capabilities
 
-_STEP = 16  # elements of the depth that one instruction multiplies
+_STEP = 16  # 16-bit elements of the depth that one instruction multiplies
 _BALLOT_BYTES = 16
 _MOST_UNROLLED_STEPS = 8
 
@@ -25,7 +25,7 @@ def _padded(size: int, multiple: int) -> int:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FragmentUnit(Unit):
-    """A sub-group's instruction that adds a product of 16-bit fragments to float sums. See fragments.cl."""
+    """A sub-group's instruction that adds a product of fragments to 32-bit sums. See fragments.cl."""
 
     name: str
     instruction: str
@@ -64,7 +64,7 @@ class FragmentUnit(Unit):
     def pace(
         self, tile: Tile, arithmetic: str, turns: int, capabilities: Capabilities
     ) -> tuple[float, float]:
-        return self.rate, 100
+        return (2 * self.rate, 200) if arithmetic == "int8" else (self.rate, 100)
 
     def declare_instruction(self, builder: Builder, arithmetic: str) -> None:
         """Define the instruction and its layout, and add the templates that both kernels need."""
@@ -76,7 +76,8 @@ class FragmentUnit(Unit):
         builder.define(LEFT_FRAGMENT=f"uint{left_words}" if self.block_read else run)
         builder.define(**{"ADD_PRODUCT(left, right, sums)": self.calls[arithmetic]})
         builder.define(**{"BLOCK_READ(from)": self.block_read})
-        builder.repeat("EACH_IN_CHUNK", CHUNK_BYTES // 2)
+        builder.define(CHUNK=CHUNK_BYTES if arithmetic == "int8" else CHUNK_BYTES // 2)
+        builder.lanes("EACH_IN_CHUNK", CHUNK_BYTES // 2)
         builder.function(template(self.declarations))
         builder.function(template("units/fragments"))
 

@@ -7,7 +7,10 @@
 #define ${X}_DEPTH(turn) ACROSS_DEPTH(turn, TILE_DEPTH)
 #endif
 
-INLINE void ${x}_stage(local uint4 *tile, ushort8 chunk, int turn) {
-    if (${X}_ALONG_DEPTH) put_along(tile, ${X}_LAYOUT, ${X}_LINES, ${X}_LINE(turn), ${X}_DEPTH(turn), chunk);
-    else put_across(tile, ${X}_LAYOUT, ${X}_LINES, ${X}_LINE(turn), ${X}_DEPTH(turn), chunk);
+INLINE void ${x}_stage(local uint4 *tile, ${X}_STORED_CHUNK chunk, int turn) {
+#if ${X}_ALONG_DEPTH
+    put_along(tile, ${X}_LAYOUT, ${X}_LINES, ${X}_LINE(turn), ${X}_DEPTH(turn), as_ushort8(chunk));
+#else
+    put_across(tile, ${X}_LAYOUT, ${X}_LINES, ${X}_LINE(turn), ${X}_DEPTH(turn), chunk);
+#endif
 }

@@ -18,7 +18,7 @@ class Unit(Multiplier):
     """An instruction that multiplies many numbers at once, with the kernels that use it.
 
     Its operands are brought into whole, aligned chunks first. An `arithmetic` is the name of the operands'
-    dtype, or the precision "tf32" or "float16-fast".
+    dtype, the precision "tf32" or "float16-fast", or "int8-dot" for a dot product of bytes.
     """
 
     arithmetics: tuple[str, ...]

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import logging
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -85,6 +86,9 @@ def read_facts(device: Any) -> DeviceFacts:
     record["type"] = next(kinds, "CUSTOM")
     record["platform_name"] = _ask(_ask(device, "platform"), "name")
     record["platform_version"] = _ask(_ask(device, "platform"), "version")
+    if record["type"] == "CPU" and sys.platform == "linux":
+        with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+            record["processor_flags"] = next((line for line in lines if line.startswith("flags")), "")
     for flag in ("host_unified_memory", "endian_little"):
         record[flag] = None if record[flag] is None else bool(record[flag])
     if "cl_intel_required_subgroup_size" in (record["extensions"] or "").split():

@@ -15,19 +15,20 @@ class _AmdUnit(FragmentUnit):
         return re.fullmatch(self.chips, capabilities.amd_builtins) is not None
 
 
-def _calls(float16: str, bfloat16: str, elements: int, more: str = "") -> dict[str, str]:
+def _calls(float16: str, bfloat16: str, int8: str, elements: int, more: str = "") -> dict[str, str]:
+    """The instructions for bytes are macros of declarations.cl."""
     builtins = ("float16", float16, f"as_half{elements}"), ("bfloat16", bfloat16, f"as_short{elements}")
     return {
         arithmetic: f"__builtin_amdgcn_{name}({cast}(left), {cast}(right), sums{more})"
         for arithmetic, name, cast in builtins
-    }
+    } | {"int8": f"{int8}(left, right, sums)"}
 
 
 WMMA_GFX11 = _AmdUnit(
     name="wmma-gfx11",
     chips="gfx11[05][0-9a-f]",
     instruction="v_wmma",
-    calls=_calls("wmma_f32_16x16x16_f16_w32", "wmma_f32_16x16x16_bf16_w32", 16),
+    calls=_calls("wmma_f32_16x16x16_f16_w32", "wmma_f32_16x16x16_bf16_w32", "GFX11_BYTES", 16),
     declarations="units/amd/declarations",
     lanes=32,
     left_lines=16,
@@ -51,7 +52,7 @@ WMMA_GFX12 = replace(
     WMMA_GFX11,
     name="wmma-gfx12",
     chips="gfx120[0-9a-f]",
-    calls=_calls("wmma_f32_16x16x16_f16_w32_gfx12", "wmma_f32_16x16x16_bf16_w32_gfx12", 8),
+    calls=_calls("wmma_f32_16x16x16_f16_w32_gfx12", "wmma_f32_16x16x16_bf16_w32_gfx12", "GFX12_BYTES", 8),
     run_bytes=16,
     alternates=False,
     rate=1024,
@@ -61,7 +62,7 @@ MFMA = replace(
     name="mfma",
     chips="gfx90a|gfx9[45][0-9a-f]",
     instruction="v_mfma",
-    calls=_calls("mfma_f32_16x16x16f16", "mfma_f32_16x16x16bf16_1k", 4, ", 0, 0, 0"),
+    calls=_calls("mfma_f32_16x16x16f16", "mfma_f32_16x16x16bf16_1k", "MFMA_BYTES", 4, ", 0, 0, 0"),
     lanes=64,
     run_bytes=8,
     shapes={

@@ -13,9 +13,10 @@ class _Xmx(FragmentUnit):
 
 
 def _calls(left: str) -> dict[str, str]:
+    forms = {"float16": "f16_f16_matrix_mad_k16", "bfloat16": "bf16_bf16_matrix_mad_k16"}
     return {
-        arithmetic: f"intel_sub_group_{kind}_{kind}_matrix_mad_k16(as_{left}(left), as_int8(right), sums)"
-        for arithmetic, kind in (("float16", "f16"), ("bfloat16", "bf16"))
+        arithmetic: f"intel_sub_group_{form}(as_{left}(left), as_int8(right), sums)"
+        for arithmetic, form in (forms | {"int8": "i8_i8_matrix_mad_k32"}).items()
     }
 
 

@@ -46,10 +46,17 @@ INLINE void store_chunk(uint to, uint4 chunk) {
 
 // Adds a product to 16 by 8 sums. A lane holds two neighbours of row lane / 4, and the two 8 rows below.
 #if IS_TURING
-// Its instruction takes half the depth.
+// Its instruction takes half the depth, and for bytes half the rows too.
+#if OF_BYTES
+#define MULTIPLY_QUARTER(sum, left, right) \
+    asm volatile("mma.sync.aligned." MMA_FORM " {%0, %1}, {%2}, {%3}, {%0, %1};" \
+                 : "+r"((sum)[0]), "+r"((sum)[1]) : "r"(left), "r"(right))
+#define MULTIPLY_HALF(sum, upper, lower, right) MULTIPLY_QUARTER(sum, upper, right); MULTIPLY_QUARTER((sum) + 2, lower, right)
+#else
 #define MULTIPLY_HALF(sum, upper, lower, right) \
     asm volatile("mma.sync.aligned." MMA_FORM " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
                  : "+f"((sum)[0]), "+f"((sum)[1]), "+f"((sum)[2]), "+f"((sum)[3]) : "r"(upper), "r"(lower), "r"(right))
+#endif
 #define MULTIPLY_FRAGMENTS(sum, left, first, second) \
     do { MULTIPLY_HALF(sum, (left)[0], (left)[1], first); MULTIPLY_HALF(sum, (left)[2], (left)[3], second); } while (0)
 #else

@@ -14,14 +14,16 @@ from anycl.kernels.matmul.tiling import Tiling
 from anycl.kernels.units.unit import Unit
 from anycl.runtime import Capabilities
 
-ITEMSIZES = {"float16": 2, "bfloat16": 2, "tf32": 4, "float64": 8}
+ITEMSIZES = {"float16": 2, "bfloat16": 2, "tf32": 4, "float64": 8, "int8": 1}
 _FORMS = {
     "float16": "m16n8k16.row.col.f32.f16.f16.f32",
     "bfloat16": "m16n8k16.row.col.f32.bf16.bf16.f32",
     "tf32": "m16n8k8.row.col.f32.tf32.tf32.f32",
     "float64": "m16n8k8.row.col.f64.f64.f64.f64",
+    "int8": "m16n8k32.row.col.s32.s8.s8.s32",
 }
-_TURING_FORM = "m16n8k8.row.col.f32.f16.f16.f32"
+_TURING_FORMS = {"float16": "m16n8k8.row.col.f32.f16.f16.f32", "int8": "m8n8k16.row.col.s32.s8.s8.s32"}
+SUM_REGISTERS = {"float64": "d", "int8": "r"}  # the letter that assembly has for a sum, where that is not "f"
 _TURING, _AMPERE, _HOPPER = 75, 80, 90
 # Hopper's driver allows a kernel more local memory than it reports. Other chips' may, so the tuner tries it.
 _UNREPORTED_LOCAL_MEMORY = 96 << 10
@@ -58,12 +60,11 @@ def templates(*names: str) -> list[str]:
 def define_fragments(builder: Builder, arithmetic: str) -> None:
     """What fragments.cl needs."""
     is_double, is_turing = arithmetic == "float64", builder.capabilities.inline_ptx < _AMPERE
-    form = _TURING_FORM if is_turing else _FORMS[arithmetic]
-    builder.define(MMA_FORM=f'"{form}"', IS_TURING=is_turing)
+    form = (_TURING_FORMS if is_turing else _FORMS)[arithmetic]
+    builder.define(MMA_FORM=f'"{form}"', IS_TURING=is_turing, OF_BYTES=arithmetic == "int8")
     builder.define(SUMS_ARE_DOUBLE=is_double, SUM_BYTES=8 if is_double else 4)
-    builder.define(
-        SUM_REGISTER='"d"' if is_double else '"f"', FRAGMENT_REGISTER='"d"' if is_double else '"r"'
-    )
+    builder.define(SUM_REGISTER=f'"{SUM_REGISTERS.get(arithmetic, "f")}"')
+    builder.define(FRAGMENT_REGISTER='"d"' if is_double else '"r"')
 
 
 def blocks_that_fit(attention: Attention, form: str, sizes: list[tuple[int, int]], room: int) -> list[Blocks]:
@@ -84,7 +85,7 @@ def padded_value_depth(attention: Attention) -> int:
 
 class Mma(Unit):
     name = "mma"
-    instruction = "[HD]MMA"
+    instruction = "[HDI]MMA"
     can_be_chained = True
     arithmetics: tuple[str, ...] = tuple(_FORMS)
 
@@ -92,7 +93,7 @@ class Mma(Unit):
         if arithmetic == "float64":
             # Other generations lack this shape, or have few float64 units of any kind.
             return capabilities.inline_ptx in (90, 100)
-        return capabilities.inline_ptx >= (_TURING if arithmetic == "float16" else _AMPERE)
+        return capabilities.inline_ptx >= (_TURING if arithmetic in _TURING_FORMS else _AMPERE)
 
     def is_proven(self, capabilities: Capabilities) -> bool:
         return capabilities.inline_ptx == _HOPPER
@@ -107,7 +108,7 @@ class Mma(Unit):
     def pace(
         self, tile: Tile, arithmetic: str, turns: int, capabilities: Capabilities
     ) -> tuple[float, float]:
-        return {2: 4096, 4: 2048, 8: 128}[ITEMSIZES[arithmetic]], 200
+        return {1: 8192, 2: 4096, 4: 2048, 8: 128}[ITEMSIZES[arithmetic]], 200 * (1 + (arithmetic == "int8"))
 
     def product_kernel(self, tiling: Tiling) -> Kernel:
         width = self.store_width(tiling)
@@ -125,7 +126,7 @@ class Mma(Unit):
 
     def store_width(self, tiling: Tiling) -> int:
         """The epilogue stores 16 bytes at a time where it can."""
-        return 8 if tiling.epilogue.output.dtype.itemsize == 2 and tiling.problem.sums.itemsize == 4 else 4
+        return 8 if tiling.epilogue.output.dtype.itemsize <= 2 and tiling.problem.sums.itemsize == 4 else 4
 
     def attention_blocks(self, attention: Attention, capabilities: Capabilities) -> list[Blocks]:
         sizes = [(64, 32), (64, 64), (128, 32)]

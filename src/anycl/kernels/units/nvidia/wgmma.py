@@ -14,6 +14,7 @@ from anycl.kernels.matmul.tiles import Tile
 from anycl.kernels.matmul.tiling import Tiling, along_depth
 from anycl.kernels.units.nvidia.mma import (
     ITEMSIZES,
+    SUM_REGISTERS,
     Mma,
     blocks_that_fit,
     define_fragments,
@@ -22,7 +23,12 @@ from anycl.kernels.units.nvidia.mma import (
 )
 from anycl.runtime import Capabilities
 
-_FORMS = {"float16": "k16.f32.f16.f16", "bfloat16": "k16.f32.bf16.bf16", "tf32": "k8.f32.tf32.tf32"}
+_FORMS = {
+    "float16": "k16.f32.f16.f16",
+    "bfloat16": "k16.f32.bf16.bf16",
+    "tf32": "k8.f32.tf32.tf32",
+    "int8": "k32.s32.s8.s8",
+}
 _MAP_WORDS = 32  # of a TMA's description of a tensor
 _ATTENTION_LOCAL_MEMORY = 224 << 10
 
@@ -68,7 +74,8 @@ def _define_wgmma(builder: Builder, name: str, arithmetic: str, columns: int, re
     numbers = range(columns // 2)
     instruction = f"wgmma.mma_async.sync.aligned.m64n{columns}{_FORMS[arithmetic]}"
     registers = ", ".join(f"%{number}" for number in numbers)
-    operands = ", ".join(f'"+f"(band[{number // 4}][{number % 4}])' for number in numbers)
+    letter = SUM_REGISTERS.get(arithmetic, "f")
+    operands = ", ".join(f'"+{letter}"(band[{number // 4}][{number % 4}])' for number in numbers)
     builder.define(**{f"{name}_WGMMA": f'"{instruction} {{{registers}}}, {rest};"'})
     builder.define(**{f"{name}_OPERANDS(band)": operands})
 
@@ -78,7 +85,7 @@ class Wgmma(Mma):
 
     arithmetics = tuple(_FORMS)
     label = "wgmma"
-    instruction = "HG?MMA"
+    instruction = "[HI]G?MMA"
 
     def __init__(self, *, tma: bool) -> None:
         self.name = "wgmma with TMA" if tma else "wgmma"
@@ -99,7 +106,8 @@ class Wgmma(Mma):
     ) -> tuple[float, float]:
         # Where teams or groups take turns, only the last tile's epilogue is not hidden.
         overlaps = tile.teams > 1 or tile.resident > 1
-        return 4096 // ITEMSIZES[arithmetic], 50 + 150 // (max(turns, 1) if overlaps else 1)
+        overhead = 50 + 150 // (max(turns, 1) if overlaps else 1)
+        return 4096 // ITEMSIZES[arithmetic], overhead * (1 + (arithmetic == "int8"))
 
     def product_kernel(self, tiling: Tiling) -> Kernel:
         problem, tile, tasks = tiling.problem, tiling.tile, tiling.tasks
@@ -116,8 +124,8 @@ class Wgmma(Mma):
         define_fragments(builder, tiling.arithmetic)
         builder.define(TMA=tma, STAGES=tile.stages, SLICE_BYTES=tile.depth)
         transposes = "".join(f", {int(not along)}" for along in along_depth(problem))
-        rest = f"%{tile.columns // 2}, %{tile.columns // 2 + 1}, 1, 1, 1"
-        rest += "" if tiling.arithmetic == "tf32" else transposes
+        rest = f"%{tile.columns // 2}, %{tile.columns // 2 + 1}, 1"
+        rest += {"int8": "", "tf32": ", 1, 1"}.get(tiling.arithmetic, f", 1, 1{transposes}")
         _define_wgmma(builder, "SUM", tiling.arithmetic, tile.columns, rest)
         schedule = "matmul/specialised" if tile.loaders else "matmul/pipeline"
         return tiling.finish(

@@ -10,12 +10,19 @@ INLINE uint ${x}_in_tile(int turn) {
 }
 
 #if IS_TURING
-INLINE void ${x}_stage(uint tile, ushort8 chunk, int turn) { store_chunk(tile + ${x}_in_tile(turn), as_uint4(chunk)); }
+INLINE void ${x}_stage(uint tile, ${X}_STORED_CHUNK chunk, int turn) {
+    store_chunk(tile + ${x}_in_tile(turn), as_uint4(chunk));
+}
 #else
 INLINE void ${x}_copy(PARAMETERS, global const ${X}_STORED *matrix, Place line, INDEX begin, uint tile, int turn) {
     const INDEX at = begin + ${X}_DEPTH(turn);
     const Place step = ${x}_depth_at(ARGUMENTS, at);
     const int bytes = ${x}_present(ARGUMENTS, line, step, at) * sizeof(${X}_STORED);
-    COPY_CHUNK(tile + ${x}_in_tile(turn), matrix + (OFFSET(line) + OFFSET(step)), bytes);
+    global const ${X}_STORED *const from = matrix + (OFFSET(line) + OFFSET(step));
+#if ${X}_PATCHES && HAS_OUTSIDE
+    COPY_CHUNK(tile + ${x}_in_tile(turn), bytes ? from : border + border_offset, 16);
+#else
+    COPY_CHUNK(tile + ${x}_in_tile(turn), from, bytes);
+#endif
 }
 #endif

@@ -15,7 +15,8 @@ INLINE void draft_map(uint draft, global const void *start, int element_bytes, i
     int box_rows) {
     SET_LONG_IN_MAP("global_address", "%1", start);
     SET_IN_MAP("rank", "%1", "n"(2));  // one less than it is
-    if (element_bytes == 2) SET_IN_MAP("elemtype", "%1", "n"(1));
+    if (element_bytes == 1) SET_IN_MAP("elemtype", "%1", "n"(0));
+    else if (element_bytes == 2) SET_IN_MAP("elemtype", "%1", "n"(1));
     else SET_IN_MAP("elemtype", "%1", "n"(2));
     SET_IN_MAP("swizzle_mode", "%1", "n"(3));
     SET_IN_MAP("global_dim", "0, %1", "r"(length));

@@ -1,0 +1,1 @@
+"""Arm's units, which Mali's driver offers through extensions."""

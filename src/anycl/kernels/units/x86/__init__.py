@@ -1,0 +1,1 @@
+"""The units of x86 processors, which PoCL's compiler reaches."""

@@ -1,0 +1,28 @@
+"""VNNI in its two encodings, and the multiplication of 16-bit pairs that every x86 processor has."""
+
+from anycl.kernels.units.dots import DotUnit
+from anycl.runtime import Capabilities
+
+_INTEGER_VECTORS = {16: "ssse3", 32: "avx2", 64: "avx512bw"}  # the processor's flag for each size of vector
+
+
+def _vnni(encoding: str) -> str:
+    """As assembly, since a driver's compiler may be older than the processor."""
+    return f'__asm__("{encoding}vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right))'
+
+
+class _Pmaddwd(DotUnit):
+    def exists(self, arithmetic: str, capabilities: Capabilities) -> bool:
+        return _INTEGER_VECTORS[capabilities.vector_bytes] in capabilities.dot_features
+
+
+VNNI = DotUnit(name="vnni", instruction="vpdpbusd", feature="avx512_vnni", statement=_vnni(""))
+AVX_VNNI = DotUnit(name="avx_vnni", instruction="vpdpbusd", feature="avx_vnni", statement=_vnni("%{vex%} "))
+PMADDWD = _Pmaddwd(
+    name="pmaddwd",
+    instruction="v?pmaddwd",
+    statement="sums += EVEN_PRODUCTS + ODD_PRODUCTS",
+    small_statement="sums += SMALL_PRODUCTS",
+    declarations="units/x86/pairs",
+    unpacks=True,
+)
