@@ -33,7 +33,8 @@ def test_every_scalar_function_matches_numpy(real_device, dtype):
         name
         for name, row in FUNCTIONS.items()
         if kind in row.forms
-        and name not in ("where", "checked_index", "round_tf32", "one_plus_erf", "one_plus_tanh")
+        and arity(name) < 3
+        and name not in ("checked_index", "round_tf32", "one_plus_erf", "one_plus_tanh")
     ]
 
     def function(x, y):
@@ -53,6 +54,12 @@ def test_every_scalar_function_matches_numpy(real_device, dtype):
             )
         else:
             np.testing.assert_array_equal(found_row, expected_row, err_msg=name)
+
+
+def test_rounding_within_bounds_takes_ties_to_even_and_nan_to_the_lowest(device):
+    x = np.float32([*np.arange(-260, 260) / 2, 0.49999997, 1e30, -np.inf, np.inf, np.nan])
+    (found,) = Compiled(lambda x: apply("round_within", x, -128, 127), device).run(x)
+    np.testing.assert_array_equal(found, [*np.clip(np.rint(x[:-1]), -128, 127), -128])
 
 
 def test_own_transcendentals_are_within_a_few_ulp(device):

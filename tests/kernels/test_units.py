@@ -26,15 +26,22 @@ FLOAT16, BFLOAT16 = np.float16, ml_dtypes.bfloat16
 TOLERANCES = {FLOAT16: 2e-3, BFLOAT16: 2e-2}
 
 
+def gpu_form_of(real_device):
+    if not real_device.capabilities.uses_work_groups:
+        device = device_named("opencl-gpu-form")
+        return device.simulating(replace(device.capabilities, max_group_size=512))
+    if real_device.capabilities.max_group_size < 256:
+        pytest.skip("the device's groups are too small")
+    return real_device
+
+
 @pytest.fixture
 def run_on(real_device, monkeypatch):
     """Checks a function against NumPy, and that a step ran on the unit."""
-    device = real_device if real_device.capabilities.uses_work_groups else device_named("opencl-gpu-form")
-    if device is not real_device:
-        device = device.simulating(replace(device.capabilities, max_group_size=512))
+    device = gpu_form_of(real_device)
 
     def run(unit, function, *inputs):
-        if not unit.tiles("float16", device.capabilities) or device.capabilities.max_group_size < 256:
+        if not unit.tiles("float16", device.capabilities):
             pytest.skip("the device's groups are too small")
         forget_tiles()
         monkeypatch.setitem(UNITS, unit.name, unit)

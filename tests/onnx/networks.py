@@ -1,6 +1,11 @@
 """Narrow networks with random weights, in the structure that PyTorch exports for real ones."""
 
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 from onnx import helper
 
 from tests.onnx.graphs import declared, model_of
@@ -53,6 +58,38 @@ def resnet(width=16):
     return model_of(
         b.nodes, [declared("pixel_values", "float32", ["batch", 3, 224, 224])], [logits], b.constants, 20
     )
+
+
+def classifier(width=8):
+    """One of each layer that image classifiers have."""
+    b = Builder()
+
+    def conv(x, channels, filters, side=1, stride=1, group=1):
+        weights = b.weight(filters, channels // group, side, side, spread=(channels // group) ** -0.5 / side)
+        return b.Conv(x, weights, b.weight(filters), strides=[stride] * 2, pads=[side // 2] * 4, group=group)
+
+    x = b.Relu(conv("pixel_values", 3, width, 7, 2))
+    x = b.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = b.Relu(b.Add(conv(x, width, width, 3), x))
+    x = b.Concat(b.Clip(conv(x, width, width, 3, group=width), 0.0, 6.0), conv(x, width, width), axis=1)
+    logits = b.Gemm(b.Flatten(b.GlobalAveragePool(x)), b.weight(40, 2 * width), b.weight(40), transB=1)
+    pictures = declared("pixel_values", "float32", ["batch", 3, "height", "width"])
+    return model_of(b.nodes, [pictures], [logits], b.constants, 20)
+
+
+def quantized(model, inputs=None, **options):
+    """As ONNX Runtime's quantiser writes it: calibrated on `inputs`, or without them dynamic."""
+    from onnxruntime import quantization
+
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
+        onnx.save(onnx.shape_inference.infer_shapes(model), source)
+        if inputs is None:
+            quantization.quantize_dynamic(source, result, **options)
+        else:
+            samples = [None, inputs]
+            quantization.quantize_static(source, result, SimpleNamespace(get_next=samples.pop), **options)
+        return onnx.load(result)
 
 
 def mobilenet():

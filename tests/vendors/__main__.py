@@ -17,7 +17,7 @@ _PRECISIONS = ["native", "float16", "float16-fast"]
 _HEAVY_FAMILIES = ("matmul", "conv", "depthwise", "winograd", "attention", "recurrence")
 _FEWEST_WAVES = {"GCN": 2, "RDNA": 8}
 _LEAST_MULTIPLY_ADD_SHARE = 0.7
-_SHORT_PLANS = ["gemm", "resnet50-32", "decoder-prompt"]
+_SHORT_PLANS = ["gemm", "gemm-int8", "resnet50-32", "decoder-prompt"]
 
 
 def is_float32_gemm(kernel, plan, precision):
@@ -54,7 +54,10 @@ def _distinct_kernels(capabilities, options):
     ]
     if options.short:
         by_work = sorted(uses, key=lambda use: current(use[0].work))
-        heaviest = {(kernel.family, precision): kernel for kernel, _, precision in by_work}
+        heaviest = {
+            (kernel.family, "int8" if "int8" in plan else precision): kernel
+            for kernel, plan, precision in by_work
+        }
         uses = [use for use in uses if use[0] in heaviest.values()]
     distinct = {}
     for use in uses:

@@ -32,6 +32,13 @@ def _lstm(hidden):
 _MODELS = {
     "gemm": lambda: parsed("g (float[4096, 4096] a, float[4096, 4096] b) => (c) { c = MatMul(a, b) }"),
     "resnet50": lambda: networks.resnet(64),
+    "gemm-int8": lambda: parsed(
+        "g (int8[4096, 4096] a, int8[4096, 4096] b) => (c) { c = MatMulInteger(a, b) }"
+    ),
+    "classifier-int8": lambda: networks.quantized(
+        networks.classifier(128),
+        {"pixel_values": np.random.default_rng(0).random((1, 3, 32, 32), np.float32)},
+    ),
     "mobilenet": networks.mobilenet,
     "densenet121": lambda: networks.densenet(32),
     "lstm128": lambda: _lstm(128),
@@ -46,6 +53,8 @@ PLANS = {
     "gemm": ("gemm", dict.fromkeys("ab", (4096, 4096))),
     "resnet50-1": ("resnet50", {"pixel_values": (1, 3, 224, 224)}),
     "resnet50-32": ("resnet50", {"pixel_values": (32, 3, 224, 224)}),
+    "gemm-int8": ("gemm-int8", dict.fromkeys("ab", (4096, 4096))),
+    "classifier-int8": ("classifier-int8", {"pixel_values": (32, 3, 224, 224)}),
     "mobilenet-8": ("mobilenet", {"pixel_values": (8, 3, 224, 224)}),
     "densenet121-8": ("densenet121", {"pixel_values": (8, 3, 224, 224)}),
     "bert-1": ("bert", dict.fromkeys(("input_ids", "attention_mask"), (1, 128))),

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.on_numpy]
 CASES = [
     pytest.param(chip, subject, id=f"{chip} {subject.name} {arithmetic}")
     for chip, capabilities in TARGETS.items()
-    for arithmetic in ("float16", "bfloat16")
+    for arithmetic in ("float16", "bfloat16", "int8", "int8-dot")
     for subject in _subjects(arithmetic, capabilities)
 ]
 

@@ -105,6 +105,10 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
+def _round_within(x: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    return np.rint(np.fmin(np.fmax(x, lowest), highest))
+
+
 def _round_tf32(x: np.ndarray) -> np.ndarray:
     return np.where(x != x, x, ((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32))
 
@@ -159,6 +163,8 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": _row(np.ceil, "ceil({0})"),
     "trunc": _row(np.trunc, "trunc({0})"),
     "round": _row(np.rint, "rint({0})"),
+    # (x, lowest, highest), for whole bounds below 2^22. NaN gives the lowest. It is quicker than its parts.
+    "round_within": _row(_round_within, "round_within_{T}({0}, {1}, {2})"),
     # For float32 only. Matrix units drop the last 13 bits, which without rounding would shrink every product.
     "round_tf32": _row(_round_tf32, "{0} != {0} ? {0} : as_{T}((as_{U}({0}) + 0x1000u) & 0xFFFFE000u)"),
     "copysign": _row(np.copysign, "copysign({0}, {1})"),

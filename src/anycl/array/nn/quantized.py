@@ -7,7 +7,7 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array import nn
-from anycl.array.core import Array
+from anycl.array.core import Array, apply
 from anycl.array.promotion import checked_axes, checked_axis
 from anycl.array.statistics import reduce as reduce_axes
 from anycl.compiler.static import is_constant
@@ -67,8 +67,13 @@ def with_parameters(
 
 def saturated(steps: Array, zero: Array | None, limits: tuple[int, int]) -> Array:
     """Round, add the zero point and clip, still as floats."""
-    rounded = xp.round(xp.astype(steps, computed_as(steps.dtype)))
-    return xp.clip(rounded if zero is None else rounded + zero, *limits)
+    steps = xp.astype(steps, computed_as(steps.dtype))
+    if limits[1] >= 2**22:
+        return xp.clip(xp.round(steps) + (0 if zero is None else zero), *limits)
+    if zero is None:
+        return apply("round_within", steps, *limits)
+    zero = xp.astype(zero, steps.dtype)
+    return apply("round_within", steps, limits[0] - zero, limits[1] - zero) + zero
 
 
 def scaled(x: Array, scale: Array, zero: Array | None) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from anycl.graph.dtypes import INT8, UINT8
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
 from anycl.graph.sizes import Shape, Size, current, same
@@ -59,6 +60,23 @@ def reused_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
             if source in kernels:
                 kernels[source] |= {node} if is_root else kernels[node]
     return reused
+
+
+def codes_to_store(nodes: Sequence[Node], reused: set[Node]) -> set[Node]:
+    """Where two deferred results meet, the older one is stored. It is smallest once it has been quantised."""
+    # For each node, the primitive whose epilogue it would be in, and the first bytes on the way from that.
+    origins: dict[Node, tuple[Node, Node | None]] = {}
+    stored: set[Node] = set()
+    for node in nodes:
+        if node.op not in INLINE and node.inputs:
+            origins[node] = node, None
+        elif meeting := [
+            origins[source] for source in node.inputs if source in origins and source not in reused
+        ]:
+            newest, codes = max(meeting, key=lambda origin: origin[0].depth)
+            stored.update(other for producer, other in meeting if other and producer is not newest)
+            origins[node] = newest, node if node.dtype in (INT8, UINT8) and not codes else codes
+    return stored
 
 
 def _regrouped(shape: Shape, extents: Shape) -> tuple[Shape, list[list[int]]] | None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from anycl.compiler.constants import LARGE_MASK, should_fold
 from anycl.compiler.lowering.destinations import Destinations
-from anycl.compiler.lowering.fusion import Producer, as_epilogue, reused_nodes, siblings
+from anycl.compiler.lowering.fusion import Producer, as_epilogue, codes_to_store, reused_nodes, siblings
 from anycl.compiler.passes.integer_products import arithmetic_note
 from anycl.compiler.steps import HostStep, Program
 from anycl.errors import InternalError
@@ -83,6 +83,7 @@ class Lowering:
         groups = siblings([node for node in outputs if self._is_computed_here(node)], self._consumers)
         grouped = {member for group in groups for member in group.inputs}
         self._reused = reused_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
+        self._reused |= codes_to_store(nodes, self._reused)
         wanted, results = set(outputs) - grouped, self._results
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.

@@ -13,7 +13,7 @@ from anycl.graph.dtypes import FLOAT32, computed_as, is_float
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, in_order
 
-_ROUNDING = ("floor", "ceil", "trunc", "round", "sign", "floor_divide", "remainder", "fmod")
+_ROUNDING = ("floor", "ceil", "trunc", "round", "round_within", "sign", "floor_divide", "remainder", "fmod")
 _COMPARING = ("equal", "not_equal", "less", "less_equal")
 # These compute so much that their results are inexact whatever their operands are.
 _HEAVY = frozenset({"matmul", "conv", "softmax", "normalize", "triangular_solve"})

@@ -13,12 +13,13 @@ from anycl.compiler.passes.integer_products import integer_product
 from anycl.compiler.passes.patterns import Context, call, either_way, number_in, under
 from anycl.compiler.passes.product_patterns import column_vector
 from anycl.compiler.passes.quantized_values import (
-    BYTES,
     Quantized,
     before_flip,
     broadcasting,
+    codes_of,
     compact,
     flipped,
+    rounding_in,
     viewed,
     with_sign_flipped,
 )
@@ -72,7 +73,9 @@ def _centered(value: Quantized, dtype: np.dtype) -> Node:
     """codes - zero in float32, read from codes of `dtype`."""
     codes, zero = value.coded_as(dtype)
     floats = graph.cast(codes, FLOAT32)
-    return floats if number_in(zero) == 0 else broadcasting("subtract", floats, graph.cast(zero, FLOAT32))
+    if number_in(zero) == 0:
+        return floats
+    return broadcasting("subtract", floats, compact(graph.cast(zero, FLOAT32)))
 
 
 def _without_flip(node: Node) -> Node | None:
@@ -108,26 +111,24 @@ def _divided(node: Node, divisor: np.float32, context: Context, steps: int = _DE
 
 def _requantized(node: Node, context: Context) -> Node | None:
     """A quantisation with no division. That of a concatenation moves into its parts, which are then bytes."""
-    chain, x = [], node.inputs[0]
-    while (operands := call(x, "minimum", "maximum", "add")) and number_in(operands[1]) is not None:
-        chain.append(x)
-        x = operands[0]
-    operands = call(x.inputs[0], "divide", "multiply") if call(x, "round") and x.dtype == FLOAT32 else ()
-    if not operands or (number := number_in(operands[1])) is None or not 2**-100 < number < 2**100:
+    rounded, zero = rounding_in(node) or (node, 0)
+    quotient, *bounds = call(rounded, "round_within") or [node]
+    x, number = call(quotient, "divide", "multiply") or (node, node)
+    scale, *ends = map(number_in, (number, *bounds))
+    if scale is None or None in ends or not 2**-100 < scale < 2**100:
         return None
-    divisor = number if call(x.inputs[0], "divide") else 1 / number
-    if call(x.inputs[0], "multiply") and np.frexp(number)[0] != 0.5:
+    if call(quotient, "multiply") and np.frexp(scale)[0] != 0.5:
         return None  # only a division by a power of two has become a multiplication
+    divisor = scale if call(quotient, "divide") else 1 / scale
 
     def quantized(part: Node) -> Node:
         if part.op == "concat":
             return graph.concat([quantized(each) for each in part.inputs], part["axis"])
-        part = graph.apply("round", _divided(part, divisor, context))
-        for step in reversed(chain):
-            part = broadcasting(step["function"], part, graph.fill(step.inputs[1]["value"], (), FLOAT32))
-        return graph.cast(part, node.dtype)
+        limits = [graph.fill(bound, part.shape, FLOAT32) for bound in ends]
+        steps = graph.apply("round_within", _divided(part, divisor, context), *limits)
+        return codes_of(steps, zero, node.dtype)
 
-    return quantized(operands[0])
+    return quantized(x)
 
 
 def on_integers(outputs: Sequence[Node], context: Context, left_dtype: np.dtype) -> list[Node]:
@@ -143,7 +144,7 @@ def on_integers(outputs: Sequence[Node], context: Context, left_dtype: np.dtype)
             replacements[node] = node
             continue
         new = node.with_inputs([replacements[source] for source in node.inputs])
-        is_quantization = node.op == "cast" and node.dtype in BYTES and node.inputs[0].dtype == FLOAT32
+        is_quantization = rounding_in(new) is not None
         if better := integer_product(new, left_dtype):
             downstream.add(node)
         elif not downstream.isdisjoint(node.inputs):

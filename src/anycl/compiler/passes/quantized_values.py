@@ -64,6 +64,18 @@ def compact(node: Node) -> Node:
     return node
 
 
+def codes_of(rounded: Node, zero: int, dtype: np.dtype) -> Node:
+    return graph.cast(broadcasting("add", rounded, graph.fill(zero, (), FLOAT32)) if zero else rounded, dtype)
+
+
+def rounding_in(codes: Node) -> tuple[Node, int] | None:
+    """The rounded float32 values and the zero point, if the node is their `codes_of`."""
+    if codes.op != "cast" or codes.dtype not in BYTES or (x := codes.inputs[0]).dtype != FLOAT32:
+        return None
+    rounded, zero = (terms[0], number_in(terms[1])) if (terms := call(x, "add")) else (x, 0)
+    return (rounded, int(zero)) if call(rounded, "round_within") and zero in range(-128, 256) else None
+
+
 def with_sign_flipped(x: Node) -> Node:
     """Codes of the other type: 128 is added to signed ones, and taken from unsigned ones."""
     other = UINT8 if x.dtype == INT8 else INT8
@@ -87,6 +99,8 @@ def flipped(x: Node) -> Node:
     if x.op == "concat" or (x.op == "pool" and x["reduction"] == "max"):
         sources = [flipped(source) for source in x.inputs]
         return Node(x.op, sources, x.shape, sources[0].dtype, x.attributes)
+    if found := rounding_in(x):
+        return codes_of(found[0], found[1] - _top_bit(x.dtype), UINT8 if x.dtype == INT8 else INT8)
     return before_flip(x) or with_sign_flipped(x)
 
 

@@ -132,6 +132,9 @@ class _Body:
         )
         return address, step, aligned
 
+    def _is_narrow_on_cpu(self, term: Term) -> bool:
+        return term.dtype.itemsize < 4 and not self.builder.capabilities.uses_work_groups
+
     def _load(self, term: Term, width: int) -> str:
         address, step, aligned = self._address(term, writes=False)
         vector = storage_type(term.dtype, width)
@@ -140,6 +143,7 @@ class _Body:
             bits = f"*({address})"
         elif step == "1":
             bits = f"*(global const {vector} *)({address})" if aligned else f"vload{width}(0, {address})"
+            bits = f"read_unaligned_{vector}({address})" if self._is_narrow_on_cpu(term) else bits
             bits = f"count == {width} ? {bits} : {by_lane}" if self.ragged else bits
         else:
             bits = by_lane
@@ -158,6 +162,7 @@ class _Body:
                 if aligned
                 else f"vstore{width}(bits, 0, {address});"
             )
+            whole = f"write_unaligned_{vector}(bits, {address});" if self._is_narrow_on_cpu(term) else whole
             self.lines += [f"if (count == {width}) {whole}", f"else {by_lane}"] if self.ragged else [whole]
         else:
             self.lines.append(by_lane)

@@ -30,6 +30,17 @@ INLINE void write_lanes_$T($T value, global $E *to, long step, int count) {
 #endif
 }
 
+INLINE $T read_unaligned_$T(global const $E *from) {
+    // PoCL's vload and vstore move narrow lanes one by one.
+    typedef $T __attribute__((aligned(1))) Unaligned;
+    return *(global const Unaligned *)from;
+}
+
+INLINE void write_unaligned_$T($T value, global $E *to) {
+    typedef $T __attribute__((aligned(1))) Unaligned;
+    *(global Unaligned *)to = value;
+}
+
 INLINE $T from_half_$T($USHORT bits) {
     return vload_half$N(0, (const half *)&bits);
 }
@@ -47,6 +58,17 @@ INLINE $T from_bfloat_$T($USHORT bits) {
 INLINE $USHORT to_bfloat_$T($T value) {
     const $UINT bits = as_$UINT(value), nearest_even = bits + 0x7FFFu + (bits >> 16 & 1u);
     return convert_$USHORT((value != value ? bits | 0x400000u : nearest_even) >> 16);
+}
+
+INLINE $T round_within_$T($T x, $T lowest, $T highest) {
+#if $IS_DOUBLE || $USES_WORK_GROUPS
+    return rint(fmin(fmax(x, lowest), highest));
+#else
+    x = x > lowest ? x : lowest;
+    x = x < highest ? x : highest;
+    // A sum this large has no digits after the point.
+    return (x + 12582912.0f) - 12582912.0f;
+#endif
 }
 
 INLINE $T exp_$T($T x) {
