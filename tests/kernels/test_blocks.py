@@ -1,5 +1,8 @@
 """Block-quantised weights, against the gguf package and the reference."""
 
+from functools import partial
+
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -59,7 +62,7 @@ def test_kernels_unpack_as_gguf_does(real_device, name):
     ("name", "rows", "int8"),
     [
         ("Q4_K", 1, True), ("Q4_0", 1, False), ("Q8_0", 3, True), ("Q6_K", 2, False), ("Q2_K", 1, False),
-        ("Q3_K", 1, True), ("Q5_1", 4, False), ("IQ4_NL", 1, True), ("Q5_0", 41, True), ("Q5_K", 41, False),
+        ("Q3_K", 1, True), ("Q5_1", 4, False), ("IQ4_NL", 1, True), ("Q5_0", 7, True), ("Q5_K", 41, False),
     ],
 )  # fmt: skip
 def test_products(opencl_device, name, rows, int8):
@@ -72,6 +75,28 @@ def test_products(opencl_device, name, rows, int8):
         int8=int8,
     )
     assert f"{name} weights" in compiled.report.steps[-1].description
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("kind", "rows", "depth", "dtype"),
+    [
+        ("int4", 130, 203, np.float16), ("int8", 1, 203, np.float32), ("int8", 19, 1000, np.float32),
+        ("int4", 3, 7, np.float16), ("int4", 300, 1024, ml_dtypes.bfloat16),
+    ],
+)  # fmt: skip
+def test_ragged_products(opencl_device, kind, rows, depth, dtype):
+    values, x = random(139, depth), random(rows, depth, dtype=dtype)
+    tolerance = max(1e-5, 2 * float(ml_dtypes.finfo(dtype).eps))
+    check_linear(opencl_device, partial(packed.quantize, [values], kind), x, tolerance)
+
+
+def test_many_rows_of_int8_on_a_cpu(real_device):
+    if real_device.capabilities.uses_work_groups:
+        pytest.skip("a GPU's tiles multiply floats")
+    make = partial(packed.from_gguf, "Q6_K", [stored("Q6_K", 85, 512)[0]])
+    compiled = check_linear(real_device, make, random(101, 512), int8=True)
+    assert "int8 activations" in compiled.report.steps[-1].description
 
 
 @pytest.mark.parametrize(("kind", "error"), [("int8", 0.006), ("int4", 0.09)])

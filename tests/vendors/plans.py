@@ -8,7 +8,8 @@ import numpy as np
 import anycl
 import anycl.compiler.compile  # which registers the lowering rules
 from anycl.array.context import using
-from anycl.array.core import Array
+from anycl.array.core import Array, constant
+from anycl.array.nn.packed import GGUF_FORMATS, PackedWeights
 from anycl.compiler import probes
 from anycl.compiler.compile import compile_programs
 from anycl.graph import primitives
@@ -27,6 +28,16 @@ def _lstm(hidden):
     for axis, name in zip(source.graph.input[0].type.tensor_type.shape.dim, ("time", "batch"), strict=False):
         axis.dim_param = name
     return source
+
+
+def _block_quantized(x):
+    """Between them these formats have every kind of field, and one rounds its activations to int8."""
+    for name in ("Q4_0", "Q8_0", "Q5_K", "Q2_K", "IQ4_NL"):
+        format = GGUF_FORMATS[name].format
+        words = constant(np.zeros(format.words_shape(4096, 4096), np.uint32), x.device)
+        weights = PackedWeights(words, format, (4096, 4096))
+        x = weights.linear(weights.linear(x, int8=True) if name == "Q4_0" else x)
+    return x
 
 
 _MODELS = {
@@ -63,6 +74,7 @@ PLANS = {
     "lstm1024-64": ("lstm1024", {"x0": (50, 64, 1024)}),
     "decoder-prompt": ("decoder", {"tokens": (1, 200)} | _PAST),
     "decoder-step": ("decoder", {"tokens": (1, 1)} | _PAST),
+    **{f"blocks-{rows}": ("blocks", {"x": (rows, 4096)}) for rows in (1, 4, 512)},
 }
 
 
@@ -83,6 +95,10 @@ def _model(name):
 @cache
 def _graph(plan):
     name, shapes = PLANS[plan]
+    if name == "blocks":
+        x = Array(primitives.placeholder(shapes["x"], np.dtype(np.float32)), anycl.get_device("numpy"))
+        with using(x.device, tracing=True):
+            return [x.node], [_block_quantized(x).node]
     model, scope = _model(name), Scope()
     symbol, inputs = cache(lambda label, size: scope.symbol(size)), {}
     for info in model.inputs:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anycl.graph.dtypes import FLOAT16
+from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
 
 PANEL = 16
 STEP = 32
@@ -81,6 +81,29 @@ class BlockFormat:
         """How many panels a matrix takes, and how many words each has."""
         codes = self.streams(depth)["codes"]
         return -(-outputs // PANEL), codes.start + codes.count * PANEL
+
+
+def linear_format(
+    bits: int, block: int, depth: int, scale_dtype: np.dtype, zero_point: int | np.dtype
+) -> BlockFormat | None:
+    """ONNX's formats: each block has a scale, and may have a zero point. None if the layout has no such."""
+    name = f"{bits}-bit per-channel" if block >= depth else f"{bits}-bit block-{block}"
+    block = depth + -depth % STEP if block >= depth else block
+    if bits not in (2, 4, 8) or not depth or block % SMALLEST_GROUP or computed_as(scale_dtype) != FLOAT32:
+        return None
+    point, dtype = (zero_point, None) if isinstance(zero_point, int) else (0, zero_point)
+    return BlockFormat(name, bits, block, block, point, dtype, scale_dtype=scale_dtype)
+
+
+@dataclass(frozen=True)
+class Codes:
+    """How a matrix of bytes holds the codes of [outputs, depth] weights, with the lowest field first."""
+
+    outputs: int
+    depth: int
+    bits: int  # of a field
+    axis: int = 1  # along which a byte's fields are neighbours
+    signed: bool = False  # they are two's complement, and so count from minus half their range
 
 
 class BitFields(NamedTuple):

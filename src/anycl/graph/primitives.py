@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anycl.errors import DtypeError, InputError
-from anycl.graph.block_formats import BlockFormat
+from anycl.graph.block_formats import BlockFormat, Codes
 from anycl.graph.dtypes import BOOL, FLOAT32, INT64, is_float, kind_of
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, in_order
@@ -272,6 +272,12 @@ def matmul(a: Node, b: Node, dtype: np.dtype | None = None, *, needed: str | Non
     """
     shape, attributes = (*a.shape[:-1], b.shape[-1]), {"needed": needed} if needed else None
     return Node("matmul", (a, b), shape, a.dtype if dtype is None else dtype, attributes)
+
+
+def pack_blocks(octets: Node, parameters: Sequence[Node], format: BlockFormat, codes: Codes) -> Node:
+    """The words of constant weights. The `parameters` are [outputs, blocks]: scales, and any zero points."""
+    shape, attributes = format.words_shape(codes.outputs, codes.depth), {"format": format, "codes": codes}
+    return Node("pack_blocks", (octets, *parameters), shape, np.dtype(np.uint32), attributes)
 
 
 def block_matmul(

@@ -17,6 +17,7 @@ from anycl.runtime import Capabilities
 def kind_of(problem: Problem, arithmetic: str, unit: str) -> Kind:
     """`unit` is the name of a matrix unit, or "portable"."""
     layout = "".join("d" if along else "l" for along in along_depth(problem))
+    layout = f"{layout[0]}p" if problem.packed else layout
     return Kind(arithmetic, unit, "patches" if problem.patches else layout)
 
 

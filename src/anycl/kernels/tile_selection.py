@@ -20,7 +20,8 @@ class Kind:
 
     arithmetic: str  # the operands' type on a matrix unit, or else that of the sums
     unit: str  # the name of the matrix unit to run on, or "portable"
-    loader: str  # "patches", or for each operand whether its depth ("d") or its lines ("l") are contiguous
+    # "patches", or for each operand whether its depth ("d") or its lines ("l") are contiguous
+    loader: str  # block-quantised weights are "p", for packed
 
     @property
     def multiplier(self) -> Multiplier:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from anycl.graph.block_formats import PANEL, STEP, BitFields, BlockFormat, FileFormat, Stream
+from anycl.graph.block_formats import PANEL, STEP, BitFields, BlockFormat, Codes, FileFormat, Stream
 from anycl.graph.dtypes import FLOAT16, FLOAT32
 
 Streams = dict[str, np.ndarray]  # each with a row for each output; a code takes a byte
@@ -53,6 +53,16 @@ def read_blocks(file: FileFormat, rows: np.ndarray) -> Streams:
             values += np.uint8(file.added.get(name, 0) % 256)
         streams[name] = values.reshape(len(rows), -1)
     return streams
+
+
+def read_codes(format: BlockFormat, codes: Codes, octets: np.ndarray, outputs: slice) -> np.ndarray:
+    """The unsigned codes of outputs that start on a panel."""
+    if codes.axis == 1:
+        fields = split_bytes(octets[outputs], codes.bits)
+    else:
+        own = octets[outputs.start * codes.bits // 8 : -(-outputs.stop * codes.bits // 8)]
+        fields = split_bytes(own.T, codes.bits).T[: outputs.stop - outputs.start]
+    return fields ^ np.uint8(1 << format.bits - 1) if codes.signed else fields
 
 
 def _widened(rows: np.ndarray, length: int) -> np.ndarray:

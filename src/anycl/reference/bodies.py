@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from anycl.errors import InternalError
-from anycl.graph.block_formats import BlockFormat
+from anycl.graph.block_formats import BlockFormat, Codes
 from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
 from anycl.graph.primitives import Cell, Window, reach
@@ -219,6 +219,19 @@ def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array, *, needed: str 
     exact = dtype.kind in "iu" and a.itemsize == b.itemsize == 1 and dtype != BOOL
     a, b = (operand.astype(np.float64 if exact else sums, copy=False) for operand in (a, b))
     return (a @ b).astype(np.int64) if exact else a @ b
+
+
+@_body
+def _pack_blocks(
+    shape: Extents, dtype: np.dtype, octets: Array, *parameters: Array, format: BlockFormat, codes: Codes
+) -> Array:
+    def read(outputs: slice) -> blocks.Streams:
+        streams = {
+            name: each[outputs] for name, each in zip(("scales", "zero_points"), parameters, strict=False)
+        }
+        return streams | {"codes": blocks.read_codes(format, codes, octets, outputs)}
+
+    return blocks.pack(format, codes.outputs, codes.depth, read)
 
 
 @_body

@@ -10,12 +10,14 @@ import numpy as np
 import anycl.array as xp
 from anycl.array.core import Array, from_stored
 from anycl.array.gathering import index_node
+from anycl.compiler.static import is_constant
 from anycl.errors import DtypeError, InputError
 from anycl.execution.stored import Stored
 from anycl.graph import primitives
-from anycl.graph.block_formats import GGUF_FORMATS, BlockFormat
+from anycl.graph.block_formats import GGUF_FORMATS, BlockFormat, Codes, linear_format
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.sizes import product
+from anycl.kernels.blocks import streamed
 from anycl.reference import blocks
 from anycl.runtime import Device, OpenCLDevice
 
@@ -31,13 +33,17 @@ class PackedWeights:
     shape: tuple[int, int]
 
     def linear(self, x: Array, *, dtype: Any = None, int8: bool = False) -> Array:
-        """`x` times the transpose, summed in float32. With `int8`, each block of `x` is rounded to 8 bits."""
+        """`x` times the transpose, summed in float32.
+
+        With `int8`, each block of `x` is rounded to 8 bits. A GPU's tiles would gain nothing, and do not.
+        """
         outputs, depth = self.shape
         if computed_as(x.dtype) != FLOAT32:
             raise DtypeError(f"{self.format.name} weights take float32, float16 or bfloat16, not {x.dtype}")
         if not x.ndim or x.shape[-1] != depth:
             raise InputError(f"an array of shape {x.shape} does not fit weights of shape {self.shape}")
         rows = primitives.reshape(x.node, (product(x.shape[:-1]), depth))
+        int8 = int8 and streamed.suits(rows.shape[0], int8, x.device.capabilities)
         y = primitives.block_matmul(
             rows, self.words.node, self.format, outputs, np.dtype(dtype or x.dtype), int8=int8
         )
@@ -51,6 +57,23 @@ class PackedWeights:
 
     def unpack(self) -> Array:
         return self.take(xp.arange(self.shape[0], device=self.words.device))
+
+
+def from_codes(
+    octets: Array, codes: Codes, bits: int, block: int, scales: Array, zero_points: Array | int
+) -> PackedWeights | None:
+    """Weights of (code - zero point) * scale, with parameters of [outputs, blocks], packed when folded.
+
+    None unless all are constants, in a format that the kernels hold.
+    """
+    parameters = [scales.node] if isinstance(zero_points, int) else [scales.node, zero_points.node]
+    point = zero_points if isinstance(zero_points, int) else zero_points.dtype
+    if not all(map(is_constant, [octets.node, *parameters])) or not codes.outputs:
+        return None
+    if not (format := linear_format(bits, block, codes.depth, scales.dtype, point)):
+        return None
+    words = primitives.pack_blocks(octets.node, parameters, format, codes)
+    return PackedWeights(octets.like(words), format, (codes.outputs, codes.depth))
 
 
 def _width_of(parts: Sequence[Any]) -> int:

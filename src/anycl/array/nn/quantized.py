@@ -14,9 +14,8 @@ from anycl.compiler.static import is_constant
 from anycl.errors import InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT32, INT32, computed_as, is_integer
-from anycl.graph.sizes import divide_up, product
+from anycl.graph.sizes import divide_up
 
-_MOST_ROWS_UNSTORED = 4  # up to here, unpacking the weights for each row costs less than storing them once
 SMALLEST_KEPT = 256  # elements; fewer are not worth a kernel in each run
 
 
@@ -143,14 +142,3 @@ def conv_integer(
     by_filter = None if weight_zero is None else xp.reshape(weight_zero, (-1, *[1] * (x.ndim - 1)))
     images = _centered(x, None if x_zero is None else xp.reshape(x_zero, ()))
     return nn.conv(images, _centered(weights, by_filter), **window)
-
-
-def matmul_blocks(a: Array, weights: Array) -> Array:
-    """A product with weights whose rows are spread over all axes but the last, and may have padding."""
-    depth, rows = a.shape[-1], product(a.shape[:-1])
-    if rows > _MOST_ROWS_UNSTORED or a.device.kind == "numpy":
-        return a @ xp.astype(xp.reshape(weights, (-1, weights.shape[-1]))[:depth], a.dtype)
-    padded = nn.pad(xp.reshape(a, (rows, depth)), [(0, 0), (0, product(weights.shape[:-1]) - depth)])
-    terms = xp.reshape(padded, (rows, *weights.shape[:-1], 1)) * weights
-    sums = xp.sum(terms, axis=tuple(range(1, weights.ndim)))
-    return xp.astype(xp.reshape(sums, (*a.shape[:-1], weights.shape[-1])), a.dtype)

@@ -1,11 +1,19 @@
 """Lowering of products with block-quantised weights, and of reading their rows."""
 
+from functools import partial
+
+from anycl.compiler.lowering.operands import multiply_packed
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.graph.dtypes import INT64
 from anycl.graph.node import Node
 from anycl.kernels.blocks import streamed
 from anycl.kernels.blocks.format import Packed, take_rows
 from anycl.kernels.codegen.fields import Field, Term, integer
+
+
+@lowers("pack_blocks")
+def _pack_blocks(lowering: Lowering, node: Node) -> Field:
+    return lowering.constant(node)
 
 
 @lowers("block_rows")
@@ -25,6 +33,11 @@ def _block_rows(lowering: Lowering, node: Node) -> Field:
 def _block_matmul(lowering: Lowering, node: Node) -> Field:
     a, words = node.inputs
     packed = Packed(lowering.tensor(words, range(2)), node["format"], int(node.shape[1]), int(a.shape[1]))
+    if not streamed.suits(a.shape[0], node["int8"], lowering.capabilities):
+        tensor = lowering.tensor(a, None if lowering.field(a).has_unit_stride(-1) else range(2))
+        return lowering.defer(
+            node, (1, *node.shape), partial(multiply_packed, lowering, node, tensor, packed)
+        )
     source = lowering.tensor(a) if lowering.pending(lowering.field(a)) else lowering.field(a)
     return lowering.defer(
         node,

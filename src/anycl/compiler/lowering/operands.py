@@ -12,6 +12,7 @@ from anycl.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, always_multiple, current, divide_up
 from anycl.kernels import gpu_products
+from anycl.kernels.blocks.format import Packed
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul import cpu
 from anycl.kernels.matmul.portable import PORTABLE
@@ -120,7 +121,8 @@ def _on_cpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue:
     elif a.dtype != dtype or not a.has_unit_stride(-1):
         a = lowering.stored(a.cast(dtype), range(len(a.shape)))
     tile = cpu.Tile.choose(problem.rows, problem.columns, sums, capabilities, unit)
-    packed = _packed(lowering, _in_words(b) if unit else b, tile, sums)
+    b = _in_words(b) if unit else b
+    packed = problem.packed.words if problem.packed else _packed(lowering, b, tile, sums)
     problem = _with_border(lowering, problem.with_operands(a, problem.b), tile.longest_run(packed.dtype))
     packed = packed.broadcast((*problem.batch, *packed.shape[-3:]))
     lowering.add(cpu.multiply(problem, packed, tile, epilogue, capabilities))
@@ -177,3 +179,18 @@ def multiply(
         _on_gpu(lowering, node, problem, b, epilogue)
     else:
         _on_cpu(lowering, node, problem, b, epilogue)
+
+
+def multiply_packed(lowering: Lowering, node: Node, a: Field, packed: Packed, epilogue: Epilogue) -> None:
+    """A product of the tensor `a` whose tiles unpack block-quantised weights as they load them."""
+    shape, capabilities = (packed.depth, packed.outputs), lowering.capabilities
+    unpacked = primitives.matmul(node.inputs[0], primitives.placeholder(shape, a.dtype), node.dtype)
+    unit = unit_of(lowering, unpacked) if capabilities.uses_work_groups else None
+    right = Field.dense(Memory(a.dtype if unit else FLOAT32, 0), shape, (1, 0))
+    problem = Problem(_in_chunks(lowering, a, -1, unit) if unit else a, right, node.dtype, packed=packed)
+    if capabilities.uses_work_groups:
+        arithmetic = _arithmetic_on_unit(lowering, unpacked) if unit else FLOAT32.name
+        kind = gpu_products.kind_of(problem, arithmetic, (unit or PORTABLE).name)
+        lowering.add(*gpu_products.multiply(problem, kind, epilogue, capabilities, lowering.tuning))
+    else:
+        _on_cpu(lowering, unpacked, problem, unpacked.inputs[1], epilogue)

@@ -37,6 +37,8 @@ def lowered(outputs: Sequence[Node], precision: str, *, activations: bool) -> li
             return (weights,) * (
                 weights.dtype == node.dtype == FLOAT32 and (activations or is_constant(weights))
             )
+        if node.op == "block_matmul" and not is_constant(node):
+            return node.inputs[:1] * (activations and node.inputs[0].dtype == FLOAT32)
         if (
             node.op not in _PRODUCTS
             or is_constant(node)

@@ -22,7 +22,7 @@ KERNEL(PARAMETERS) {
         const INDEX end_column = min(first_column + block_columns, columns);
         for (INDEX column = first_column; column < end_column; column += VECTORS * WIDTH) {
             global const uint *panels[VECTORS];
-            EACH_PART panels[part] = PANEL_OF(words + words_offset, min(column + part * WIDTH, columns - 1));
+            EACH_PART panels[part] = PANEL_OF(b + b_offset, min(column + part * WIDTH, columns - 1));
             // Between them, the tiles ask for the panels that come next.
             global const char *ahead = (global const char *)panels[0] + ahead_bytes;
             for (INDEX tile = 0; tile < row_count; tile += ROWS) {

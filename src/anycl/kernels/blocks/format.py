@@ -36,9 +36,9 @@ def _choice(entries: Sequence[int]) -> str:
 
 
 def declare_packed(builder: Builder, packed: Packed, lanes: int) -> None:
-    """Declare the pointer `words`, and the functions that read `lanes` outputs of it at once."""
+    """Declare the pointer `b`, and the functions that read `lanes` outputs of it at once."""
     format, (low, high) = packed.format, packed.format.planes
-    builder.tensor("words", packed.words.shape, packed.words.term)
+    builder.tensor("b", packed.words.shape, packed.words.term)
     builder.size("panel_words", packed.words.shape[1])
     builder.sizes(**{f"{name}_start": each.start for name, each in format.streams(packed.depth).items()})
     builder.number("two_to_23", np.float32(2**23).view(_UINT32), _UINT32)

@@ -19,7 +19,7 @@ KERNEL(PARAMETERS) {
     // Groups that read the same weights are neighbours, so that they meet in the cache.
     const INDEX task = GROUP_INDEX, strip = DIVIDE(task, row_blocks), first_row = (task - strip * row_blocks) * ROWS;
     const INDEX column = (strip * TEAM_STEP + ITEM % TEAM_STEP) * WIDTH;
-    global const uint *const panel = PANEL_OF(words + words_offset, min(column, columns - 1));
+    global const uint *const panel = PANEL_OF(b + b_offset, min(column, columns - 1));
     const int lane = column % PANEL_OUTPUTS;
 
     VECTOR sums[ROWS][1], fetched[ROWS][TURNS];

@@ -3,7 +3,7 @@
 KERNEL(PARAMETERS) {
     EACH_TASK(row) {
         const INDEX output = chosen(ARGUMENTS, row, 1);
-        global const uint *const panel = PANEL_OF(words + words_offset, output);
+        global const uint *const panel = PANEL_OF(b + b_offset, output);
         for (INDEX at = ITEM * WIDTH; at < depth; at += GROUP_SIZE * WIDTH) {
             const Octet octet = fetch_octet(ARGUMENTS, panel, output % PANEL_OUTPUTS, at);
             store(ARGUMENTS, FOUR_WEIGHTS(octet, 0), row, at, LANES_BEFORE(at, depth));

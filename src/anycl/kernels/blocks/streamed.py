@@ -16,10 +16,16 @@ from anycl.reference.blocks import SMALLEST_PEAK
 from anycl.runtime import Capabilities
 
 _SECOND_LEVEL_BYTES = 256 << 10  # of activations, in one task of a CPU
+_MOST_ROWS = 8
 _AHEAD_BYTES = 4096
 _GROUP_SIZE = 256
 _ITEMS_ACROSS = 0
 _TILE = 6, 2
+
+
+def suits(rows: Size, int8: bool, capabilities: Capabilities) -> bool:
+    """Whether a product takes these kernels. More rows take the ordinary tiles, which multiply floats."""
+    return bool((int8 and not capabilities.uses_work_groups) or rows <= _MOST_ROWS)
 
 
 def _start(a: Field, packed: Packed, int8: bool, epilogue: Epilogue, capabilities: Capabilities) -> Builder:

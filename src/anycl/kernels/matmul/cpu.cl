@@ -6,12 +6,6 @@
 // A step is one element of the depth, or four bytes that travel as one int.
 
 #define PANEL (VECTORS * WIDTH)
-// OpenCL's own prefetch does nothing on PoCL, whose compiler has this one.
-#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
-#define PREFETCH(address) __builtin_prefetch((const void *)(ulong)(address), 0, 2)
-#else
-#define PREFETCH(address)
-#endif
 #if STEP_DEPTH == 1
 #define A_STEP(from, step) ((from)[step])
 #define ADD_STEP ACCUMULATE
@@ -28,7 +22,11 @@ KERNEL(PARAMETERS) {
         const INDEX end_column = min(first_column + block_columns, columns);
         const int row_count = min(block_rows, rows - first_row);
         global const A_STORED *const matrix = a + a_offset + a_start(ARGUMENTS, batch, 1);
+#if B_PACKED
+        B_STORED block[MOST_STEPS * PANEL] __attribute__((aligned(64)));
+#else
         global const B_STORED *block = b + b_offset + b_start(ARGUMENTS, batch, 1) + (long)first_column * steps;
+#endif
 
         // A tile that runs over the edge repeats the last row.
         Place places[MOST_ROWS];
@@ -45,14 +43,21 @@ KERNEL(PARAMETERS) {
             for (INDEX begin = 0, end; begin < steps; begin = end) {
                 // A panel that nobody needs is passed over in one block, and still runs the epilogue.
                 end = IS_NEEDED(first_row, row_count, column, PANEL) ? min(begin + block_steps, steps) : steps;
+#if B_PACKED
+                unpack_block(ARGUMENTS, block, column, begin, end);
+                // The next panel's words, in step with this one's depth.
+                global const char *ahead =
+                    (global const char *)(PANEL_OF(b + b_offset, column + PANEL)) + begin * packed_line_bytes;
+#else
                 global const B_STORED *const next_block = block + (end - begin) * PANEL;
                 global const char *ahead = TILE_ROWS == 1 ?
                     (global const char *)block + 4096 : (global const char *)next_block;
+#endif
                 for (int tile = 0; tile < row_count; tile += TILE_ROWS) {
                     VECTOR sums[TILE_ROWS][VECTORS];
                     UNROLL for (int row = 0; row < TILE_ROWS; row++)
                         UNROLL for (int part = 0; part < VECTORS; part++) sums[row][part] = (VECTOR)0;
-                    global const B_STORED *line = block;
+                    B_SPACE const B_STORED *line = block;
                     const bool needed = IS_NEEDED(first_row + tile, TILE_ROWS, column, PANEL);
                     for (INDEX at = begin, run; needed && at < end; at += run) {
                         global const A_STORED *from[TILE_ROWS];
@@ -101,7 +106,9 @@ KERNEL(PARAMETERS) {
                                     LANES_BEFORE(at, columns));
                         }
                 }
+#if !B_PACKED
                 block = next_block;
+#endif
             }
     }
 }

@@ -5,13 +5,16 @@ from functools import lru_cache
 
 import numpy as np
 
+from anycl.graph.block_formats import PANEL, STEP
 from anycl.graph.dtypes import computed_as
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product, same
+from anycl.kernels.blocks.format import declare_packed
 from anycl.kernels.codegen.accessors import reader, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.c_types import converted, decoded, storage_type
 from anycl.kernels.codegen.fields import Epilogue, Field
+from anycl.kernels.codegen.source import template
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
 from anycl.kernels.units.dots import DotUnit
 from anycl.runtime import Capabilities
@@ -160,26 +163,33 @@ def multiply(
     declare_problem(builder, problem)
     declare_operand(builder, "a", problem.a, rank)
     declare_operand(builder, "b", packed, rank)
-    line_bytes = tile.panel * packed.dtype.itemsize
-    step_depth, steps = tile.step_depth, packed.shape[-2]
+    dtype, steps = (sums, problem.depth) if problem.packed else (packed.dtype, packed.shape[-2])
+    line_bytes, step_depth = tile.panel * dtype.itemsize, tile.step_depth
+    most_steps = tile.longest_run(dtype) // step_depth
     tap_steps: Size = problem.a.shape[4] // step_depth if problem.patches else 1
+    builder.define(B_PACKED=bool(problem.packed), B_SPACE="private" if problem.packed else "global")
+    if weights := problem.packed:
+        tap_steps, line_bytes = STEP, -(-4 * tile.panel * int(packed.shape[1]) // (PANEL * weights.depth))
+        builder.define(MOST_STEPS=most_steps)
+        builder.size("packed_line_bytes", line_bytes)
+        declare_packed(builder, weights, tile.width)
+        builder.function(template("blocks/panel"))
     if not problem.patches:
         builder.size("a_row_stride", problem.a.strides[-2])
     if tile.unit:
         tile.unit.declare(builder, tile.width)
     builder.define(STEP_DEPTH=step_depth, A_STORED=storage_type(problem.a.dtype))
     builder.size("steps", steps)
-    stored = decoded(f"vload{tile.width}(0, at)", packed.dtype, tile.width)
-    builder.define(**{"B_VECTOR(at)": converted(stored, packed.dtype, sums, tile.width)})
+    stored = decoded(f"vload{tile.width}(0, at)", dtype, tile.width)
+    builder.define(**{"B_VECTOR(at)": converted(stored, dtype, sums, tile.width)})
     builder.define(
-        TILE_ROWS=tile.rows, VECTORS=tile.vectors, MOST_ROWS=_MOST_ROWS, B_STORED=storage_type(packed.dtype)
+        TILE_ROWS=tile.rows, VECTORS=tile.vectors, MOST_ROWS=_MOST_ROWS, B_STORED=storage_type(dtype)
     )
     row_bytes = (tap_steps * 2 if problem.patches else steps) * sums.itemsize
     panels = divide_up(problem.columns, tile.panel)
     sizes = product(problem.batch), problem.rows, panels, row_bytes, tile.rows, capabilities.compute_units
     block_rows, block_panels = derive(_block_rows, *sizes), derive(_block_panels, *sizes)
     builder.sizes(block_rows=block_rows, block_columns=block_panels * tile.panel)
-    most_steps = tile.longest_run(packed.dtype) // step_depth
     builder.size("block_steps", derive(_even_block, steps, most_steps, tap_steps))
     builder.size("ahead_step", derive(_ahead_step, block_rows, tile.rows, line_bytes))
     row_blocks, column_blocks = divide_up(problem.rows, block_rows), divide_up(panels, block_panels)
@@ -190,7 +200,7 @@ def multiply(
     builder.fused.append(builder.family)
     writer(builder, "store", epilogue, ["batch", "row", "column"], tile.width)
     return builder.finish(
-        ["matmul/patches", "matmul/cpu"],
+        ["prefetch", "matmul/patches", "matmul/cpu"],
         extents=problem.extents,
         tasks=product(problem.batch) * row_blocks * column_blocks,
         work=problem.work,

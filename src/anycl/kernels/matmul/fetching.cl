@@ -1,5 +1,6 @@
 // Reads one operand's chunks from global memory into registers. Written out for "a" and "b".
 
+#if !${X}_PACKED
 // Chunks of narrow elements travel as whole words. Intel's compiler would otherwise give each element a register,
 // and wait for the load at once in order to unpack it.
 #if ${X}_CHUNK > 4
@@ -43,3 +44,4 @@ INLINE ${X}_FETCHED ${x}_fetch(PARAMETERS, global const ${X}_STORED *matrix, Pla
     return JOIN(as_, ${X}_FETCHED)(chunk);
 #endif
 }
+#endif

@@ -6,7 +6,11 @@
 #define ${X}_TURNS ((${X}_CHUNKS + LOADERS - 1) / LOADERS)
 #define ${X}_HAS_TURN(turn) (${X}_CHUNKS % LOADERS == 0 || (turn) * LOADERS + LOADER < ${X}_CHUNKS)
 // The line and depth of this item's chunk within the tile.
-#if ${X}_ALONG_DEPTH
+#if ${X}_PACKED
+// Neighbouring lines are neighbours in memory. An item takes a run of chunks, which share words and parameters.
+#define ${X}_LINE(turn) INDEX_WITHIN((turn) / ${X}_RUN, ${X}_LINES)
+#define ${X}_DEPTH(turn) ((INDEX_OVER((turn) / ${X}_RUN, ${X}_LINES) * ${X}_RUN + (turn) % ${X}_RUN) * ${X}_CHUNK)
+#elif ${X}_ALONG_DEPTH
 #define ${X}_ACROSS (TILE_DEPTH / ${X}_CHUNK)
 #define ${X}_LINE(turn) INDEX_OVER(turn, ${X}_ACROSS)
 #define ${X}_DEPTH(turn) (INDEX_WITHIN(turn, ${X}_ACROSS) * ${X}_CHUNK)

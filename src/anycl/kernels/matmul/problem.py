@@ -7,6 +7,7 @@ import numpy as np
 from anycl.graph.dtypes import FLOAT32, INT32, INT64, computed_as
 from anycl.graph.primitives import Window
 from anycl.graph.sizes import Shape, Size, product
+from anycl.kernels.blocks.format import Packed
 from anycl.kernels.codegen.accessors import reader
 from anycl.kernels.codegen.builder import Builder
 from anycl.kernels.codegen.fields import Field, Term
@@ -34,6 +35,7 @@ class Problem:
     needed: str | None = None  # "lower" or "upper", if the rest of the result may be anything
     prologue: Prologue | None = None  # for the portable GPU tiles alone
     border: Field | None = None  # a run of the patches' `outside`, for a loader that can only copy
+    packed: Packed | None = None  # if given, `b` only says what these weights are unpacked to
 
     def with_operands(self, a: Field, b: Field) -> "Problem":
         """The same product of other tensors, which are repeated over the batch where they have sizes of 1."""

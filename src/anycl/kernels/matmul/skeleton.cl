@@ -24,6 +24,9 @@ INLINE Block block_of(PARAMETERS, INDEX task) {
     return block;
 }
 
+// A slice's start, in a way that shows the compiler which packed chunks share their loads.
+#define WHOLE_SLICES(at) (B_PACKED ? (INDEX)((uint)(at) / TILE_DEPTH * TILE_DEPTH) : (at))
+
 #define STORE_INSIDE(value, block, row, column) \
     if ((row) < rows && (column) < columns) \
         store(ARGUMENTS, value, (block).slot, row, column, LANES_BEFORE(column, columns))

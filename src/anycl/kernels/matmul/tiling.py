@@ -1,5 +1,6 @@
 """What every GPU product kernel shares: its loaders, how a group finds its block, and its epilogue."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from anycl.graph.sizes import Size, always_multiple, current, divide_up, product, same
+from anycl.kernels.blocks.format import Packed, declare_packed
 from anycl.kernels.codegen.accessors import writer
 from anycl.kernels.codegen.builder import Builder, Kernel
-from anycl.kernels.codegen.c_types import converted, decoded, storage_type
+from anycl.kernels.codegen.c_types import converted, decoded, encoded, storage_type
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.codegen.source import template
 from anycl.kernels.matmul.problem import Problem, declare_operand, declare_problem
@@ -44,7 +46,8 @@ def along_depth(problem: Problem) -> tuple[bool, bool]:
 
 def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, chunk: int) -> None:
     tensor, is_images = (problem.a, problem.patches is not None) if name == "a" else (problem.b, False)
-    declare_operand(builder, name, tensor, len(problem.batch))
+    packed = problem.packed if name == "b" else None
+    declare_operand(builder, name, packed.words if packed else tensor, len(problem.batch))
     line_axis, depth_axis = (-2, -1) if name == "a" else (-1, -2)
     is_along = along_depth(problem)[name == "b"]
     inner = depth_axis if is_along else line_axis
@@ -52,11 +55,12 @@ def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, c
         "LINES": lines,
         "CHUNK": chunk,
         "PATCHES": is_images,
+        "PACKED": packed is not None,
         "PROLOGUE": name == "a" and problem.prologue is not None,
         "ALONG_DEPTH": is_along,
         "ALIGNED": is_aligned(tensor, inner, chunk),
         "WHOLE_CHUNKS": always_multiple(tensor.shape[inner], chunk),
-        "STORED": storage_type(tensor.dtype),
+        "STORED": storage_type(packed.words.dtype if packed else tensor.dtype),
         "STORED_CHUNK": storage_type(tensor.dtype, chunk),
         "DECODE(chunk)": converted(decoded("chunk", tensor.dtype, chunk), tensor.dtype, problem.sums, chunk),
     }
@@ -140,11 +144,24 @@ class Tiling:
         builder.define(
             DEPTH_RAGGED=not always_multiple(problem.depth, depth), LOADERS=tile.loaders or tile.group_size
         )
+        if problem.packed:
+            self._declare_unpacking(builder, problem.packed)
         builder.size("part_depth", self.part_depth)
         builder.divisor("row_tiles", divide_up(problem.rows, tile.rows))
         builder.divisor("column_tiles", divide_up(problem.columns, tile.columns))
         builder.divisor("batch_count", product(problem.batch))
         return builder
+
+    def _declare_unpacking(self, builder: Builder, packed: Packed) -> None:
+        tile, dtype = self.tile, self.problem.a.dtype
+        chunk, loaders = self.multiplier.chunk(dtype), tile.loaders or tile.group_size
+        across = self.multiplier.tile_depth(tile, dtype) // chunk
+        turns, rest = divmod(tile.columns * across, loaders)
+        builder.define(B_RUN=1 if rest else math.gcd(turns, across))
+        # A unit cuts a float's last 13 bits off, so half their worth is added first.
+        floats = "as_float4(as_uint4(weights) + 0x1000u)" if self.arithmetic == "tf32" else "weights"
+        builder.define(**{"B_ENCODE(weights)": encoded(floats, self.problem.b.dtype, chunk)})
+        declare_packed(builder, packed, 1)
 
     def finish(
         self,
@@ -167,6 +184,8 @@ class Tiling:
             for operand, count in (("a", "rows"), ("b", "columns")):
                 text = Template(template(name)).substitute(x=operand, X=operand.upper(), count=count)
                 builder.function(text)
+        if self.problem.packed:
+            builder.function(template("blocks/fetching"))
         options = {"tasks": self.tasks, "work": self.problem.work, "resident": tile.resident} | options
         return builder.finish(
             templates,

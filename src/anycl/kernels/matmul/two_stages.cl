@@ -12,7 +12,7 @@
 #define FETCH_B(turn) if (B_HAS_TURN(turn)) b_chunk##turn = b_fetch(ARGUMENTS, b_matrix, b_line##turn, at + B_DEPTH(turn));
 #define STAGE_A(turn) if (A_HAS_TURN(turn)) a_stage(A_TILE(stage), A_FINISHED(a_chunk##turn), turn);
 #define STAGE_B(turn) if (B_HAS_TURN(turn)) b_stage(B_TILE(stage), B_FINISHED(b_chunk##turn), turn);
-#define FETCH(start) { const INDEX at = (start); EACH_A_TURN(FETCH_A) EACH_B_TURN(FETCH_B) }
+#define FETCH(start) { const INDEX at = WHOLE_SLICES(start); EACH_A_TURN(FETCH_A) EACH_B_TURN(FETCH_B) }
 #define STAGE EACH_A_TURN(STAGE_A) EACH_B_TURN(STAGE_B) barrier(CLK_LOCAL_MEM_FENCE);
 
 #define DECLARE_LOADERS \

@@ -5,9 +5,11 @@ import numpy as np
 import anycl.array as xp
 from anycl.array import Array
 from anycl.array.core import constant
-from anycl.array.nn.quantized import kept, matmul_blocks, scaled, unpacked
+from anycl.array.nn import packed
+from anycl.array.nn.quantized import kept, scaled, unpacked
 from anycl.array.promotion import checked_axis
 from anycl.errors import InputError, ModelError
+from anycl.graph.block_formats import Codes
 from anycl.graph.dtypes import FLOAT32, INT64, is_float
 from anycl.graph.sizes import divide_up
 from anycl.onnx.operators.narrow import decode
@@ -16,6 +18,7 @@ from anycl.onnx.registry import operator
 from anycl.onnx.values import Narrow
 
 _DOMAIN = "com.microsoft"
+_INT8_LEVEL = 4
 
 # The values of bitsandbytes' codes: FP4, and NF4 (Dettmers and others, 2023).
 _FP4 = (0, 0.0625 / 12, 8 / 12, 1, 4 / 12, 6 / 12, 2 / 12, 3 / 12)
@@ -28,6 +31,18 @@ _CODE_VALUES = (
         0.7229568362236023, 1.0,
     ),
 )  # fmt: skip
+
+
+def _zero_points(zeros: Array | None, scales: Array, bits: int) -> Array | int:
+    """One for each of a matrix of scales, or else the middle of the codes for all."""
+    if zeros is None:
+        return 1 << bits - 1
+    rows, blocks = scales.shape
+    count = blocks if is_float(zeros.dtype) else divide_up(blocks * bits, 8)
+    if zeros.size != rows * count:
+        raise InputError(f"zero points {zeros.shape} do not fit {rows} rows of {blocks} blocks")
+    zeros = xp.reshape(zeros, (rows, count))
+    return zeros if is_float(zeros.dtype) else unpacked(xp.astype(zeros, np.uint8), bits)[:, :blocks]
 
 
 @operator("MatMulNBits", domain=_DOMAIN)
@@ -46,7 +61,7 @@ def matmul_packed(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Array:
-    """`accuracy_level` allows a coarser `a`, which is always taken as it is."""
+    """Of the accuracy levels that allow a coarser `a`, only int8 is quicker than its own type."""
     if bits not in (2, 4, 8) or block_size < 8 or weight_prepacked:
         raise ModelError("weights must have 2, 4 or 8 bits, in blocks of 8 or more, and not be prepacked")
     blocks = divide_up(K, block_size)
@@ -58,20 +73,16 @@ def matmul_packed(
         )
     if b.size == 0:
         return xp.zeros((*a.shape[:-1], N), dtype=a.dtype) + (0 if bias is None else bias)
-    # Weights are laid out [block, byte, field, column], so that every kernel walks along the columns.
-    packed = kept(xp.moveaxis(xp.reshape(b, (N, blocks, -1, 1)), 0, -1))
-    codes = (packed >> xp.arange(0, 8, bits, dtype=np.uint8)[:, None]) & (1 << bits) - 1
-    scales = kept(xp.reshape(scales, (N, blocks)).T)
-    if zeros is None:
-        zeros = xp.full(scales.shape, 1 << bits - 1, dtype=FLOAT32)
+    octets, scales = xp.reshape(b, (N, -1)), xp.reshape(scales, (N, blocks))
+    points = _zero_points(zeros, scales, bits)
+    weights = packed.from_codes(octets, Codes(N, K, bits), bits, block_size, scales, points)
+    if weights and groups is None:
+        y = weights.linear(a, int8=accuracy_level == _INT8_LEVEL)
     else:
-        zeros = xp.reshape(zeros, (N, -1))
-        zeros = kept((zeros if is_float(zeros.dtype) else unpacked(zeros, bits))[:, :blocks].T)
-    if groups is not None:
-        scales, zeros = (xp.take(parameter, groups[:K], axis=0) for parameter in (scales, zeros))
-        y = a @ xp.astype(scaled(xp.reshape(codes, (-1, N))[:K], scales, zeros), a.dtype)
-    else:
-        y = matmul_blocks(a, (xp.astype(codes, FLOAT32) - zeros[:, None, None]) * scales[:, None, None])
+        groups = xp.arange(K) // block_size if groups is None else groups[:K]
+        points = xp.full(scales.shape, points, dtype=np.uint8) if isinstance(points, int) else points
+        scales, points = (xp.take(kept(parameter), groups, axis=1) for parameter in (scales, points))
+        y = a @ xp.astype(scaled(unpacked(kept(octets), bits)[:, :K], scales, points), a.dtype).T
     return y if bias is None else y + bias
 
 

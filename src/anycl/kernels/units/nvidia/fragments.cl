@@ -16,12 +16,13 @@
 #define TILE_MEMORY(name) LOCAL_ARRAY(uint4, name, LOCAL_CHUNKS) __attribute__((aligned(1024)))
 #endif
 
-#if IS_TURING
-// Turing copies through registers, and only whole chunks: `bytes` is 16, or 0 for a chunk of zeros.
 INLINE void store_chunk(uint to, uint4 chunk) {
     asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
                  :: "r"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w) : "memory");
 }
+
+#if IS_TURING
+// Turing copies through registers, and only whole chunks: `bytes` is 16, or 0 for a chunk of zeros.
 #define COPY_CHUNK(to, from, bytes) store_chunk(to, (bytes) ? *(global const uint4 *)(from) : (uint4)0)
 #define AWAIT_ALL_COPIES
 #else

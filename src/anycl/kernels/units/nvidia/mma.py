@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from anycl.graph.dtypes import FLOAT16, is_float
 from anycl.graph.sizes import current
 from anycl.kernels.attention.blocks import Blocks
 from anycl.kernels.attention.problem import Attention
@@ -67,6 +68,16 @@ def define_fragments(builder: Builder, arithmetic: str) -> None:
     builder.define(FRAGMENT_REGISTER='"d"' if is_double else '"r"')
 
 
+def unpacking(builder: Builder, tiling: Tiling) -> list[str]:
+    """The template that fills the ring with block-quantised weights, if the product has those."""
+    if not (packed := tiling.problem.packed):
+        return []
+    points = packed.format.zero_point_dtype
+    in_halves = tiling.problem.b.dtype == packed.format.scale_dtype == FLOAT16
+    builder.define(UNPACKS_IN_HALVES=in_halves and not (points is not None and is_float(points)))
+    return templates("matmul/unpacking")
+
+
 def blocks_that_fit(attention: Attention, form: str, sizes: list[tuple[int, int]], room: int) -> list[Blocks]:
     """Those counts of queries and keys whose tiles fit the registers, and `room` bytes of local memory."""
     itemsize, depths = attention.values.dtype.itemsize, (attention.extents[3], attention.values.shape[-1])
@@ -121,7 +132,7 @@ class Mma(Unit):
         if tiling.capabilities.inline_ptx < _AMPERE:
             names += templates("matmul/turing")
             return tiling.finish_staged(builder, width, "units/nvidia/matmul/copying", names, **options)
-        names += templates("matmul/pipeline")
+        names += [*unpacking(builder, tiling), *templates("matmul/pipeline")]
         return tiling.finish(builder, width, templates("matmul/copying"), names, **options)
 
     def store_width(self, tiling: Tiling) -> int:

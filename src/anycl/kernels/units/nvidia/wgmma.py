@@ -20,6 +20,7 @@ from anycl.kernels.units.nvidia.mma import (
     define_fragments,
     padded_value_depth,
     templates,
+    unpacking,
 )
 from anycl.runtime import Capabilities
 
@@ -128,11 +129,12 @@ class Wgmma(Mma):
         rest += {"int8": "", "tf32": ", 1, 1"}.get(tiling.arithmetic, f", 1, 1{transposes}")
         _define_wgmma(builder, "SUM", tiling.arithmetic, tile.columns, rest)
         schedule = "matmul/specialised" if tile.loaders else "matmul/pipeline"
+        names = templates("shuffle", "matmul/wgmma", "matmul/ring", "matmul/finish", schedule)
         return tiling.finish(
             builder,
             self.store_width(tiling),
             templates("matmul/tma" if tma else "matmul/copying"),
-            templates("shuffle", "matmul/wgmma", "matmul/ring", "matmul/finish", schedule),
+            [*unpacking(builder, tiling), *names],
             before_loader=templates("fragments", *["matmul/maps"] * tma),
             tasks=tasks,
             work=problem.work // 4,

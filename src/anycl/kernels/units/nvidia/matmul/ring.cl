@@ -4,6 +4,13 @@
 #define A_TILE(stage) (ring + (stage) * STAGE_BYTES)
 #define B_TILE(stage) (A_TILE(stage) + A_LINES * SLICE_BYTES)
 
+#if !B_PACKED
+#define START_B
+#define FILL_B(at, stage) \
+    UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
+        b_copy(ARGUMENTS, b_matrix, b_lines[turn], at, B_TILE(stage), turn);
+#endif
+
 #define LOCATE_LINES \
     global const A_STORED *const a_matrix = a + a_offset + a_start(ARGUMENTS, block.batch, 1); \
     global const B_STORED *const b_matrix = b + b_offset + b_start(ARGUMENTS, block.batch, 1); \
@@ -11,13 +18,13 @@
     UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
         a_lines[turn] = a_line_at(ARGUMENTS, block.row + A_LINE(turn)); \
     UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
-        b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn));
+        b_lines[turn] = b_line_at(ARGUMENTS, block.column + B_LINE(turn)); \
+    START_B
 
 #define COPY_SLICE(at, stage) \
     UNROLL for (int turn = 0; turn < A_TURNS; turn++) \
         a_copy(ARGUMENTS, a_matrix, a_lines[turn], at, A_TILE(stage), turn); \
-    UNROLL for (int turn = 0; turn < B_TURNS; turn++) \
-        b_copy(ARGUMENTS, b_matrix, b_lines[turn], at, B_TILE(stage), turn);
+    FILL_B(at, stage)
 
 #define CLEARED_SUMS \
     SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4]; \

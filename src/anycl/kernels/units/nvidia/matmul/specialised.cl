@@ -14,7 +14,11 @@
 #define NEXT_STAGE if (++stage == STAGES) stage = 0, phase ^= 1
 #define EACH_SLICE(at) _Pragma("unroll 1") for (INDEX at = block.begin; at < block.end; at += TILE_DEPTH)
 // Items that only start bulk copies hand most of their registers to the others.
-#define HANDS_OVER_REGISTERS (TMA && GROUP_SIZE == 384)
+#define HANDS_OVER_REGISTERS (TMA && GROUP_SIZE == 384 && !B_PACKED)
+// Each loader that has stored unpacked weights says so.
+#define SIGNAL_STORES(stage) \
+    PUBLISH_COPIES; \
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(FULL(stage)) : "memory")
 
 #if TMA
 #define OWN_MAPS (maps + maps_offset + GROUP_INDEX * 2 * MAP_WORDS)
@@ -25,26 +29,36 @@ INLINE void make_maps(PARAMETERS, local uint *drafts) {
     SYNCHRONIZE_WARP;
     if (LOADER == 0) {
         a_describe(ARGUMENTS, SHARED_ADDRESS(drafts));
-        b_describe(ARGUMENTS, SHARED_ADDRESS(drafts + MAP_WORDS));
+        if (B_PACKED) a_describe(ARGUMENTS, SHARED_ADDRESS(drafts + MAP_WORDS));  // a valid map, never used
+        else b_describe(ARGUMENTS, SHARED_ADDRESS(drafts + MAP_WORDS));
     }
     SYNCHRONIZE_WARP;
     publish_maps(OWN_MAPS, SHARED_ADDRESS(drafts));
 }
 
 INLINE void load_tiles(PARAMETERS, uint ring, uint signals) {
-    if (LOADER) return;
+    if (LOADER && !B_PACKED) return;
     global const uint *const a_map = OWN_MAPS, *const b_map = a_map + MAP_WORDS;
     uint stage = 0, phase = 0;
     for (INDEX task = GROUP_INDEX; task < task_count; task += group_count) {
         const Block block = block_of(ARGUMENTS, task);
-        const int a_matrix = a_start(ARGUMENTS, block.batch, 1) / A_CHUNK;
-        const int b_matrix = b_start(ARGUMENTS, block.batch, 1) / B_CHUNK;
+        const int a_first = a_start(ARGUMENTS, block.batch, 1) / A_CHUNK;
+        const int b_first = b_start(ARGUMENTS, block.batch, 1) / B_CHUNK;
+#if B_PACKED
+        LOCATE_LINES
+#endif
         EACH_SLICE(at) {
             AWAIT(EMPTY(stage), phase ^ 1);
-            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                         :: "r"(FULL(stage)), "n"(STAGE_BYTES) : "memory");
-            a_copy_slice(a_map, a_matrix, block.row, at, A_TILE(stage), FULL(stage));
-            b_copy_slice(b_map, b_matrix, block.column, at, B_TILE(stage), FULL(stage));
+            if (LOADER == 0) {
+                asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                             :: "r"(FULL(stage)), "n"(B_PACKED ? A_LINES * SLICE_BYTES : STAGE_BYTES) : "memory");
+                a_copy_slice(a_map, a_first, block.row, at, A_TILE(stage), FULL(stage));
+                if (!B_PACKED) b_copy_slice(b_map, b_first, block.column, at, B_TILE(stage), FULL(stage));
+            }
+#if B_PACKED
+            FILL_B(at, stage)
+            SIGNAL_STORES(stage);
+#endif
             NEXT_STAGE;
         }
     }
@@ -59,6 +73,7 @@ INLINE void load_tiles(PARAMETERS, uint ring, uint signals) {
             AWAIT(EMPTY(stage), phase ^ 1);
             COPY_SLICE(at, stage)
             asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(FULL(stage)) : "memory");
+            if (B_PACKED) { SIGNAL_STORES(stage); }
             NEXT_STAGE;
         }
     }
@@ -113,7 +128,8 @@ KERNEL(PARAMETERS) {
     if (PREPARING && warp == WARPS) make_maps(ARGUMENTS, (local uint *)drafts);
 #endif
     if (PREPARING && ITEM < STAGES) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(FULL(ITEM)), "n"(TMA ? 1 : LOADERS) : "memory");
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+                     :: "r"(FULL(ITEM)), "n"((TMA ? 1 : LOADERS) + B_PACKED * LOADERS) : "memory");
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(EMPTY(ITEM)), "n"(TEAM_WARPS) : "memory");
         if (TMA) PUBLISH_COPIES;
     }
