@@ -4,6 +4,7 @@ from functools import partial
 
 from anycl.compiler.lowering.operands import multiply_packed
 from anycl.compiler.lowering.walk import Lowering, lowers
+from anycl.compiler.probes import dot_unit
 from anycl.graph.dtypes import INT64
 from anycl.graph.node import Node
 from anycl.kernels.blocks import streamed
@@ -38,11 +39,12 @@ def _block_matmul(lowering: Lowering, node: Node) -> Field:
         return lowering.defer(
             node, (1, *node.shape), partial(multiply_packed, lowering, node, tensor, packed)
         )
+    unit = dot_unit(lowering.device, lowering.capabilities) if node["int8"] else None
     source = lowering.tensor(a) if lowering.pending(lowering.field(a)) else lowering.field(a)
     return lowering.defer(
         node,
         node.shape,
         lambda epilogue: lowering.add(
-            streamed.multiply(source, packed, node["int8"], epilogue, lowering.capabilities)
+            streamed.multiply(source, packed, unit, epilogue, lowering.capabilities)
         ),
     )

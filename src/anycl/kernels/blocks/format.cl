@@ -10,9 +10,9 @@
 
 // The parameters of one group, as they are stored. Those that the format lacks cost nothing.
 typedef struct {
-    LANES_OF(SCALE_STORED) scale, offset;
-    LANES_OF(char) multiplier, offset_multiplier;
-    LANES_OF(ZERO_POINT_STORED) zero_point;
+    BY_OUTPUT(SCALE_STORED) scale, offset;
+    BY_OUTPUT(char) multiplier, offset_multiplier;
+    BY_OUTPUT(ZERO_POINT_STORED) zero_point;
 } Scaling;
 
 INLINE Scaling fetch_scaling(PARAMETERS, global const uint *panel, int lane, uint at) {
@@ -33,8 +33,8 @@ INLINE Scaling fetch_scaling(PARAMETERS, global const uint *panel, int lane, uin
     return scaling;
 }
 
-#define FLOATS LANES_OF(float)
-#define WORDS LANES_OF(uint)
+#define FLOATS BY_OUTPUT(float)
+#define WORDS BY_OUTPUT(uint)
 #if GROUP_WEIGHTS < BLOCK_WEIGHTS
 #define MULTIPLIED(stored, by) (DECODE_SCALE(stored) * JOIN(convert_, FLOATS)(by))
 #else
@@ -58,7 +58,9 @@ INLINE Scaling fetch_scaling(PARAMETERS, global const uint *panel, int lane, uin
 // Four neighbouring codes, in the bytes of each lane.
 INLINE WORDS quad_of(WORDS low, WORDS high, uint quad) {
     const WORDS codes = FIELD(low, LOW_BITS, quad) | FIELD(high, HIGH_BITS, quad) << LOW_BITS;
-#ifdef CODE_BOOK
+#if defined(CODE_BOOK) && defined(LOOKED_UP)
+    return LOOKED_UP((uint4)(CODE_BOOK_WORDS), codes);
+#elif defined(CODE_BOOK)
     // Each bit of a code halves the entries that are left, in all four bytes at once.
 #define CHOOSE(bit, clear, set) ((clear) ^ (((clear) ^ (set)) & BYTES_WITH(codes >> bit & EACH_BYTE)))
 #define BYTES_WITH(flags) (((flags) << 8) - (flags))
@@ -68,17 +70,18 @@ INLINE WORDS quad_of(WORDS low, WORDS high, uint quad) {
 #endif
 }
 
-// One code of a quad, less its zero point. In the mantissa of a power of two, a byte is a float without a conversion,
-// which many GPUs do slowly. `two_to_23` is an argument since an instruction can hold only one literal.
-INLINE FLOATS level_of(PARAMETERS, WORDS quad, int byte, FLOATS zero_point) {
-    const uint place = byte % 2 * 8, power = two_to_23 - (place << 23);
-    const FLOATS raised = JOIN(as_, FLOATS)((quad >> (uint)(byte / 2 * 16) & 0xFFu << place) | power);
-    const float base = place ? 0x1p15f : 0x1p23f;
-    return WHOLE_ZERO_POINTS ? raised - (base + zero_point) : raised - base - zero_point;
+// The code at bit `place`, less its zero point. In the mantissa of a power of two, a code is a float without a
+// conversion, which many GPUs do slowly. With `exponent_bits` all set beforehand, one mask picks both code and power.
+// They are an argument so that the compiler cannot undo this.
+INLINE FLOATS level_of(PARAMETERS, WORDS word, uint place, uint bits, FLOATS zero_point) {
+    const uint shift = place % 16, power = 150 - shift << 23;
+    const WORDS raised = (word >> place - shift | exponent_bits) & ((1u << bits) - 1 << shift | power);
+    return WHOLE_ZERO_POINTS ? JOIN(as_, FLOATS)(raised) - (as_float(power) + zero_point) :
+        JOIN(as_, FLOATS)(raised) - as_float(power) - zero_point;
 }
 
 INLINE FLOATS weight_of(PARAMETERS, WORDS quad, int byte, Scaling scaling) {
-    const FLOATS scaled = level_of(ARGUMENTS, quad, byte, ZERO_POINT_OF(scaling)) * SCALE_OF(scaling);
+    const FLOATS scaled = level_of(ARGUMENTS, quad, 8 * byte, 8, ZERO_POINT_OF(scaling)) * SCALE_OF(scaling);
 #if OFFSET_SIGN
     return scaled + OFFSET_OF(scaling);
 #else

@@ -41,8 +41,9 @@ def declare_packed(builder: Builder, packed: Packed, lanes: int) -> None:
     builder.tensor("b", packed.words.shape, packed.words.term)
     builder.size("panel_words", packed.words.shape[1])
     builder.sizes(**{f"{name}_start": each.start for name, each in format.streams(packed.depth).items()})
-    builder.number("two_to_23", np.float32(2**23).view(_UINT32), _UINT32)
+    builder.number("exponent_bits", np.float32(np.inf).view(_UINT32), _UINT32)
     builder.define(LOW_BITS=low, HIGH_BITS=high, BLOCK_WEIGHTS=format.block, GROUP_WEIGHTS=format.group)
+    builder.define(CODE_BITS=8 if format.code_book else format.bits)
     points = format.zero_point_dtype or np.dtype(np.uint8)
     builder.define(ZERO_POINT=format.zero_point, HAS_ZERO_POINTS=format.zero_point_dtype is not None)
     builder.define(WHOLE_ZERO_POINTS=not is_float(points), OFFSET_SIGN=format.offset_sign)
@@ -51,10 +52,13 @@ def declare_packed(builder: Builder, packed: Packed, lanes: int) -> None:
         builder.define(**{f"{name}_STORED": storage_type(dtype), f"DECODE_{name}(stored)": value})
     if format.code_book:
         builder.define(CODE_BOOK=_choice(format.code_book))
-    builder.define(**{"LANES_OF(type)": "type" if lanes == 1 else f"JOIN(type, {lanes})"})
+        words = np.array(format.code_book, np.uint8).view(_UINT32)
+        builder.define(CODE_BOOK_WORDS=", ".join(f"{word:#x}u" for word in words), OUTPUT_LANES=lanes)
+        builder.function(template("units/x86/look_up"))
+    builder.define(**{"BY_OUTPUT(type)": "type" if lanes == 1 else f"JOIN(type, {lanes})"})
     # A GPU loads a vector at once only through a pointer that promises alignment.
     is_aligned = lanes == 1 or builder.capabilities.uses_work_groups
-    load = "(*(global const LANES_OF(type) *)(from))" if is_aligned else f"vload{lanes}(0, from)"
+    load = "(*(global const BY_OUTPUT(type) *)(from))" if is_aligned else f"vload{lanes}(0, from)"
     builder.define(**{"LOAD_LANES(type, from)": load})
     builder.function(template("blocks/format"))
     builder.fused.append(f"{format.name} weights")

@@ -5,7 +5,9 @@
 #define STEP_VECTORS (STEP_WEIGHTS / WIDTH)
 #define EACH_ROW UNROLL for (int row = 0; row < ROWS; row++)
 #define EACH_PART UNROLL for (int part = 0; part < VECTORS; part++)
-#define INTS LANES_OF(int)
+#define INTS BY_OUTPUT(int)
+// What comes off each code first, since a GPU's dot products take signed bytes.
+#define CENTER (USES_WORK_GROUPS && CODE_BITS == 8 ? 128 : 0)
 
 typedef struct {
     WORDS words[LOW_BITS + HIGH_BITS];
@@ -45,14 +47,14 @@ INLINE void summarize(SUMMARY_SPACE Summary *to, const VECTOR values[STEP_VECTOR
         EACH_VECTOR {
             // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the lowest bits.
             const VECTOR scaled = values[at] * inverse, raised = scaled + 0x1.8p23f;
-            const LANES_OF(uchar) bytes = JOIN(convert_, LANES_OF(uchar))(JOIN(as_, WORDS)(raised));
+            const BY_OUTPUT(uchar) bytes = JOIN(convert_, BY_OUTPUT(uchar))(JOIN(as_, WORDS)(raised));
             STORE_QUADS(bytes, to->quads + at * WIDTH / 4);
             totals += raised - 0x1.8p23f;
         }
         FOLD_LANES(SUM, total, totals)
         // A NaN passes the peak by, but reaches the total.
         to->scales[run] = peak / 127 + total * 0;
-        to->starts[run] = (int)total * -ZERO_POINT;
+        to->starts[run] = (int)total * (CENTER - ZERO_POINT);
         to->totals[run] = total * to->scales[run];
 #else
         EACH_VECTOR totals += values[at];
@@ -62,33 +64,62 @@ INLINE void summarize(SUMMARY_SPACE Summary *to, const VECTOR values[STEP_VECTOR
     }
 }
 
-// A single row has too few sums to hide the latency of its multiplications, so it has several for each.
-#define CHAINS (ROWS * VECTORS == 1 && !USES_WORK_GROUPS ? (INT8 ? 2 : 4) : 1)
-#define EACH_CHAIN UNROLL for (int chain = 0; chain < CHAINS; chain++)
+#define QUAD(part, quad) quad_of(steps[part].words[LOW_WORD(quad)], steps[part].words[HIGH_WORD(quad)], quad)
+#define RUN_QUADS (RUN_WEIGHTS / 4)
+
+#if INT8
+// Short sums hold 8 quads of 4 bits, 4 of 5 bits or 2 of 6. A whole byte is taken as two digits of 4 bits.
+#define DIGITS (HAS_SHORT_DOTS && CODE_BITS == 8 ? 2 : 1)
+#define QUADS_AT_ONCE (HAS_SHORT_DOTS && CODE_BITS == 6 ? 2 : HAS_SHORT_DOTS && CODE_BITS == 5 ? 4 : RUN_QUADS)
+
+INLINE void sum_run(VECTOR to[ROWS][VECTORS], const Step steps[VECTORS], int run,
+    SUMMARY_SPACE const Summary *summaries) {
+    INTS whole[ROWS][VECTORS], shorts[ROWS][VECTORS];
+    EACH_ROW EACH_PART whole[row][part] = summaries[row].starts[run];
+    UNROLL for (int first = run * RUN_QUADS; first < (run + 1) * RUN_QUADS; first += QUADS_AT_ONCE)
+        UNROLL for (uint digit = 0; digit < DIGITS; digit++) {
+            EACH_ROW EACH_PART shorts[row][part] = HAS_SHORT_DOTS ? (INTS)0 : whole[row][part];
+            UNROLL for (int quad = first; quad < first + QUADS_AT_ONCE; quad++) {
+                INTS codes[VECTORS];
+                EACH_PART codes[part] = JOIN(as_, INTS)(
+                    DIGITS > 1 ? FIELD(QUAD(part, quad), 4, digit) : QUAD(part, quad) ^ CENTER * EACH_BYTE);
+                EACH_ROW EACH_PART shorts[row][part] =
+                    add_short_dots(codes[part], (INTS)as_int(summaries[row].quads[quad]), shorts[row][part]);
+            }
+            EACH_ROW EACH_PART whole[row][part] =
+                WIDENED_DOTS(shorts[row][part], 1 << 4 * digit) + (HAS_SHORT_DOTS ? whole[row][part] : (INTS)0);
+        }
+    EACH_ROW EACH_PART to[row][part] = JOIN(convert_, VECTOR)(whole[row][part]) * summaries[row].scales[run];
+}
+#else
+// A CPU's single row has too few sums to hide the latency of its multiplications, so it has two for each.
+#define CHAINS (ROWS == 1 && !USES_WORK_GROUPS ? 2 : 1)
+
+INLINE void sum_run(PARAMETERS, VECTOR to[ROWS][VECTORS], const Step steps[VECTORS], int run,
+    VALUE_SPACE const float *values) {
+    VECTOR chains[CHAINS][ROWS][VECTORS];
+    EACH_ROW EACH_PART chains[0][row][part] = chains[CHAINS - 1][row][part] = 0;
+    UNROLL for (int at = run * RUN_WEIGHTS; at < (run + 1) * RUN_WEIGHTS; at++) EACH_PART {
+        // A code that is all in one field is read where it lies.
+        const bool is_whole = CODE_BITS == LOW_BITS;
+        const VECTOR level = level_of(ARGUMENTS, is_whole ? steps[part].words[LOW_WORD(at / 4)] : QUAD(part, at / 4),
+            at % 4 * 8 + is_whole * (at / 4 * LOW_BITS % 8), CODE_BITS, ZERO_POINT_OF(steps[part].scalings[run]));
+        EACH_ROW chains[at % CHAINS][row][part] =
+            MULTIPLY_ADD(level, (VECTOR)values[row * VALUE_PITCH + at], chains[at % CHAINS][row][part]);
+    }
+    EACH_ROW EACH_PART to[row][part] = CHAINS > 1 ? chains[0][row][part] + chains[CHAINS - 1][row][part] : chains[0][row][part];
+}
+#endif
 
 INLINE void add_step(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VECTORS],
     SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
     UNROLL for (int run = 0; run < RUNS; run++) {
+        VECTOR unscaled[ROWS][VECTORS];
 #if INT8
-        INTS partial[ROWS][VECTORS][CHAINS];
-        EACH_ROW EACH_PART EACH_CHAIN partial[row][part][chain] = chain ? 0 : summaries[row].starts[run];
+        sum_run(unscaled, steps, run, summaries);
 #else
-        VECTOR partial[ROWS][VECTORS][CHAINS];
-        EACH_ROW EACH_PART EACH_CHAIN partial[row][part][chain] = 0;
+        sum_run(ARGUMENTS, unscaled, steps, run, values);
 #endif
-        UNROLL for (int quad = run * RUN_WEIGHTS / 4; quad < (run + 1) * RUN_WEIGHTS / 4; quad++) EACH_PART {
-            const WORDS codes = quad_of(steps[part].words[LOW_WORD(quad)], steps[part].words[HIGH_WORD(quad)], quad);
-#if INT8
-            EACH_ROW partial[row][part][quad % CHAINS] =
-                ADD_DOTS(codes, summaries[row].quads[quad], partial[row][part][quad % CHAINS]);
-#else
-            UNROLL for (int byte = 0; byte < 4; byte++) {
-                const VECTOR level = level_of(ARGUMENTS, codes, byte, ZERO_POINT_OF(steps[part].scalings[run]));
-                EACH_ROW partial[row][part][byte % CHAINS] = MULTIPLY_ADD(
-                    level, (VECTOR)values[row * VALUE_PITCH + quad * 4 + byte], partial[row][part][byte % CHAINS]);
-            }
-#endif
-        }
         EACH_PART {
             const Scaling scaling = steps[part].scalings[run];
             const VECTOR scale = SCALE_OF(scaling);
@@ -98,13 +129,7 @@ INLINE void add_step(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VE
             offset = INT8 && HAS_ZERO_POINTS ? offset + OFFSET_OF(scaling) : OFFSET_OF(scaling);
 #endif
             EACH_ROW {
-                EACH_CHAIN if (chain) partial[row][part][0] += partial[row][part][chain];
-#if INT8
-                const VECTOR sum = JOIN(convert_, VECTOR)(partial[row][part][0]) * summaries[row].scales[run];
-#else
-                const VECTOR sum = partial[row][part][0];
-#endif
-                sums[row][part] = MULTIPLY_ADD(sum, scale, sums[row][part]);
+                sums[row][part] = MULTIPLY_ADD(unscaled[row][part], scale, sums[row][part]);
                 if (OFFSET_SIGN || (INT8 && HAS_ZERO_POINTS))
                     sums[row][part] = MULTIPLY_ADD(offset, (VECTOR)summaries[row].totals[run], sums[row][part]);
             }

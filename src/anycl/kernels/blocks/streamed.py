@@ -11,7 +11,9 @@ from anycl.kernels.blocks.format import Packed, declare_packed
 from anycl.kernels.codegen.accessors import reader, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
+from anycl.kernels.codegen.source import template
 from anycl.kernels.teams import power_of_two, teams
+from anycl.kernels.units.dots import DotUnit
 from anycl.reference.blocks import SMALLEST_PEAK
 from anycl.runtime import Capabilities
 
@@ -28,24 +30,23 @@ def suits(rows: Size, int8: bool, capabilities: Capabilities) -> bool:
     return bool((int8 and not capabilities.uses_work_groups) or rows <= _MOST_ROWS)
 
 
-def _start(a: Field, packed: Packed, int8: bool, epilogue: Epilogue, capabilities: Capabilities) -> Builder:
+def _start(
+    a: Field, packed: Packed, unit: DotUnit | None, epilogue: Epilogue, capabilities: Capabilities
+) -> Builder:
     builder, width = Builder("matmul", capabilities), vector_width(FLOAT32, capabilities)
     builder.vectors(FLOAT32, width, packed.outputs)
     builder.sizes(rows=a.shape[0], columns=packed.outputs, depth=packed.depth)
     builder.size("step_count", divide_up(packed.depth, STEP))
-    builder.define(INT8=int8, RUN_WEIGHTS=packed.format.run, DEPTH_RAGGED=packed.depth % width != 0)
+    builder.define(INT8=bool(unit), RUN_WEIGHTS=packed.format.run, DEPTH_RAGGED=packed.depth % width != 0)
     reader(builder, "source", a.cast(FLOAT32), {"row": [0], "at": [1]}, width)
     declare_packed(builder, packed, width)
-    if int8:
+    if unit:
         quads = f"vstore{width // 4}(as_uint{width // 4}(bytes), 0, to)"
         builder.define(**{"STORE_QUADS(bytes, to)": quads if width > 4 else "*(to) = as_uint(bytes)"})
         builder.define(SMALLEST_PEAK=f"{SMALLEST_PEAK}f")
-        dots = " + ".join(
-            f"as_int{width}(codes >> {8 * byte} & 255u) * (int)(char)((quad) >> {8 * byte})"
-            for byte in range(4)
-        )
-        builder.define(**{"ADD_DOTS(codes, quad, sums)": f"((sums) + {dots})"})
-        builder.fused.append("int8 activations")
+        unit.declare(builder, width)
+        builder.function(template("units/short_dots"))
+        builder.fused.append(f"int8 activations on {unit.name}")
     builder.fused.append("matmul")
     writer(builder, "store", epilogue, ["row", "column"], width)
     return builder
@@ -129,9 +130,14 @@ def _on_gpu(builder: Builder, rows: Size, packed: Packed) -> Kernel:
     )
 
 
-def multiply(a: Field, packed: Packed, int8: bool, epilogue: Epilogue, capabilities: Capabilities) -> Kernel:
-    """`a` is any field of [rows, depth]. The epilogue's indices are row and column."""
-    builder = _start(a, packed, int8, epilogue, capabilities)
+def multiply(
+    a: Field, packed: Packed, unit: DotUnit | None, epilogue: Epilogue, capabilities: Capabilities
+) -> Kernel:
+    """`a` is any field of [rows, depth]. With a `unit`, it is rounded to int8.
+
+    The epilogue's indices are row and column.
+    """
+    builder = _start(a, packed, unit, epilogue, capabilities)
     if capabilities.uses_work_groups:
         return _on_gpu(builder, a.shape[0], packed)
-    return _on_cpu(builder, a.shape[0], packed, int8)
+    return _on_cpu(builder, a.shape[0], packed, bool(unit))
