@@ -93,8 +93,10 @@ APART float element(const uint *operand, int e, int kind) {
 
 APART void deposit(global float *meeting, int l, $a_words a, $b_words b, int a_kind, int b_kind) {
     global float *const left = meeting + ($copy) * 512, *const right = left + 16 * $depth;
-    for (int e = 0; e < $a_count; e++) left[((int2)($a)).x * $depth + ((int2)($a)).y] = element((uint *)&a, e, a_kind);
-    for (int e = 0; e < $b_count; e++) right[((int2)($b)).x * 16 + ((int2)($b)).y] = element((uint *)&b, e, b_kind);
+    for (int e = 0; e < $a_count; e++)
+        left[((int2)($a)).x * $depth + ((int2)($a)).y] = element((uint *)&a, e, a_kind);
+    for (int e = 0; e < $b_count; e++)
+        right[((int2)($b)).x * 16 + ((int2)($b)).y] = element((uint *)&b, e, b_kind);
 }
 
 APART $sum$c_count collect(global const float *meeting, int l, $sum$c_count c) {
@@ -170,7 +172,7 @@ class Emulated(FragmentUnit):
 
 
 _DOTS = """
-#define WIDENED(is_signed, bytes) ((is_signed) ? convert_int4(as_char4(bytes)) : convert_int4(as_uchar4(bytes)))
+#define WIDENED(is_signed, word) (is_signed ? convert_int4(as_char4(word)) : convert_int4(as_uchar4(word)))
 INLINE int summed(int4 terms) { return terms.x + terms.y + terms.z + terms.w; }
 #define __builtin_amdgcn_sudot4(a_is_signed, a, b_is_signed, b, c, clamps) \\
     (summed(WIDENED(a_is_signed, a) * WIDENED(b_is_signed, b)) + (c))

@@ -94,9 +94,10 @@ def on_unit(monkeypatch):
     def use(unit):
         forget_tiles()
         monkeypatch.setitem(UNITS, unit.name, unit)
-        chosen = lambda device, arithmetic, _: probes._Choice(
-            unit if arithmetic in unit.arithmetics else None, False
-        )  # noqa: E731
+
+        def chosen(device, arithmetic, capabilities):
+            return probes._Choice(unit if arithmetic in unit.arithmetics else None, can_chain=False)
+
         monkeypatch.setattr(probes, "_chosen", chosen)
 
     yield use
