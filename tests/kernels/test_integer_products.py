@@ -146,5 +146,5 @@ def test_a_dot_product_is_chosen_by_the_chip():
     chips = TARGETS | {name: capabilities_of(facts) for name, facts in KNOWN.items() if not facts.refusal}
     found = {chip: [unit.name for unit in candidates(DOT_ARITHMETIC, each)] for chip, each in chips.items()}
     expected = {"gfx803": [], "gfx1030": ["sdot4"], "gfx1100": ["sudot4"], "sm_75": ["dp4a"], "skl": []}
-    expected |= {"tgllp": ["khr_dot"], "arm-mali-g610-valhall": ["arm_dot"], "nvidia-geforce-940m": []}
+    expected |= {"intel-iris-xe-neo": ["khr_dot"], "arm-mali-g610-valhall": ["arm_dot"]}
     assert {chip: found[chip] for chip in expected} == expected

@@ -80,10 +80,10 @@ def _check(chip, options, pool):
             return error
 
     print(f"\n{chip} ({capabilities.gpu_family.name})")
-    print(f"{'':74}registers scratch  local lanes waves multiply-adds")
+    print(f"{'':75}registers scratch  local lanes waves multiply-adds")
     for use, compiled in zip(kernels, pool.map(compile_one, kernels), strict=True):
         kernel, plan, precision = use
-        line = f"  {plan:15}{precision:13}{kernel.family:10}{kernel.variant[:37]:37}"
+        line = f"  {plan:16}{precision:13}{kernel.family:10}{kernel.variant[:37]:37}"
         if isinstance(compiled, CompilerError):
             found = [str(compiled)]
         else:

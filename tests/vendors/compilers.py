@@ -37,7 +37,8 @@ __attribute__((overloadable, always_inline)) size_t get_global_offset(uint axis)
 }
 """
 _MULTIPLY_ADD = re.compile(
-    r"v_(dual_|pk_)?(fma|mad|mac|dot2|wmma|mfma)\w*_b?f(16|32|64)|mad:[hd]?f|dpas|[FDH]G?[FM]MA"
+    r"v_(dual_|pk_)?(fma|mad|mac|dot2|wmma|mfma)\w*_b?f(16|32|64)|mad:[hd]?f|dpas|[FDHI]G?[FM]MA"
+    r"|v_(dot4|wmma_i32|mfma_i32)|dp4a|IDP"
 )
 
 

@@ -8,6 +8,8 @@ from tests.runtime.known_devices import KNOWN
 _RADEON, _INTEL, _GEFORCE = (
     KNOWN[name] for name in ("amd-rdna-gfx1010-rocm", "intel-iris-xe-neo", "nvidia-rtx4070-laptop")
 )
+# Debian 12's compiler is older than this extension, and makes dp4a of the plain form instead.
+_INTEL = replace(_INTEL, extensions=_INTEL.extensions.replace("cl_khr_integer_dot_product", ""))
 _XMX = f"{_INTEL.extensions} cl_intel_subgroup_matrix_multiply_accumulate"
 
 FACTS = {
