@@ -50,7 +50,7 @@ def against_onnxruntime(device, count, depth, outputs):
         a = RANDOM.standard_normal((count, depth), np.float32)
         require_close("MatMulNBits", model.run(a)["y"][:, :64], a @ first, 2e-2 if level else 1e-5)
         runs = {"ours": partial(model.run, a), "peer": partial(session.run, None, {"a": a})}
-        times = alternating({name: (run, nothing) for name, run in runs.items()}, rounds=5, pause=0.04)
+        times = alternating({name: (run, nothing) for name, run in runs.items()}, rounds=5, pause=0.1)
         ours, peer = times.values()
         print(
             f"{count:3} x {depth:5} x {outputs:5}, level {level}: {1e3 * ours:7.3f} ms, "

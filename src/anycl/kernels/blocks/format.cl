@@ -5,8 +5,8 @@
 #define STEP_WEIGHTS 32
 #define PANEL_OF(words, output) ((words) + (output) / PANEL_OUTPUTS * panel_words)
 // The lanes of value number `index` in one of a panel's streams.
-#define STREAM(type, name, index) \
-    LOAD_LANES(type, (global const type *)(panel + name##_start) + ((index) * PANEL_OUTPUTS + lane))
+#define STREAM_START(type, name) ((global const type *)(panel + name##_start) + lane)
+#define STREAM(type, name, index) LOAD_LANES(type, STREAM_START(type, name) + (index) * PANEL_OUTPUTS)
 
 // The parameters of one group, as they are stored. Those that the format lacks cost nothing.
 typedef struct {
@@ -51,7 +51,8 @@ INLINE Scaling fetch_scaling(PARAMETERS, global const uint *panel, int lane, uin
 // Which of a step's words hold its quad number `quad`.
 #define LOW_WORD(quad) ((quad) * LOW_BITS / 8)
 #define HIGH_WORD(quad) (HIGH_BITS ? LOW_BITS + (quad) * HIGH_BITS / 8 : LOW_WORD(quad))
-#define FETCH_WORD(step, word) STREAM(uint, codes, (step) * (LOW_BITS + HIGH_BITS) + (word))
+#define FETCH_WORD(step, word) \
+    LOAD_LANES(uint, STREAM_START(uint, codes) + (step) * (LOW_BITS + HIGH_BITS) * PANEL_OUTPUTS + (word) * PANEL_OUTPUTS)
 #define EACH_BYTE 0x01010101u
 #define FIELD(word, bits, quad) ((word) >> (uint)((quad) * (bits) % 8) & ((1u << (bits)) - 1) * EACH_BYTE)
 

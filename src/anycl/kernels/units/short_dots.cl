@@ -7,7 +7,7 @@ INLINE DOTS add_short_dots(DOTS left, DOTS right, DOTS shorts) {
     shorts = __builtin_astype(
         LANES_OF(short, shorts) + SIZED(pmaddubsw)(LANES_OF(char, left), LANES_OF(char, right)), DOTS);
     // A compiler that reordered the additions would keep all the products at once, and spill them.
-    __asm__ volatile("" : "+v"(shorts));
+    __asm__("" : "+v"(shorts));
     return shorts;
 }
 #define WIDENED_DOTS(shorts, factor) PAIR_SUMS(shorts, (DOTS)((factor) * 0x10001))
