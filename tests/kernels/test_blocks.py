@@ -96,7 +96,7 @@ def test_many_rows_of_int8_on_a_cpu(real_device):
         pytest.skip("a GPU's tiles multiply floats")
     make = partial(packed.from_gguf, "Q6_K", [stored("Q6_K", 85, 512)[0]])
     compiled = check_linear(real_device, make, random(101, 512), int8=True)
-    assert "int8 activations" in compiled.report.steps[-1].description
+    assert "on integers" in compiled.report.steps[-1].description
 
 
 @pytest.mark.parametrize(("kind", "error"), [("int8", 0.006), ("int4", 0.09)])

@@ -102,7 +102,10 @@ class _Reader:
         return total
 
     def graph(self, proto: Any, place: _Place) -> Graph:
-        constants = {place.rename(each.name): read_tensor(each, self._files) for each in proto.initializer}
+        constants = {
+            place.rename(each.name): read_tensor(each, self._files, keep_packed=True)
+            for each in proto.initializer
+        }
         for sparse in proto.sparse_initializer:
             dense = read_sparse_tensor(sparse, self._files)
             constants[place.rename(sparse.values.name)] = dense

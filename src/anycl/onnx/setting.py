@@ -8,7 +8,7 @@ from anycl.execution.plan_files import PlanFiles
 from anycl.onnx.files import Files
 from anycl.onnx.identity import identity_of
 from anycl.onnx.structure import Graph
-from anycl.onnx.values import Tensor, arrays_in, constant_tensor
+from anycl.onnx.values import Narrow, Tensor, arrays_in, constant_tensor
 from anycl.runtime import Device
 
 _LARGE_WEIGHT = 1 << 18  # elements
@@ -30,7 +30,11 @@ class Setting:
         self._numbers = {each: number for number, each in enumerate(_graphs_in(graph))}
         self._constants: dict[Graph, dict[str, Tensor]] = {}
         self._constants = {each: self.constants_of(each) for each in self._numbers}
-        tensors = tuple(tensor for constants in self._constants.values() for tensor in constants.values())
+        tensors = tuple(
+            tensor.octets if isinstance(tensor, Narrow) and tensor.octets is not None else tensor
+            for constants in self._constants.values()
+            for tensor in constants.values()
+        )
         self._weights = [array.node for array in arrays_in(tensors) if array.node.op == "constant"]
         # Otherwise the whole file would be in memory beside the packed weights, until the first run ends.
         for node in self._weights:

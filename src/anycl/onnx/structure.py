@@ -9,6 +9,19 @@ from typing import Any
 import numpy as np
 
 from anycl.errors import ModelError
+from anycl.reference.blocks import split_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class PackedTensor:
+    """A weight of 2 or 4 bits as its file has it: `octets` has a row of bytes for each row of elements."""
+
+    octets: np.ndarray
+    bits: int
+    dtype: np.dtype
+
+    def unpacked(self) -> np.ndarray:
+        return split_bytes(self.octets, self.bits).view(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class Operation:
 class Graph:
     inputs: list[ValueInfo]
     outputs: list[ValueInfo]
-    constants: dict[str, np.ndarray]
+    constants: dict[str, np.ndarray | PackedTensor]
     operations: list[Operation]
     captures: list[str] = field(init=False)  # the names that it takes from the graphs around it
 

@@ -8,7 +8,9 @@ import numpy as np
 from anycl.errors import ModelError
 from anycl.onnx.files import Files
 from anycl.onnx.limits import check_size
+from anycl.onnx.structure import PackedTensor
 from anycl.onnx.values import STRING, dtype_of
+from anycl.reference.blocks import split_bytes
 
 _EXTERNAL = 1
 _LARGEST_COPIED = 1024  # bytes; a view of the file may be unaligned, and is read again in each trace
@@ -54,11 +56,10 @@ def _unpacked(octets: np.ndarray, bits: int, count: int) -> np.ndarray:
     if bits == 6:
         stream = np.unpackbits(octets, count=count * bits, bitorder="little")
         return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little")
-    codes = (octets[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
-    return codes.reshape(-1)[:count]
+    return split_bytes(octets, bits)[:count]
 
 
-def _read(proto: Any, files: Files) -> np.ndarray:
+def _read(proto: Any, files: Files, keep_packed: bool) -> Any:
     dtype = dtype_of(proto.data_type)
     shape = _shape(proto, dtype.itemsize)
     count = math.prod(shape)
@@ -81,6 +82,8 @@ def _read(proto: Any, files: Files) -> np.ndarray:
         octets, bits = listed.astype(stored, copy=False).view(np.uint8), 8 if bits == 6 else bits
     if octets.size != (count * bits + 7) // 8:
         raise ModelError(f"{dtype} of shape {list(shape)} does not match its {octets.size} bytes of data")
+    if keep_packed and bits in (2, 4) and octets.size > _LARGEST_COPIED and shape[-1] * bits % 8 == 0:
+        return PackedTensor(octets.reshape(*shape[:-1], -1), bits, dtype)
     if bits < 8:
         octets = _unpacked(octets, bits, count)
     elif dtype == np.bool_:
@@ -90,9 +93,10 @@ def _read(proto: Any, files: Files) -> np.ndarray:
     return octets.view(dtype).reshape(shape)
 
 
-def read_tensor(proto: Any, files: Files) -> np.ndarray:
+def read_tensor(proto: Any, files: Files, *, keep_packed: bool = False) -> Any:
+    """An ndarray or, with `keep_packed`, perhaps a `PackedTensor`."""
     try:
-        return _read(proto, files)
+        return _read(proto, files, keep_packed)
     except ModelError as error:
         raise ModelError(f"tensor {proto.name!r}: {error}") from error
 

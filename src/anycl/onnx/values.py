@@ -21,6 +21,7 @@ from anycl.errors import InputError, ModelError
 from anycl.execution.references import held_once
 from anycl.graph import primitives
 from anycl.graph.dtypes import computed_as
+from anycl.onnx.structure import PackedTensor
 from anycl.runtime import Device
 
 STRING = np.dtype(object)
@@ -42,6 +43,7 @@ class Narrow:
 
     codes: Array
     dtype: np.dtype
+    octets: Array | None = None  # of a weight, from which its codes are unpacked when they are needed
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -97,8 +99,13 @@ def known_scalar(x: Array) -> Any:
     return known_values(x)[0]
 
 
-def constant_tensor(value: np.ndarray, device: Device) -> Tensor:
+def constant_tensor(value: np.ndarray | PackedTensor, device: Device) -> Tensor:
     """A tensor that is known ahead of time. `value` is kept, not copied."""
+    if isinstance(value, PackedTensor):
+        from anycl.array.nn.quantized import unpacked
+
+        octets = constant(value.octets, device)
+        return Narrow(unpacked(octets, value.bits), value.dtype, octets)
     if value.dtype == STRING:
         return value
     if is_narrow(value.dtype):

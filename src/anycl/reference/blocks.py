@@ -27,7 +27,7 @@ def split_bytes(octets: np.ndarray, bits: int, run: int = 1) -> np.ndarray:
     # As one element, a run is moved without an inner loop.
     octets, element = np.ascontiguousarray(octets), f"V{run}" if run > 1 else "u1"
     fields = [(octets >> shift & (1 << bits) - 1).view(element) for shift in range(0, 8, bits)]
-    return np.stack(fields, -1).reshape(*octets.shape[:-1], -1).view(np.uint8)
+    return np.stack(fields, -1).view(np.uint8).reshape(*octets.shape[:-1], octets.shape[-1] * 8 // bits)
 
 
 def _numbers(blocks: np.ndarray, count: int, parts: list[BitFields]) -> np.ndarray:

@@ -2,7 +2,21 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.onnx.operators.oracle import MICROSOFT, check, floats, integers, maybe, pick, trials
+import anycl
+from anycl.onnx.reader import read_model
+from tests.onnx.graphs import parsed
+from tests.onnx.operators.oracle import (
+    MICROSOFT,
+    assert_close,
+    check,
+    expected_of,
+    floats,
+    integers,
+    maybe,
+    one_node,
+    pick,
+    trials,
+)
 
 
 def test_matmul_of_packed_weights(device):
@@ -84,3 +98,59 @@ def test_gather(device):
         inputs = [data, random.integers(-20, 20, (2, 3)), floats(random, *each), maybe(random, zeros)]
         options = {"bits": bits, "block_size": 16, "gather_axis": axes[0], "quantize_axis": axes[1]}
         check(device, "GatherBlockQuantized", inputs, domain=MICROSOFT, constants=[0, 2, 3], **options)
+
+
+def explained(device, model, feeds, tolerance=2e-5):
+    """What `explain` says of a model that agrees with ONNX Runtime."""
+    loaded = anycl.load(model, device=device)
+    assert_close(list(loaded.run(feeds).values()), expected_of(model, feeds), tolerance=tolerance)
+    return str(loaded.explain(feeds))
+
+
+@pytest.mark.parametrize(("level", "note"), [(0, "on floats as accuracy_level is not 4"), (4, "on integers")])
+def test_accuracy_level(device, level, note):
+    random = np.random.default_rng(0)
+    inputs = [floats(random, 2, 96), integers(random, np.uint8, 21, 3, 16), floats(random, 21, 3)]
+    inputs.append(integers(random, np.uint8, 21, 2))
+    options = {"K": 96, "N": 21, "bits": 4, "block_size": 32, "accuracy_level": level}
+    model, feeds = one_node("MatMulNBits", inputs, domain=MICROSOFT, constants=[1, 2, 3], **options)
+    # ONNX Runtime rounds its activations in the same way, on processors where it rounds them at all.
+    text = explained(device, model, feeds, 1e-2 if level else 2e-5)
+    assert note in text or device.kind == "numpy"
+
+
+def blocked(random, dtype, shape, axis, block):
+    """The codes, scales and zero points of a DequantizeLinear."""
+    each = [-(-size // block) if place == axis else size for place, size in enumerate(shape)]
+    codes, zeros = (integers(random, np.uint8, *part).astype(dtype) for part in (shape, each))
+    return {"w": codes, "s": floats(random, *each), "z": zeros if random.random() < 0.6 else np.zeros_like(zeros)}
+
+
+def test_products_of_blocked_dequantization(device):
+    for random in trials(device, 40):
+        dtype = pick(random, ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8)
+        axis, block, columns = pick(random, 0, 1), pick(random, 32, 16, 256), pick(random, 38, 21)
+        product = "Gemm<transB=1>" if axis else "MatMul"
+        model = parsed(
+            f"""g (float[n, 72] a) => (y) {{
+                v = DequantizeLinear<axis={axis}, block_size={block}>(w, s, z)  y = {product}(a, v) }}""",
+            opset=21,
+            **blocked(random, dtype, (columns, 72) if axis else (72, columns), axis, block),
+        )
+        text = explained(device, model, {"a": floats(random, pick(random, 1, 11), 72)})
+        assert ("weights, matmul" in text and "unpack" not in text) or device.kind == "numpy"
+
+
+def test_a_tied_embedding_is_neither_unpacked_nor_held_twice(real_device):
+    random = np.random.default_rng(0)
+    model = parsed(
+        """g (int64[1, n] tokens) => (y) {
+            table = DequantizeLinear<axis=1, block_size=32>(w, s, z)  x = Gather(table, tokens)
+            head = Transpose(table)  y = MatMul(x, head) }""",
+        opset=21,
+        **blocked(random, ml_dtypes.int4, (256, 128), 1, 32),
+    )
+    text = explained(real_device, model, {"tokens": np.array([[255, -3]])})
+    assert "256x128" not in text.replace("2x256x128", "")
+    assert "20 KiB of weights" in text
+    assert read_model(model)[0].graph.constants["w"].octets.nbytes == 256 * 128 // 2

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import anycl.array as xp
 from anycl.array.core import Array, from_stored
 from anycl.array.gathering import index_node
 from anycl.compiler.static import is_constant
@@ -56,7 +55,11 @@ class PackedWeights:
         return indices.like(primitives.reshape(rows, (*indices.shape, self.shape[1])))
 
     def unpack(self) -> Array:
-        return self.take(xp.arange(self.shape[0], device=self.words.device))
+        """The whole matrix. A product with its transpose, or a gather of its rows, never computes it."""
+        rows = primitives.iota(self.shape[0])
+        return self.words.like(
+            primitives.block_rows(primitives.keep(self.words.node), rows, self.format, *self.shape)
+        )
 
 
 def from_codes(
@@ -69,6 +72,8 @@ def from_codes(
     parameters = [scales.node] if isinstance(zero_points, int) else [scales.node, zero_points.node]
     point = zero_points if isinstance(zero_points, int) else zero_points.dtype
     if not all(map(is_constant, [octets.node, *parameters])) or not codes.outputs:
+        return None
+    if any(each.shape != (codes.outputs, -(-codes.depth // block)) for each in parameters):
         return None
     if not (format := linear_format(bits, block, codes.depth, scales.dtype, point)):
         return None

@@ -32,7 +32,7 @@ def unpacked(x: Array, bits: int) -> Array:
     """The fields of each byte along the last axis, lowest first."""
     if bits == 8:
         return x
-    fields = (x[..., None] >> xp.arange(0, 8, bits, dtype=np.uint8)) & (1 << bits) - 1
+    fields = (x[..., None] >> xp.arange(0, 8, bits, dtype=np.uint8, device=x.device)) & (1 << bits) - 1
     return xp.reshape(fields, (*x.shape[:-1], x.shape[-1] * (8 // bits)))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from anycl.cli.shapes import USUAL_SHAPE
 from anycl.errors import Error
-from anycl.onnx.structure import Definition, Graph
+from anycl.onnx.structure import Definition, Graph, PackedTensor
 
 NAME = ".anycl-job"
 VERSION = 2
@@ -105,6 +105,8 @@ def fingerprint(model: Definition, version: int = VERSION) -> str:
         elif isinstance(value, list | tuple):
             for item in (len(value), *value):
                 add(item)
+        elif isinstance(value, PackedTensor):
+            add(value.unpacked())
         elif isinstance(value, np.ndarray):
             add([str(value.dtype), value.shape])
             digest.update(repr(value.tolist()).encode() if value.dtype == object else value.tobytes())

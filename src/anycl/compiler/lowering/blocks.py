@@ -1,7 +1,5 @@
 """Lowering of products with block-quantised weights, and of reading their rows."""
 
-from functools import partial
-
 from anycl.compiler.lowering.operands import multiply_packed
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.compiler.probes import dot_unit
@@ -9,7 +7,8 @@ from anycl.graph.dtypes import INT64
 from anycl.graph.node import Node
 from anycl.kernels.blocks import streamed
 from anycl.kernels.blocks.format import Packed, take_rows
-from anycl.kernels.codegen.fields import Field, Term, integer
+from anycl.kernels.codegen.builder import Kernel
+from anycl.kernels.codegen.fields import Epilogue, Field, Term, integer
 
 
 @lowers("pack_blocks")
@@ -34,17 +33,27 @@ def _block_rows(lowering: Lowering, node: Node) -> Field:
 def _block_matmul(lowering: Lowering, node: Node) -> Field:
     a, words = node.inputs
     packed = Packed(lowering.tensor(words, range(2)), node["format"], int(node.shape[1]), int(a.shape[1]))
-    if not streamed.suits(a.shape[0], node["int8"], lowering.capabilities):
-        tensor = lowering.tensor(a, None if lowering.field(a).has_unit_stride(-1) else range(2))
-        return lowering.defer(
-            node, (1, *node.shape), partial(multiply_packed, lowering, node, tensor, packed)
-        )
-    unit = dot_unit(lowering.device, lowering.capabilities) if node["int8"] else None
-    source = lowering.tensor(a) if lowering.pending(lowering.field(a)) else lowering.field(a)
-    return lowering.defer(
-        node,
-        node.shape,
-        lambda epilogue: lowering.add(
-            streamed.multiply(source, packed, unit, epilogue, lowering.capabilities)
-        ),
-    )
+    capabilities = lowering.capabilities
+    is_streamed = streamed.suits(a.shape[0], node["int8"], capabilities)
+    if not is_streamed:
+        source = lowering.tensor(a, None if lowering.field(a).has_unit_stride(-1) else range(2))
+    else:
+        source = lowering.tensor(a) if lowering.pending(lowering.field(a)) else lowering.field(a)
+
+    def emit(epilogue: Epilogue) -> None:
+        if is_streamed:
+            unit = dot_unit(lowering.device, capabilities) if node["int8"] else None
+            lowering.add(streamed.multiply(source, packed, unit, epilogue, capabilities))
+        else:
+            multiply_packed(lowering, node, source, packed, epilogue)
+        if isinstance(last := lowering.program.steps[-1], Kernel):
+            last.fused.append(_note(node["int8"], is_streamed or not capabilities.uses_work_groups))
+
+    return lowering.defer(node, node.shape if is_streamed else (1, *node.shape), emit)
+
+
+def _note(int8: bool, could_be_int8: bool) -> str:
+    """For `explain`: that a product runs on integers, or why it does not."""
+    if int8:
+        return "on integers"
+    return "on floats as " + ("accuracy_level is not 4" if could_be_int8 else "a GPU's tiles multiply floats")

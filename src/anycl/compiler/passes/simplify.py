@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from anycl.compiler.passes import attention_patterns, norm_patterns, patterns, product_patterns
+from anycl.compiler.passes import (
+    attention_patterns,
+    block_patterns,
+    norm_patterns,
+    patterns,
+    product_patterns,
+)
 from anycl.compiler.passes.division import make_divisions_exact
 from anycl.compiler.passes.merging import merge_projections
 from anycl.compiler.passes.patterns import Context
@@ -67,7 +73,12 @@ def simplify(outputs: Sequence[Node], *, fold: bool, left_dtype: np.dtype = INT8
     """`left_dtype` is the type of byte that the device multiplies signed bytes by."""
     outputs = widen_statistics(outputs)
     outputs = _rewrite(
-        outputs, patterns.CANONICAL + norm_patterns.CANONICAL + attention_patterns.CANONICAL, fold
+        outputs,
+        patterns.CANONICAL
+        + norm_patterns.CANONICAL
+        + attention_patterns.CANONICAL
+        + block_patterns.CANONICAL,
+        fold,
     )
     if (quantized := on_integers(outputs, Context(fold), left_dtype)) != outputs:
         outputs = _rewrite(quantized, (patterns.scalars, patterns.views, patterns.neutral_operands), fold)

@@ -46,7 +46,6 @@ def _start(
         builder.define(SMALLEST_PEAK=f"{SMALLEST_PEAK}f")
         unit.declare(builder, width)
         builder.function(template("units/short_dots"))
-        builder.fused.append(f"int8 activations on {unit.name}")
     builder.fused.append("matmul")
     writer(builder, "store", epilogue, ["row", "column"], width)
     return builder
@@ -70,7 +69,8 @@ def _block_strips(*sizes: int) -> int:
     return _blocks(*sizes)[1]
 
 
-def _on_cpu(builder: Builder, rows: Size, packed: Packed, int8: bool) -> Kernel:
+def _on_cpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) -> Kernel:
+    int8 = unit is not None
     capabilities, steps = builder.capabilities, divide_up(packed.depth, STEP)
     width = vector_width(FLOAT32, capabilities)
     tile_rows, vectors = 1 if same(rows, 1) else 2 if rows <= 2 else 4, PANEL // width
@@ -99,11 +99,11 @@ def _on_cpu(builder: Builder, rows: Size, packed: Packed, int8: bool) -> Kernel:
         extents=(rows, packed.outputs, packed.depth),
         tasks=tasks,
         work=2 * rows * packed.outputs * packed.depth,
-        variant=f"{tile_rows}x{vectors * width}",
+        variant=f"{unit.name + ' ' if unit else ''}{tile_rows}x{vectors * width}",
     )
 
 
-def _on_gpu(builder: Builder, rows: Size, packed: Packed) -> Kernel:
+def _on_gpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) -> Kernel:
     capabilities, steps = builder.capabilities, -(-packed.depth // STEP)
     tile_rows = 1 if same(rows, 1) else 2 if rows <= 2 else 4
     group_size = min(_GROUP_SIZE, capabilities.max_group_size)
@@ -126,7 +126,7 @@ def _on_gpu(builder: Builder, rows: Size, packed: Packed) -> Kernel:
         group_size=team * across,
         work=2 * (rows + 2) * packed.outputs * packed.depth,
         iterations=-(-steps // team) * STEP * (tile_rows + 2),
-        variant=f"{tile_rows}x{4 * across}",
+        variant=f"{unit.name + ' ' if unit else ''}{tile_rows}x{4 * across}",
     )
 
 
@@ -139,5 +139,5 @@ def multiply(
     """
     builder = _start(a, packed, unit, epilogue, capabilities)
     if capabilities.uses_work_groups:
-        return _on_gpu(builder, a.shape[0], packed)
-    return _on_cpu(builder, a.shape[0], packed, bool(unit))
+        return _on_gpu(builder, a.shape[0], packed, unit)
+    return _on_cpu(builder, a.shape[0], packed, unit)

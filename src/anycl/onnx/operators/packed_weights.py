@@ -8,12 +8,13 @@ from anycl.array.core import constant
 from anycl.array.nn import packed
 from anycl.array.nn.quantized import kept, scaled, unpacked
 from anycl.array.promotion import checked_axis
+from anycl.compiler.static import is_constant
 from anycl.errors import InputError, ModelError
 from anycl.graph.block_formats import Codes
 from anycl.graph.dtypes import FLOAT32, INT64, is_float
 from anycl.graph.sizes import divide_up
 from anycl.onnx.operators.narrow import decode
-from anycl.onnx.operators.quantization import Quantized, compact, dequantize
+from anycl.onnx.operators.quantization import Quantized, compact, dequantize, packed_matrix
 from anycl.onnx.registry import operator
 from anycl.onnx.values import Narrow
 
@@ -43,6 +44,15 @@ def _zero_points(zeros: Array | None, scales: Array, bits: int) -> Array | int:
         raise InputError(f"zero points {zeros.shape} do not fit {rows} rows of {blocks} blocks")
     zeros = xp.reshape(zeros, (rows, count))
     return zeros if is_float(zeros.dtype) else unpacked(xp.astype(zeros, np.uint8), bits)[:, :blocks]
+
+
+def _grouping_order(groups: Array, block_size: int) -> Array | None:
+    """An order of the depth in which these groups are whole blocks, if they are known and there is one."""
+    if not is_constant(groups.node):
+        return None
+    order = np.argsort(values := np.asarray(groups), kind="stable")
+    in_blocks = np.array_equal(values[order], np.arange(values.size) // block_size)
+    return constant(order, groups.device) if in_blocks else None
 
 
 @operator("MatMulNBits", domain=_DOMAIN)
@@ -75,14 +85,22 @@ def matmul_packed(
         return xp.zeros((*a.shape[:-1], N), dtype=a.dtype) + (0 if bias is None else bias)
     octets, scales = xp.reshape(b, (N, -1)), xp.reshape(scales, (N, blocks))
     points = _zero_points(zeros, scales, bits)
-    weights = packed.from_codes(octets, Codes(N, K, bits), bits, block_size, scales, points)
+    codes = Codes(N, K, bits)
+    if (
+        groups is not None
+        and is_constant(b.node)
+        and (order := _grouping_order(groups[:K], block_size)) is not None
+    ):
+        a, octets = (xp.take(each, order, axis=-1) for each in (a, unpacked(octets, bits)))
+        groups, codes = None, Codes(N, K, 8)
+    weights = packed.from_codes(octets, codes, bits, block_size, scales, points)
     if weights and groups is None:
         y = weights.linear(a, int8=accuracy_level == _INT8_LEVEL)
     else:
         groups = xp.arange(K) // block_size if groups is None else groups[:K]
         points = xp.full(scales.shape, points, dtype=np.uint8) if isinstance(points, int) else points
         scales, points = (xp.take(kept(parameter), groups, axis=1) for parameter in (scales, points))
-        y = a @ xp.astype(scaled(unpacked(kept(octets), bits)[:, :K], scales, points), a.dtype).T
+        y = a @ xp.astype(scaled(unpacked(kept(octets), codes.bits)[:, :K], scales, points), a.dtype).T
     return y if bias is None else y + bias
 
 
@@ -107,6 +125,19 @@ def matmul_by_code_book(
     return a @ (weights.mT if transB else weights)
 
 
+def _table(
+    data: Quantized, scales: Array, zeros: Quantized | None, bits: int, block_size: int
+) -> packed.PackedWeights | None:
+    """An embedding in the products' layout, so that a tied output layer shares its memory."""
+    if data.ndim != 2 or scales.ndim != 2 or block_size <= 0:
+        return None
+    points = None if zeros is None else decode(zeros)
+    if isinstance(data, Narrow):
+        return packed_matrix(data, scales, points, 1, block_size)
+    codes = Codes(data.shape[0], data.shape[1] * 8 // bits, bits)
+    return packed.from_codes(data, codes, bits, block_size, scales, _zero_points(points, scales, bits))
+
+
 @operator("GatherBlockQuantized", domain=_DOMAIN)
 def gather_packed(
     data: Quantized,
@@ -125,6 +156,12 @@ def gather_packed(
     inside = (flat >= -size) & (flat < size)
     flat = xp.where(inside, xp.where(flat < 0, flat + size, flat), 0)
 
+    if not isinstance(data, Narrow) and bits not in (2, 4, 8):
+        raise ModelError(f"weights must have 2, 4 or 8 bits, not {bits}")
+    if (axis, blocked) == (0, 1) and (weights := _table(data, scales, zeros, bits, block_size)):
+        result = xp.where(inside[:, None], xp.astype(weights.take(flat), scales.dtype), 0)
+        return xp.reshape(result, (*indices.shape, weights.shape[1]))
+
     def rows(x: Array) -> Array:
         return xp.take(x, flat, axis=axis)
 
@@ -133,12 +170,10 @@ def gather_packed(
             Narrow(rows(data.codes), data.dtype) if axis == data.ndim - 1 else compact(data, rows)
         )
         points = None if zeros is None else decode(zeros)
-    elif bits in (2, 4, 8):
+    else:
         values = unpacked(rows(data), bits)
         middle = xp.full(scales.shape, 1 << bits - 1, dtype=np.uint8)
         points = middle if zeros is None else unpacked(decode(zeros), bits)[..., : scales.shape[-1]]
-    else:
-        raise ModelError(f"weights must have 2, 4 or 8 bits, not {bits}")
     block_size = block_size or data.shape[blocked]
 
     def spread(parameter: Array) -> Array:
