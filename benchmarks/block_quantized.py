@@ -1,15 +1,19 @@
 """Products with block-quantised weights: against ONNX Runtime on a CPU, and a copy and float16 on a GPU.
 
-python benchmarks/block_quantized.py [PART ...]    # the parts are row, rows and formats
+python benchmarks/block_quantized.py [PART ...]    # the parts are row, rows, formats and model
 """
 
 import sys
+import tempfile
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pyopencl as cl
+import startup
+from models import decoder_inputs, inputs_for, path_of
 from onnx import helper, numpy_helper
 from timing import alternating, nothing, require_close
 
@@ -41,17 +45,26 @@ def matmul_nbits(depth, outputs, dtype, level=0):
     return model.SerializeToString(), codes.nbytes + scales.nbytes, first.reshape(64, depth).T
 
 
-def against_onnxruntime(device, count, depth, outputs):
+def peer_session(source, device):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = device.capabilities.compute_units
+    return onnxruntime.InferenceSession(source, options)
+
+
+def on_a_cpu(runs):
+    """ONNX Runtime's threads go on spinning after their work, so there is a pause."""
+    contenders = {name: (run, nothing) for name, run in runs.items()}
+    return alternating(contenders, rounds=5, seconds=0.06, pause=0.1).values()
+
+
+def against_onnxruntime(device, count, depth, outputs):
     for level in (0, 4):
         source, size, first = matmul_nbits(depth, outputs, np.float32, level)
-        model, session = anycl.load(source, device=device), onnxruntime.InferenceSession(source, options)
+        model, session = anycl.load(source, device=device), peer_session(source, device)
         a = RANDOM.standard_normal((count, depth), np.float32)
         require_close("MatMulNBits", model.run(a)["y"][:, :64], a @ first, 2e-2 if level else 1e-5)
         runs = {"ours": partial(model.run, a), "peer": partial(session.run, None, {"a": a})}
-        times = alternating({name: (run, nothing) for name, run in runs.items()}, rounds=5, pause=0.1)
-        ours, peer = times.values()
+        ours, peer = on_a_cpu(runs)
         print(
             f"{count:3} x {depth:5} x {outputs:5}, level {level}: {1e3 * ours:7.3f} ms, "
             f"{size / ours / 1e9:3.0f} GB/s; ONNX Runtime {1e3 * peer:7.3f} ms; ratio {peer / ours:.2f}"
@@ -111,8 +124,29 @@ def against_a_copy(device, name, depth, outputs, *, int8=False):
     )
 
 
+def language_model(device, name="smollm2-int4"):
+    """The time of a token after 16, and the peak memory of whole processes that take those 16."""
+    path, prompt = path_of(name), inputs_for(name, 1, 16)
+    model, session = anycl.load(path, device=device), peer_session(path, device)
+    step = decoder_inputs(np.array([[100]]), model.run(prompt), "smollm2")
+    for what, inputs in (("16 tokens", prompt), ("a token", step)):
+        runs = {"ours": partial(model.run, inputs), "peer": partial(session.run, None, inputs)}
+        # Roundings to int8 that fall the other way add up over 30 layers.
+        require_close(name, runs["ours"]()["logits"], runs["peer"]()[0], 0.1)
+        ours, peer = on_a_cpu(runs)
+        print(f"{what}: {1e3 * ours:.1f} ms; ONNX Runtime {1e3 * peer:.1f} ms; ratio {peer / ours:.2f}")
+    startup.MODELS[name] = startup.MODELS["smollm2"]
+    with tempfile.TemporaryDirectory() as folder:
+        cold, warm, peer = (
+            startup.run(who, name, path, Path(folder)).peak_mebibytes
+            for who in ("anycl", "anycl", "onnxruntime")
+        )
+    print(f"Peak: {warm:.0f} MiB; ONNX Runtime {peer:.0f} MiB; ratio {warm / peer:.2f}")
+    print(f"Peak with empty caches: {cold:.0f} MiB; ratio {cold / peer:.2f}")
+
+
 def main(*parts):
-    device, parts = anycl.get_device(), parts or ("row", "rows", "formats")
+    device, parts = anycl.get_device(), parts or ("row", "rows", "formats", "model")
     on_gpu = device.kind == "gpu"
     print(f"Device: {device.name}")
     if "row" in parts and on_gpu:
@@ -128,6 +162,8 @@ def main(*parts):
         against_onnxruntime(device, 128, *SHAPES[0])
     for name in packed.GGUF_FORMATS if "formats" in parts else ():
         against_a_copy(device, name, *SHAPES[1], int8=not on_gpu)
+    if "model" in parts and not on_gpu:
+        language_model(device)
 
 
 if __name__ == "__main__":

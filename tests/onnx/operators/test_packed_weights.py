@@ -123,7 +123,11 @@ def blocked(random, dtype, shape, axis, block):
     """The codes, scales and zero points of a DequantizeLinear."""
     each = [-(-size // block) if place == axis else size for place, size in enumerate(shape)]
     codes, zeros = (integers(random, np.uint8, *part).astype(dtype) for part in (shape, each))
-    return {"w": codes, "s": floats(random, *each), "z": zeros if random.random() < 0.6 else np.zeros_like(zeros)}
+    return {
+        "w": codes,
+        "s": floats(random, *each),
+        "z": zeros if random.random() < 0.6 else np.zeros_like(zeros),
+    }
 
 
 def test_products_of_blocked_dequantization(device):
