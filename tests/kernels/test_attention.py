@@ -39,8 +39,7 @@ def test_causal_grouped_heads_with_a_fully_masked_row(opencl_device):
 def test_a_single_query(opencl_device, keys, depth):
     mask = np.where(np.arange(keys) < keys // 2, -np.inf, random(keys))
     inputs = random(4, 1, depth), random(4, keys, depth), random(4, keys, depth, seed=1), mask
-    steps = check(attention, opencl_device, *inputs).steps
-    assert (steps == ["attention"]) == opencl_device.capabilities.uses_work_groups
+    assert set(check(attention, opencl_device, *inputs).steps) == {"attention"}
 
 
 def windowed(filler):

@@ -30,10 +30,14 @@ _MOST_TICKETS = 1 << 30
 _PRODUCTS = "matmul", "conv"
 
 
+def _can_be_chained(step: Kernel) -> bool:
+    return step.link is not None and step.source.group_size % 32 == 0
+
+
 def _is_small(step: Kernel, compute_units: int) -> bool:
     """A chain has the registers and local memory of its largest link, so few of its groups run at once."""
     return (
-        step.link is not None
+        _can_be_chained(step)
         and step.rounds is None
         and step.source.group_size <= _LARGEST_GROUP
         and current(step.groups) <= 2 * compute_units
@@ -92,7 +96,7 @@ def _chains_of_layers(
     arithmetics = {
         "tf32" if (dtype := step.pointers[0].memory.dtype) == FLOAT32 else dtype.name
         for step in steps
-        if isinstance(step, Kernel) and step.link and step.family in _PRODUCTS
+        if isinstance(step, Kernel) and _can_be_chained(step) and step.family in _PRODUCTS
     }
     if not arithmetics or not all(can_chain(device, name, capabilities) for name in arithmetics):
         return
@@ -114,7 +118,7 @@ def _chains_of_rounds(
     for step in steps:
         if (
             isinstance(step, Kernel)
-            and step.link
+            and _can_be_chained(step)
             and step.rounds is not None
             and step.work <= most_work
             and step.groups * step.rounds <= _MOST_TICKETS
@@ -126,6 +130,8 @@ def _chains_of_rounds(
 
 
 def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
+    if not capabilities.inline_ptx:
+        return
     counters = Memory(np.dtype(np.uint32), COUNTER_WORDS)
     for chains in (_chains_of_layers, _chains_of_rounds):
         program.chains.update(chains(program.steps, counters, device, capabilities))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from anycl.compiler.bundling import add_bundles
 from anycl.compiler.calibration import calibrated_for
 from anycl.compiler.chaining import add_chains
 from anycl.compiler.lowering import (  # noqa: F401
@@ -66,6 +67,7 @@ def compile_programs(
             continue
         for program in programs:
             add_chains(program, device, capabilities)
+            add_bundles(program, capabilities)
         try:
             device.build(
                 step.source for each in programs for step in each.launched if isinstance(step, Kernel)

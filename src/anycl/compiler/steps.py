@@ -42,10 +42,22 @@ class Program:
     # Memory of the plan's own that lasts from run to run, with its first contents.
     state: dict[Memory, np.ndarray] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
-    # For a step that is a link, the launch that runs it.
+    # For a step that is a link, the launch that runs it: a chain or a bundle.
     chains: dict[Kernel, Kernel] = field(default_factory=dict)
     # Where a node's value can be found once that many steps have run.
     checkpoints: list[tuple[int, Node, Field]] = field(default_factory=list, metadata={"transient": True})
+
+    def reorder(self, steps: list[Step]) -> None:
+        """Take the same steps in another order. A checkpoint follows the last step that wrote its value."""
+        counts = {step: count for count, step in enumerate(steps, 1)}
+        written: dict[Memory, int] = {}
+        done, checkpoints = 0, []
+        for count, node, tensor in self.checkpoints:
+            for step in self.steps[done:count]:
+                written |= dict.fromkeys(written_by(step), counts[step])
+            done = count
+            checkpoints.append((written.get(tensor.memory, 0), node, tensor))
+        self.steps, self.checkpoints = steps, checkpoints
 
     @property
     def launched(self) -> list[Step]:

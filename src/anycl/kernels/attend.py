@@ -2,7 +2,7 @@
 
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import Symbolic, divide_up
-from anycl.kernels.attention import portable
+from anycl.kernels.attention import portable, single
 from anycl.kernels.attention.blocks import Blocks
 from anycl.kernels.attention.problem import Attention
 from anycl.kernels.codegen.accessors import reader, writer
@@ -24,7 +24,9 @@ def space(attention: Attention, unit: Unit | None, capabilities: Capabilities) -
     depths = attention.extents[3], attention.values.shape[-1]
     if any(isinstance(depth, Symbolic) or depth % 4 or depth > _DEEPEST_HEAD for depth in depths):
         return []
-    if unit and attention.extents[1] != 1:
+    if attention.extents[1] == 1:
+        return single.space(attention, capabilities)
+    if unit:
         in_chunks = not any(depth % unit.chunk(attention.values.dtype) for depth in depths)
         if in_chunks and (options := unit.attention_blocks(attention, capabilities)):
             return options
@@ -32,7 +34,7 @@ def space(attention: Attention, unit: Unit | None, capabilities: Capabilities) -
 
 
 def _declare_limits(builder: Builder, attention: Attention, blocks: Blocks) -> None:
-    limits = attention.limits()[:_MOST_LIMITS] if blocks.form != "single" else []
+    limits = attention.limits()[:_MOST_LIMITS]
     for number, (limit, _) in enumerate(limits):
         reader(builder, f"limit{number}", limit, attention.score_axes, 1)
     hidden = " || ".join(f"FAILS_AT_CORNERS(limit{number})" for number in range(len(limits)))
@@ -46,17 +48,14 @@ def _launch(
     builder = Builder("attention", capabilities)
     widest = vector_width(FLOAT32, capabilities)
     value_width = next(lanes for lanes in (16, 8, 4, 2) if lanes <= widest and value_depth % lanes == 0)
-    width = unit.score_width if unit and blocks.on_unit else portable.score_width(blocks, capabilities)
+    width = unit.score_width if unit and blocks.on_unit else widest
     builder.vectors(FLOAT32, width, keys)
     builder.define(QUERIES=blocks.queries, KEYS=blocks.keys, DEPTH=depth, VALUE_DEPTH=value_depth)
     builder.define(ZERO_FOR_NAN=attention.zero_for_nan)
     builder.sizes(queries=count, keys=keys)
     query_blocks = divide_up(count, blocks.queries)
     builder.divisor("query_blocks", query_blocks)
-    templates = [
-        *teams(builder, FLOAT32, width, blocks.keys if blocks.form == "single" else 1),
-        "attention/online",
-    ]
+    templates = [*teams(builder, FLOAT32, width, 1), "attention/softmax", "attention/online"]
     if unit and blocks.on_unit:
         for name, tensor in attention.operands.items():  # which are aligned in chunks along their depth
             declare_operand(builder, f"{name}_data", tensor, len(tensor.shape) - 2)
@@ -92,10 +91,10 @@ def attend(
 ) -> list[Kernel]:
     """`options` come from `space`."""
     kind = f"attention {options[0].form} {attention.arithmetic(options[0].on_unit)}"
-    return tuned(
-        kind,
-        attention.extents,
-        options,
-        lambda blocks: [_launch(attention, unit, blocks, epilogue, capabilities)],
-        results,
-    )
+
+    def make(blocks: Blocks) -> list[Kernel]:
+        if blocks.form == "single":
+            return single.kernels(attention, blocks, epilogue, capabilities)
+        return [_launch(attention, unit, blocks, epilogue, capabilities)]
+
+    return tuned(kind, attention.extents, options, make, results)

@@ -66,4 +66,6 @@ def _launch(field: Field, output: Field, grouping: Grouping, capabilities: Capab
     builder.sizes(block_rows=block_rows)
     builder.divisor("column_blocks", divide_up(columns, _CPU_BLOCK))
     tasks = divide_up(rows, block_rows) * divide_up(columns, _CPU_BLOCK)
-    return builder.finish(["map"], extents=(rows, columns), tasks=tasks, work=work, iterations=_CPU_BLOCK)
+    return builder.finish(
+        ["map"], extents=(rows, columns), tasks=tasks, work=work, iterations=_CPU_BLOCK, linkable=True
+    )

@@ -71,9 +71,11 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         in_order = Field(softmax.source.shape, load)
         if not in_order.is_dense() or not (scores := as_epilogue(softmax.source, load, in_order, first)):
             continue
-        queries, keys = map(lowering.tensor, first.node.inputs)
+        # One query reads each key once, so a scaled or widened cache need not be copied first.
+        operand = lowering.cheap_to_read if same(extents[1], 1) else lowering.tensor
+        queries, keys = map(operand, first.node.inputs)
         keys = keys.transposed((*range(len(keys.shape) - 2), -1, -2))
-        attention = Attention(queries, keys, lowering.tensor(values), scores, zero_for_nan)
+        attention = Attention(queries, keys, operand(values), scores, zero_for_nan)
         is_uniform = queries.dtype == keys.dtype == values.dtype
         unit = unit_of(lowering, first.node) if is_uniform else None
         if options := space(attention, unit, lowering.capabilities):

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from anycl.graph.dtypes import INT8, UINT8
 from anycl.graph.node import Node, in_order
-from anycl.graph.primitives import VIEWS
-from anycl.graph.sizes import Shape, Size, current, same
-from anycl.kernels.codegen.fields import Epilogue, Field, Term
+from anycl.graph.primitives import VIEWS, replaced
+from anycl.graph.sizes import Shape, Size, always_multiple, current, product, same, structure
+from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
 
 INLINE = frozenset({*VIEWS, "map", "cast", "bitcast", "gather", "keep"})
 _ELEMENTWISE = frozenset({"map", "cast", "bitcast"})
@@ -23,7 +24,8 @@ class Producer:
     node: Node
     extents: Shape
     emit: Callable[[Epilogue], None]
-    source: Field | None = None  # of a softmax, which attention may take over
+    source: Field | None = None  # of a softmax or a norm, which a product may take over
+    gives_pairs: bool = False  # its kernel stores vectors of an even width along its last index
 
 
 def siblings(outputs: Sequence[Node], consumers: dict[Node, list[Node]]) -> list[Node]:
@@ -104,28 +106,76 @@ def _regrouped(shape: Shape, extents: Shape) -> tuple[Shape, list[list[int]]] | 
     return None if remaining else (tuple(finer), groups)
 
 
-def as_epilogue(field: Field, load: Term, output: Field, producer: Producer) -> Epilogue | None:
-    """The epilogue that stores `field` in `output`, if `load` reads each of the producer's values once."""
-    loads = [term for term in field.loads() if term.memory is load.memory]
-    alike = all(
-        not term.operands
-        and same(term.offset, 0)
-        and all(
-            extent == 1 or same(*pair)
-            for extent, *pair in zip(field.shape, term.strides, load.strides, strict=True)
-        )
-        for term in loads
-    )
-    order = Field(field.shape, load).memory_order()
-    if not alike or not Field(field.shape, load).is_dense(order):
+def _is_alike(load: Term, other: Term, shape: Shape) -> bool:
+    axes = zip(shape, load.strides, other.strides, strict=True)
+    return not load.operands and all(extent == 1 or same(*pair) for extent, *pair in axes)
+
+
+def _arranged(field: Field, output: Field, places: Field, extents: Shape) -> Epilogue | None:
+    """An epilogue for a kernel with these `extents`, whose values `field` needs in the order of `places`."""
+    order = places.memory_order()
+    if not places.is_dense(order):
         return None
-    regrouped = _regrouped(
-        tuple(field.shape[axis] for axis in order if field.shape[axis] != 1), producer.extents
-    )
+    regrouped = _regrouped(tuple(field.shape[axis] for axis in order if field.shape[axis] != 1), extents)
     if regrouped is None:
         return None
     shape, groups = regrouped
+    finer, target = (part.transposed(order).reshaped(shape) for part in (field, output))
+    return Epilogue(finer, target, groups) if finer and target else None
+
+
+def as_epilogue(field: Field, load: Term, output: Field, producer: Producer) -> Epilogue | None:
+    """The epilogue that stores `field` in `output`, if `load` reads each of the producer's values once."""
+    loads = [term for term in field.loads() if term.memory is load.memory]
+    if not all(same(term.offset, 0) and _is_alike(term, load, field.shape) for term in loads):
+        return None
     value = Term("value", load.dtype)
     with_value = field.rewritten(field.shape, lambda term: value if term.memory is load.memory else term)
-    finer, target = (part.transposed(order).reshaped(shape) for part in (with_value, output))
-    return Epilogue(finer, target, groups) if finer and target else None
+    return _arranged(with_value, output, Field(field.shape, load), producer.extents)
+
+
+def _by_pairs(field: Field, load: Term, output: Field) -> tuple[Field, Field]:
+    """If an axis counts the members of a pair, a field of half the size that stores both, and its output."""
+    for axis, (extent, stride) in enumerate(zip(field.shape, load.strides, strict=True)):
+        if same(extent, 2) and (same(stride, 1) or same(stride, -1)):
+            zeros, shape = (0,) * len(field.shape), replaced(field.shape, axis, 1)
+            first, second, target, other = (
+                whole.sliced(replaced(zeros, axis, member), (1,) * len(shape), shape)
+                for whole in (field, output)
+                for member in (0, 1)
+            )
+            return first.beside(second, other), target
+    return field, output
+
+
+def as_paired_epilogue(field: Field, load: Term, output: Field, producer: Producer) -> Epilogue | None:
+    """As `as_epilogue`, where each element needs two neighbouring columns, as in a rotation or a gate."""
+    *others, columns = producer.extents
+    if not producer.gives_pairs or not always_multiple(columns, 4):
+        return None
+    memory = load.memory
+    field, output = _by_pairs(field, load, output)
+    loads = [term for term in field.loads() if term.memory is memory]
+    strides = [
+        0 if extent == 1 else stride for extent, stride in zip(field.shape, loads[0].strides, strict=True)
+    ]
+    if not all(always_multiple(stride, 2) for stride in strides) or not all(
+        (same(term.offset, 0) or same(term.offset, 1)) and _is_alike(term, loads[0], field.shape)
+        for term in loads
+    ):
+        return None
+    values = [Term("value", load.dtype, value=member) for member in (0, 1)]
+    known: dict[Any, Term] = {}
+
+    def shared(term: Term) -> Term:
+        """Both members read the same angles, which should be one argument."""
+        if term.op != "load" or term.operands:
+            return term
+        if term.memory is memory:
+            return values[current(term.offset)]
+        return known.setdefault((term.memory, structure((term.offset, term.strides))), term)
+
+    halved = Memory(load.dtype, product(others) * (columns // 2))
+    places = Term("load", load.dtype, memory=halved, strides=tuple(stride // 2 for stride in strides))
+    with_values = field.rewritten(field.shape, shared)
+    return _arranged(with_values, output, Field(field.shape, places), (*others, columns // 2))

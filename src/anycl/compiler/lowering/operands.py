@@ -73,7 +73,7 @@ def with_prologue(lowering: Lowering, node: Node, a: Field) -> tuple[Field, Prol
     return found if in_chunks and is_along_depth(tensor, -1) else None
 
 
-def _packed(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Field:
+def packed_for_cpu(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Field:
     if not lowering.is_folded(b):
         source = lowering.materialize(lowering.field(b).cast(sums))
         kernel, packed = cpu.pack(source, tile, sums, lowering.capabilities)
@@ -122,7 +122,7 @@ def _on_cpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue:
         a = lowering.stored(a.cast(dtype), range(len(a.shape)))
     tile = cpu.Tile.choose(problem.rows, problem.columns, sums, capabilities, unit)
     b = _in_words(b) if unit else b
-    packed = problem.packed.words if problem.packed else _packed(lowering, b, tile, sums)
+    packed = problem.packed.words if problem.packed else packed_for_cpu(lowering, b, tile, sums)
     problem = _with_border(lowering, problem.with_operands(a, problem.b), tile.longest_run(packed.dtype))
     packed = packed.broadcast((*problem.batch, *packed.shape[-3:]))
     lowering.add(cpu.multiply(problem, packed, tile, epilogue, capabilities))
@@ -142,15 +142,23 @@ def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, unit: Unit) -
     return copy
 
 
+def along_depth(lowering: Lowering, node: Node, b: Node) -> Field | None:
+    """Constant weights with each column in one run, if that is how all of a GPU's products will want them.
+
+    Matrix units need that, and products of one row are quickest so.
+    """
+    is_for_decoding = node.op == "matmul" and (b.op == "transpose" or b.dtype.itemsize == 2)
+    if not lowering.is_folded(b) or not (is_for_decoding or unit_of(lowering, node)):
+        return None
+    swap = (*range(b.ndim - 2), b.ndim - 1, b.ndim - 2)
+    after = (*[0] * (b.ndim - 1), -b.shape[-2] % chunk_of(lowering, node))
+    lines = lowering.constant(primitives.pad(primitives.transpose(b, swap), (0,) * b.ndim, after))
+    return lines.transposed(swap).sliced((0,) * b.ndim, (1,) * b.ndim, b.shape)
+
+
 def _on_gpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue: Epilogue) -> None:
     unit, a = unit_of(lowering, node), problem.a
-    if unit and lowering.is_folded(b):
-        swap = (*range(b.ndim - 2), b.ndim - 1, b.ndim - 2)
-        after = (*[0] * (b.ndim - 1), -b.shape[-2] % chunk_of(lowering, node))
-        lines = lowering.constant(primitives.pad(primitives.transpose(b, swap), (0,) * b.ndim, after))
-        right = lines.transposed(swap).sliced((0,) * b.ndim, (1,) * b.ndim, b.shape)
-    else:
-        right = lowering.tensor(b)
+    right = along_depth(lowering, node, b) or lowering.tensor(b)
     if unit:
         right = _in_chunks(lowering, right, -2, unit)
         a = a if problem.patches else _in_chunks(lowering, a, -1, unit)

@@ -7,6 +7,7 @@ from anycl.compiler.lowering import winograd
 from anycl.compiler.lowering.attention import fused_attention
 from anycl.compiler.lowering.operands import chunk_of, multiplies_bytes, multiply, with_prologue
 from anycl.compiler.lowering.reductions import channels_last, nothing_reduced, windowed
+from anycl.compiler.lowering.vectors import vector_product
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.compiler.passes.precision import rounds_to_half
 from anycl.graph import primitives
@@ -58,6 +59,8 @@ def _matmul(lowering: Lowering, node: Node) -> Field:
         return nothing_reduced(node, "sum")
     if attention := fused_attention(lowering, node):
         return attention
+    if same(rows, 1) and not batch and (with_weights := vector_product(lowering, node)):
+        return with_weights
     on_gpu = lowering.capabilities.uses_work_groups
     # A CPU keeps weights packed, and reads them as fast for one row as memory can give them.
     if same(columns, 1) or (same(rows, 1) and (on_gpu or not lowering.is_folded(b))):
@@ -71,6 +74,7 @@ def _matmul(lowering: Lowering, node: Node) -> Field:
         node,
         (product(batch), rows, columns),
         lambda epilogue: multiply(lowering, node, left, b, tuple(batch), None, epilogue, prologue),
+        gives_pairs=is_float(node.dtype),
     )
 
 

@@ -10,14 +10,21 @@ from typing import TypeVar
 
 from anycl.compiler.constants import LARGE_MASK, should_fold
 from anycl.compiler.lowering.destinations import Destinations
-from anycl.compiler.lowering.fusion import Producer, as_epilogue, codes_to_store, reused_nodes, siblings
+from anycl.compiler.lowering.fusion import (
+    Producer,
+    as_epilogue,
+    as_paired_epilogue,
+    codes_to_store,
+    reused_nodes,
+    siblings,
+)
 from anycl.compiler.passes.integer_products import arithmetic_note
 from anycl.compiler.steps import HostStep, Program
 from anycl.errors import InternalError
 from anycl.graph.dtypes import FLOAT64
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, consumers_of, in_order
-from anycl.graph.primitives import WRITES, unreshaped
+from anycl.graph.primitives import PRODUCTS, WRITES, unreshaped
 from anycl.graph.sizes import Shape, current, same
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
@@ -132,9 +139,16 @@ class Lowering:
             if (field.dtype, *map(current, field.shape)) != (node.dtype, *map(current, node.shape)):
                 raise InternalError(f"{node} became a value of {field.dtype}{list(field.shape)}")
             self._fields[node] = field
-            if node in self._reused and not self.is_cheap(field):
+            if node in self._reused and not self.is_cheap(field) and not self._is_left_to_products(node):
                 self.tensor(node)
         return self._fields[node]
+
+    def _is_left_to_products(self, node: Node) -> bool:
+        """Products of one row may each work out its norm. If they cannot, the first of them stores it."""
+        is_row = node.ndim == 2 and same(node.shape[0], 1) and node not in self._outputs
+        return is_row and all(
+            user.op in PRODUCTS and node not in user.inputs[1:] for user in self._consumers[node]
+        )
 
     def tensor(self, node: Node, order: Sequence[int] | None = None) -> Field:
         """The node's value in memory: where it lies, or dense with its axes in `order` if that is given."""
@@ -181,7 +195,9 @@ class Lowering:
         for load in reversed(self.pending(field)):
             assert load.memory is not None
             producer = self.producers[load.memory]
-            if epilogue := as_epilogue(field, load, output, producer):
+            epilogue = as_epilogue(field, load, output, producer)
+            paired = None if epilogue else as_paired_epilogue(field, load, output, producer)
+            if epilogue := paired if paired and self.has_room(paired.field, alone=True) else epilogue:
                 self.materialize(epilogue.field)
                 producer.emit(epilogue)
                 return
@@ -202,7 +218,13 @@ class Lowering:
         self.store(field, output)
 
     def defer(
-        self, node: Node, extents: Shape, emit: Callable[[Epilogue], None], source: Field | None = None
+        self,
+        node: Node,
+        extents: Shape,
+        emit: Callable[[Epilogue], None],
+        source: Field | None = None,
+        *,
+        gives_pairs: bool = False,
     ) -> Field:
         """The dense result of a kernel that `emit` will write once its epilogue is known."""
 
@@ -212,7 +234,7 @@ class Lowering:
                 last.fused.append(note)
 
         field = Field.fresh(node.shape, node.dtype)
-        self.producers[field.memory] = Producer(node, extents, emit_with_note, source)
+        self.producers[field.memory] = Producer(node, extents, emit_with_note, source, gives_pairs)
         return field
 
     def pending(self, field: Field) -> list[Term]:

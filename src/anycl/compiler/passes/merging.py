@@ -8,6 +8,7 @@ from anycl.compiler.passes.patterns import Context
 from anycl.compiler.passes.product_patterns import biased_product
 from anycl.compiler.static import is_constant
 from anycl.graph import primitives as graph
+from anycl.graph.dtypes import is_float
 from anycl.graph.node import Node, consumers_of, in_order
 from anycl.graph.sizes import Size
 
@@ -54,4 +55,42 @@ def merge_projections(outputs: Sequence[Node]) -> list[Node]:
                 if is_constant(node)
                 else node.with_inputs([replacements[source] for source in node.inputs])
             )
+    return [replacements[node] for node in outputs]
+
+
+def _interleaved(first: Node, second: Node) -> Node:
+    """Weights whose even columns are those of `first`. They keep the order in which they are stored."""
+    depth, columns = first.shape
+    if first.op == second.op == "transpose":
+        rows = [graph.reshape(each.inputs[0], (columns, 1, depth)) for each in (first, second)]
+        return graph.transpose(graph.reshape(graph.concat(rows, 1), (2 * columns, depth)), (1, 0))
+    pairs = graph.concat([graph.reshape(each, (depth, columns, 1)) for each in (first, second)], 2)
+    return graph.reshape(pairs, (depth, 2 * columns))
+
+
+def interleave_gates(outputs: Sequence[Node]) -> list[Node]:
+    """Two products that meet element by element, as in a gated MLP, become one with a paired epilogue."""
+    nodes = in_order(outputs, is_constant)
+    consumers = consumers_of(nodes)
+    ends: dict[Node, Node] = {}  # where the element-wise work that follows a node ends
+    for node in reversed(nodes):
+        later = {ends[user] if user.op in ("map", "cast", "reshape") else node for user in consumers[node]}
+        ends[node] = later.pop() if len(later) == 1 and node not in outputs else node
+    meeting: dict[Any, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if node.op == "matmul" and node.ndim == 2 and not is_constant(node) and is_float(node.dtype):
+            a, weights = node.inputs
+            if is_constant(weights) and weights.shape[1] % 2 == 0:
+                meeting[a, ends[node], weights.shape, weights.dtype, node.dtype].append(node)
+    pairs = {node: pair for pair in meeting.values() if len(pair) == 2 for node in pair}
+    replacements: dict[Node, Node] = {}
+    for node in nodes:
+        if node in pairs and node not in replacements:
+            weights = _interleaved(*[member.inputs[1] for member in pairs[node]])
+            merged = graph.matmul(replacements[node.inputs[0]], weights, node.dtype)
+            for column, member in enumerate(pairs[node]):
+                replacements[member] = graph.slice_(merged, (0, column), (1, 2), member.shape)
+        elif node not in replacements:
+            inputs = node.inputs if is_constant(node) else [replacements[source] for source in node.inputs]
+            replacements[node] = node.with_inputs(inputs)
     return [replacements[node] for node in outputs]

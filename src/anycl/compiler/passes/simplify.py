@@ -14,7 +14,7 @@ from anycl.compiler.passes import (
     product_patterns,
 )
 from anycl.compiler.passes.division import make_divisions_exact
-from anycl.compiler.passes.merging import merge_projections
+from anycl.compiler.passes.merging import interleave_gates, merge_projections
 from anycl.compiler.passes.patterns import Context
 from anycl.compiler.passes.quantization import on_integers
 from anycl.compiler.passes.statistics import widen_statistics
@@ -84,4 +84,4 @@ def simplify(outputs: Sequence[Node], *, fold: bool, left_dtype: np.dtype = INT8
         outputs = _rewrite(quantized, (patterns.scalars, patterns.views, patterns.neutral_operands), fold)
     # A second pass, as these rules need to know how often each node of the canonical graph is used.
     outputs = _rewrite(outputs, patterns.FUSING + product_patterns.FUSING + attention_patterns.FUSING, fold)
-    return make_divisions_exact(merge_projections(outputs) if fold else outputs)
+    return make_divisions_exact(interleave_gates(merge_projections(outputs)) if fold else outputs)

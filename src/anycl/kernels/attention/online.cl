@@ -1,10 +1,4 @@
-// A softmax over keys that arrive in blocks keeps each query's running peak and total, and rescales what it
-// has summed whenever the peak rises.
-
-// While every score so far is masked out, subtracting the peak itself would give NaN.
-#define USABLE(peak) ((peak) == -INFINITY ? 0.0f : (peak))
-// Where the model replaces NaN weights by 0, a row of nothing but masked scores gives 0.
-#define NORMALIZED(type, sum, total) (ZERO_FOR_NAN && !((total) > 0) ? (type)0 : (sum) * (1 / (total)))
+// What the kernels that pass over blocks of keys share: their scores, and which blocks a mask hides.
 
 // The scores of `count` keys from `key` on, and minus infinity for those past the end.
 INLINE VECTOR scores_at(PARAMETERS, VECTOR products, INDEX batch, INDEX query, INDEX key) {

@@ -4,11 +4,9 @@ from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import current
 from anycl.kernels.attention.blocks import Blocks
 from anycl.kernels.attention.problem import Attention
-from anycl.kernels.codegen.accessors import reader
 from anycl.kernels.codegen.builder import Builder, vector_width
 from anycl.runtime import Capabilities
 
-_MOST_KEYS_FOR_ONE_GROUP = 4096  # past this, reductions share a few single queries' work out better
 # Queries and keys. Stored tuning results name them, so none may be taken out.
 _SIZES = [(64, 32), (32, 32), (32, 16), (16, 16), (16, 64), (32, 64), (128, 16), (64, 64)]
 _SLICES = 1, 2, 4, 8
@@ -58,40 +56,18 @@ def _portable(attention: Attention, capabilities: Capabilities, is_small: bool) 
     return sorted(fitting, key=unsuitability)
 
 
-def _single(attention: Attention, capabilities: Capabilities) -> list[Blocks]:
-    batch, _, keys, depth = attention.extents
-    if keys > _MOST_KEYS_FOR_ONE_GROUP and batch < capabilities.cores // 2:
-        return []
-    return [
-        Blocks("single", 1, items, items)
-        for items in (512, 256, 128, 64, 32)
-        if attention.values.shape[-1] <= 4 * items <= 4 * capabilities.max_group_size
-        and 4 * (depth + 6 * items) <= capabilities.local_memory
-    ]
-
-
 def space(attention: Attention, capabilities: Capabilities) -> list[Blocks]:
     """The valid choices, the default first."""
     batch, count, _, _ = attention.extents
     if not capabilities.uses_work_groups:
         keys = vector_width(FLOAT32, capabilities) * capabilities.vector_registers // 8
-        return [] if count == 1 else [Blocks("cpu", 66, keys, 1)]
-    if count == 1:
-        return _single(attention, capabilities)
+        return [Blocks("cpu", 66, keys, 1)]
     return _portable(attention, capabilities, batch * count < 128 * capabilities.cores)
-
-
-def score_width(blocks: Blocks, capabilities: Capabilities) -> int:
-    """For how many keys at once a kernel evaluates the scores' expression."""
-    return 1 if blocks.form == "single" else vector_width(FLOAT32, capabilities)
 
 
 def declare(builder: Builder, attention: Attention, blocks: Blocks, value_width: int) -> list[str]:
     """Define what the kernel needs, and give the names of its templates."""
-    for name, tensor in attention.operands.items():
-        rank = len(tensor.shape) - 2
-        groups = {"batch": range(rank), "line": [rank], "at": [rank + 1]}
-        reader(builder, f"{name}_at", tensor.cast(FLOAT32), groups, value_width if name == "value" else 4)
+    attention.declare_readers(builder, 4, value_width)
     if blocks.form == "portable":
         builder.define(SLICES=blocks.slices)
         builder.needs_registers(_registers(attention, blocks))
@@ -99,6 +75,6 @@ def declare(builder: Builder, attention: Attention, blocks: Blocks, value_width:
         builder.repeat("EACH_SUM", 4, _parts(attention, blocks))
     if blocks.form == "cpu":
         builder.define(
-            ROWS=6, VALUE_WIDTH=value_width, EXP=f"exp_float{score_width(blocks, builder.capabilities)}"
+            ROWS=6, VALUE_WIDTH=value_width, EXP=f"exp_float{vector_width(FLOAT32, builder.capabilities)}"
         )
     return [f"attention/{blocks.form}"]

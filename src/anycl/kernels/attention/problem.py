@@ -7,6 +7,8 @@ import numpy as np
 
 from anycl.graph.dtypes import BOOL, FLOAT32, INT64, is_float
 from anycl.graph.sizes import Shape, Symbolic, product
+from anycl.kernels.codegen.accessors import reader
+from anycl.kernels.codegen.builder import Builder
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
 
 _HIDING = -1e37  # a score this low has no weight beside any that online.cl takes for visible
@@ -15,7 +17,7 @@ _OPPOSITES = {"less": "less_equal", "less_equal": "less"}  # once the operands a
 
 @dataclass(frozen=True, eq=False)
 class Attention:
-    """`queries`, `keys` and `values` are [*batch, count, depth] tensors."""
+    """`queries`, `keys` and `values` are [*batch, count, depth] tensors, or for one query any fields."""
 
     queries: Field
     keys: Field
@@ -32,6 +34,15 @@ class Attention:
     @property
     def operands(self) -> dict[str, Field]:
         return {"query": self.queries, "key": self.keys, "value": self.values}
+
+    def declare_readers(self, builder: Builder, width: int, value_width: int) -> None:
+        """Generate `query_at`, `key_at` and `value_at`, which take a batch, a line and a place in it."""
+        for name, field in self.operands.items():
+            rank = len(field.shape) - 2
+            groups = {"batch": range(rank), "line": [rank], "at": [rank + 1]}
+            reader(
+                builder, f"{name}_at", field.cast(FLOAT32), groups, value_width if name == "value" else width
+            )
 
     def arithmetic(self, on_unit: bool) -> str:
         """The name of the type that the products multiply."""

@@ -1,44 +1,97 @@
-// Attention for one query on any GPU, as in decoding. For the scores each item takes one key. For the result the
-// items form SLICES rows, each of which takes every SLICES-th key, with one vector of it for each item.
+// Attention for one query on any GPU, as in decoding. A group takes the HEADS heads that share their keys through
+// one part of those keys, KEYS at a time. For the scores PIECES items share a key. For the result the items form
+// SLICES rows, each of which takes every SLICES-th key, with one vector of it for each item.
 
+#define PIECES (GROUP_SIZE / KEYS)
+#define KEY_VECTOR JOIN(float, KEY_WIDTH)
+#define KEY_VECTORS (DEPTH / KEY_WIDTH)
+#define KEY_TURNS ((KEY_VECTORS + PIECES - 1) / PIECES)
 #define VECTORS (VALUE_DEPTH / 4)
 #define SLICES (GROUP_SIZE / VECTORS)
+#define TURNS ((KEYS + SLICES - 1) / SLICES)
+#define EACH_HEAD UNROLL for (int head = 0; head < HEADS; head++)
+#define EACH_SLOT(count) for (int slot = ITEM; slot < HEADS * (count); slot += GROUP_SIZE)
+
+// A head's running peak is kept in eight parts, so that finding it takes one barrier.
+INLINE float peak_of(local const float *parts_of_peak) {
+    const float4 peaks = LARGER(vload4(0, parts_of_peak), vload4(1, parts_of_peak));
+    return LARGER(LARGER(peaks.x, peaks.y), LARGER(peaks.z, peaks.w));
+}
 
 KERNEL(PARAMETERS) {
-    TEAM_SCRATCH(float);
-    local float4 query[DEPTH / 4], exchange[GROUP_SIZE];
-    local float weights[KEYS];
-    const INDEX batch = GROUP_INDEX;
-    const int slice = ITEM / VECTORS, part = ITEM % VECTORS;
-    for (int at = ITEM; at < DEPTH / 4; at += GROUP_SIZE) query[at] = query_at(ARGUMENTS, batch, 0, at * 4, 4);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    float peak = -INFINITY, total = 0;
-    float4 sum = 0;
-    for (INDEX block = 0; block < keys; block += KEYS) {
-        const INDEX key = min(block + ITEM, keys - 1);
-        float4 products = 0;
-        _Pragma("unroll 16") for (int at = 0; at < DEPTH / 4; at++)
-            products = MULTIPLY_ADD(query[at], key_at(ARGUMENTS, batch, key, at * 4, 4), products);
-        const float product = products.x + products.y + (products.z + products.w);
-        const float own = scores_at(ARGUMENTS, product, batch, 0, block + ITEM), before = peak;
-        peak = fmax(peak, own);
-        FOLD_TEAM(LARGER, peak)
-        const float rescale = exp(before - USABLE(peak)), weight = exp(own - USABLE(peak));
-        total = total * rescale + weight;
-        weights[ITEM] = weight;
-        barrier(CLK_LOCAL_MEM_FENCE);
+    local KEY_VECTOR query[HEADS * KEY_VECTORS];
+    local float products[HEADS * GROUP_SIZE], weights[HEADS * KEYS], highest[HEADS * 8];
+    local float4 exchange[GROUP_SIZE];
+    const INDEX task = GROUP_INDEX, team = DIVIDE(task, parts), part = task - team * parts, first = team * HEADS;
+    const int piece = ITEM % PIECES, slice = ITEM / VECTORS, column = ITEM % VECTORS * 4;
+    EACH_SLOT(KEY_VECTORS)
+        query[slot] = query_at(ARGUMENTS, first + slot / KEY_VECTORS, 0, slot % KEY_VECTORS * KEY_WIDTH, KEY_WIDTH);
+    EACH_SLOT(8) highest[slot] = -INFINITY;
+    float peaks[HEADS], totals[HEADS];
+    float4 sums[HEADS];
+    EACH_HEAD peaks[head] = -INFINITY, totals[head] = 0, sums[head] = 0;
 
-        sum *= rescale;
-        const int present = slice < SLICES ? min((INDEX)KEYS, keys - block) : 0;
-        _Pragma("unroll 4") for (int at = slice; at < present; at += SLICES)
-            sum = MULTIPLY_ADD((float4)weights[at], value_at(ARGUMENTS, batch, block + at, part * 4, 4), sum);
+    for (INDEX block = part * part_keys; block < min((part + 1) * part_keys, keys); block += KEYS) {
+        // Keys and values are asked for together, so that the group waits for memory only once.
+        KEY_VECTOR key[KEY_TURNS];
+        float4 values[TURNS];
+        UNROLL for (int turn = 0; turn < KEY_TURNS; turn++)
+            key[turn] = key_at(ARGUMENTS, first, min(block + ITEM / PIECES, keys - 1),
+                min(turn * PIECES + piece, KEY_VECTORS - 1) * KEY_WIDTH, KEY_WIDTH);
+        UNROLL for (int turn = 0; turn < TURNS; turn++)
+            values[turn] = value_at(ARGUMENTS, first, min(block + turn * SLICES + slice, keys - 1), column, 4);
         barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_HEAD {
+            float product = 0;
+            UNROLL for (int turn = 0; turn < KEY_TURNS; turn++)
+                if (KEY_VECTORS % PIECES == 0 || turn * PIECES + piece < KEY_VECTORS) {
+                    const KEY_VECTOR own = query[head * KEY_VECTORS + turn * PIECES + piece];
+                    product += dot(own.lo, key[turn].lo) + dot(own.hi, key[turn].hi);
+                }
+            products[head * GROUP_SIZE + ITEM] = product;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_SLOT(KEYS) {
+            float product = 0;
+            UNROLL for (int other = 0; other < PIECES; other++) product += products[slot * PIECES + other];
+            weights[slot] = scores_at(ARGUMENTS, product, first + slot / KEYS, 0, block + slot % KEYS);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_SLOT(8) {
+            float peak = highest[slot];
+            UNROLL for (int at = 0; at < KEYS; at += 8) peak = LARGER(weights[slot / 8 * KEYS + at + slot % 8], peak);
+            highest[slot] = peak;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_SLOT(KEYS) {
+            const float peak = peak_of(highest + slot / KEYS * 8);
+            weights[slot] = exp(weights[slot] - USABLE(peak));
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        const int present = slice < SLICES ? min((INDEX)KEYS, keys - block) : 0;
+        EACH_HEAD {
+            const float peak = peak_of(highest + head * 8), rescale = exp(peaks[head] - USABLE(peak));
+            peaks[head] = peak, totals[head] *= rescale, sums[head] *= rescale;
+            UNROLL for (int turn = 0; turn < TURNS; turn++)
+                if (turn * SLICES + slice < present) {
+                    const float weight = weights[head * KEYS + turn * SLICES + slice];
+                    totals[head] += weight;
+                    sums[head] = MULTIPLY_ADD((float4)weight, values[turn], sums[head]);
+                }
+        }
     }
-    FOLD_TEAM(SUM, total)
-    exchange[ITEM] = sum;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (slice == 0) {
-        for (int other = 1; other < SLICES; other++) sum += exchange[other * VECTORS + part];
-        store(ARGUMENTS, NORMALIZED(float4, sum, total), batch, 0, part * 4, 4);
+
+    EACH_HEAD {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        exchange[ITEM] = sums[head];
+        products[ITEM] = totals[head];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (slice == 0) {
+            float4 sum = 0;
+            float total = 0;
+            for (int other = 0; other < SLICES; other++)
+                sum += exchange[other * VECTORS + ITEM], total += products[other * VECTORS];
+            finish_part(ARGUMENTS, sum, peaks[head], total, first + head, part, column);
+        }
     }
 }

@@ -313,13 +313,28 @@ def statements(builder: Builder, roots: Sequence[Term], width: int) -> tuple[lis
     return body.lines, [body.evaluate(root) for root in roots]
 
 
+def _pair_writer(builder: Builder, name: str, epilogue: Epilogue, groups: Groups, width: int) -> None:
+    """The kernel gives a vector that starts at an even column, as it would to any epilogue."""
+    field, dtype = epilogue.field, _value_dtype(epilogue.field)
+    assert dtype is not None and width % 2 == 0
+    roots, (*others, column) = [field.term, epilogue.output.term], groups
+    pairs = width // 2 if can_vectorize(roots, field.shape, groups[column], width // 2) else 1
+    body = _Body(builder, field.shape, roots, groups, pairs)
+    body.lines.append(f"const {value_type(dtype, pairs)} values[] = {{value.even, value.odd}};")
+    body.store(body.evaluate(field.term), epilogue.output.term)
+    _function(builder, "void", f"{name}_pairs", value_type(dtype, 2 * pairs), groups, body.lines)
+    calls = []
+    for lane in range(0, width, 2 * pairs):
+        value = "value" if 2 * pairs == width else f"value.s{lane:x}{lane + 1:x}"
+        arguments = ", ".join(["ARGUMENTS", value, *others, f"({column} + {lane}) / 2", "count / 2"])
+        calls.append(f"if (count > {lane}) {name}_pairs({arguments});")
+    _function(builder, "void", name, value_type(dtype, width), groups, calls)
+
+
 def writer(builder: Builder, name: str, epilogue: Epilogue, indices: Sequence[str], width: int) -> None:
     """Generate `name(ARGUMENTS, [value,] indices..., count)`, which runs the epilogue on `count` lanes."""
-    _generate(
-        builder,
-        name,
-        epilogue.field,
-        epilogue.output,
-        dict(zip(indices, epilogue.groups, strict=True)),
-        width,
-    )
+    groups = dict(zip(indices, epilogue.groups, strict=True))
+    if epilogue.is_paired:
+        _pair_writer(builder, name, epilogue, groups, width)
+    else:
+        _generate(builder, name, epilogue.field, epilogue.output, groups, width)

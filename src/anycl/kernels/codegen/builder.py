@@ -62,7 +62,7 @@ class Kernel:
     extents: Shape  # of the work, for reports
     fused: list[str]
     variant: str
-    link: Body | None = field(default=None, metadata={"transient": True})  # if it can be a link of a chain
+    link: Body | None = field(default=None, metadata={"transient": True})  # if it can be a link
     tunable: "Tunable | None" = field(default=None, metadata={"transient": True})
     rounds: "Size | None" = None
 
@@ -247,7 +247,7 @@ class Builder:
         body = Body(self._signature(numbers, group_size, rounds is not None), text)
         source = assemble(self.family, body, self.capabilities.uses_work_groups, standalone, resident)
         arguments = list(self._pointers.values()), list(numbers.values()), self._can_fault
-        link = interned(body) if linkable and self.capabilities.inline_ptx and group_size % 32 == 0 else None
+        link = interned(body) if linkable else None
         described = extents, self.fused, variant
         return Kernel(
             self.family, source, *arguments, groups, work, iterations, *described, link, rounds=rounds

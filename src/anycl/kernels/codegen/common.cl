@@ -9,7 +9,11 @@
 
 // Runs the block after it for this group's tasks: one on a GPU, and a stretch of them on a CPU.
 #if USES_WORK_GROUPS
+#ifdef IS_LINK
+#define EACH_TASK(task) const INDEX task = this_group;
+#else
 #define EACH_TASK(task) const INDEX task = GROUP_INDEX;
+#endif
 #define ITEM ((int)get_local_id(0))
 #else
 #define EACH_TASK(task) \
@@ -17,7 +21,7 @@
 #define ITEM 0
 #endif
 
-// A link of a chain is given its local memory. A template that needs more than a team's scratch redefines how many
+// A link of a chain or a bundle is given its local memory. A template that needs more than a team's scratch redefines how many
 // chunks of 16 bytes that is.
 #define LOCAL_CHUNKS (2 * GROUP_SIZE)
 // One that defines HAS_PREPARATION is called twice: first while earlier links still run, to read nothing of theirs.

@@ -296,11 +296,16 @@ class Epilogue:
     """What a kernel does with each value that it computes: it stores `field` in `output`.
 
     `field` holds the term "value". `groups` says which of its axes make up each of the kernel's own indices.
+    A *paired* one holds values 0 and 1 instead, those of columns 2i and 2i + 1, and has half as many columns.
     """
 
     field: Field
     output: Field
     groups: Sequence[Sequence[int]]
+
+    @property
+    def is_paired(self) -> bool:
+        return any(term.op == "value" and term.value is not None for term in self.field.terms())
 
     def flattened(self) -> Epilogue:
         """The same, for a kernel with a single index that runs over all of these."""

@@ -151,7 +151,7 @@ def assemble(
 
 
 @lru_cache(maxsize=256)
-def link_source(body: Body) -> tuple[str, str]:
+def link_source(body: Body, uses_work_groups: bool) -> tuple[str, str]:
     """The name and text of a function that does one group's work, in the local memory that it is given.
 
     The constant `name`_chunks says how much of that it needs.
@@ -160,8 +160,12 @@ def link_source(body: Body) -> tuple[str, str]:
         ("const int", "this_group"), ("local uint4 *const", "pool"), ("const bool", "is_early")
     )
     text = f"#define IS_LINK\n{header}{body.text}"
-    library = _library_for(text, uses_work_groups=True)
+    library = _library_for(text, uses_work_groups)
     name = _named("link", library, text)
     start = f"static inline __attribute__((always_inline)) void {name}(PARAMETERS) {{"
     text = text.replace(_BODY, f"{start}\n#ifndef HAS_PREPARATION\n    if (is_early) return;\n#endif")
-    return name, library + _confined(name, f"{text}\nenum {{ {name}_chunks = LOCAL_CHUNKS }};")
+    text = _confined(name, f"{text}\nenum {{ {name}_chunks = LOCAL_CHUNKS }};")
+    return (
+        name,
+        f"{library}#ifndef HAS_{name}\n#define HAS_{name}\n{text}#endif\n",
+    )  # bundles may share a program
