@@ -13,10 +13,10 @@ from anycl.array.core import Array
 from anycl.caffe import is_caffe
 from anycl.errors import DeviceError, InputError, ModelError
 from anycl.execution.cache import checked_precision
+from anycl.execution.model_files import Files
 from anycl.execution.plan import StepReport
 from anycl.onnx import feeds
 from anycl.onnx.binding import check_supported
-from anycl.onnx.files import Files
 from anycl.onnx.inspection import Explanation, Inspection
 from anycl.onnx.reader import read_model
 from anycl.onnx.runner import GraphRunner

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import anycl
-from anycl.onnx import files
+from anycl.execution import model_files
 
 LAYERS, WIDTH = 12, 256
 
@@ -20,7 +20,7 @@ def chain(weights):
 
 @pytest.mark.large
 def test_the_host_holds_no_packed_copy_of_the_weights(real_device, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_SMALLEST_MAPPED", 1)
+    monkeypatch.setattr(model_files, "_SMALLEST_MAPPED", 1)
     random = np.random.default_rng(0)
     weights = random.standard_normal((LAYERS, WIDTH, WIDTH), np.float32) / 16
     expected = x = random.standard_normal((2, WIDTH), np.float32)

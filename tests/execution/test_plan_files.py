@@ -11,9 +11,8 @@ import onnx
 import pytest
 
 import anycl
-from anycl.execution import encoding
+from anycl.execution import encoding, model_files
 from anycl.graph.node import in_order
-from anycl.onnx import files
 from anycl.runtime import disk_cache, tuning_files
 from tests.comparing import random
 from tests.onnx.graphs import parsed, peer
@@ -112,7 +111,7 @@ def test_a_plan_ends_when_the_tuning_results_change(real_device, stored_plans):
 
 
 def test_external_data_that_changes_in_place_is_seen(stored_plans, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_COARSEST_CLOCK", -1)
+    monkeypatch.setattr(model_files, "_COARSEST_CLOCK", -1)
     path, data = tmp_path / "model.onnx", tmp_path / "weights"
     text = "g (float[9] x) => (y) {y = Mul(x, w)}"
     onnx.save(
@@ -127,7 +126,7 @@ def test_external_data_that_changes_in_place_is_seen(stored_plans, tmp_path, mon
 
 @pytest.mark.skipif(os.name != "posix", reason="files are mapped only there")
 def test_a_model_does_not_read_the_file_of_an_equal_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_SMALLEST_MAPPED", 0)
+    monkeypatch.setattr(model_files, "_SMALLEST_MAPPED", 0)
     x, paths = np.ones(1 << 16, np.int8), [tmp_path / "first.onnx", tmp_path / "second.onnx"]
     for path in paths:
         onnx.save(parsed("g (int8[n] x) => (y) {y = Mul(x, w)}", w=x * 2), path)
@@ -146,7 +145,7 @@ def test_a_cache_that_cannot_be_written_costs_only_traces(stored_plans, tmp_path
 
 
 def test_a_file_that_is_replaced_in_disguise_is_seen(stored_plans, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_COARSEST_CLOCK", -1)
+    monkeypatch.setattr(model_files, "_COARSEST_CLOCK", -1)
     path = tmp_path / "model.onnx"
     for steps in (1, 3):
         onnx.save(network(steps=steps), tmp_path / "new.onnx")
@@ -209,7 +208,11 @@ def test_the_plans_of_gpus_can_be_stored(chip, plan):
 
 @pytest.mark.parametrize(
     ("maker", "name"),
-    [("function", "os:getcwd"), ("function", "anycl.onnx.files:Path"), ("record", "anycl.model:load")],
+    [
+        ("function", "os:getcwd"),
+        ("function", "anycl.execution.model_files:Path"),
+        ("record", "anycl.model:load"),
+    ],
 )
 def test_an_entry_is_only_data(maker, name):
     rows = [name, [encoding._MAKER_NUMBERS[maker], 0], [encoding._MAKER_NUMBERS["list"], 1]]

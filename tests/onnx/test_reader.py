@@ -14,7 +14,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import anycl
 from anycl.errors import BoundsError
-from anycl.onnx import files, limits
+from anycl.execution import model_files
+from anycl.onnx import limits
 from tests.onnx.graphs import declared, model_of, parsed
 
 WEIGHTS = np.arange(600, dtype=np.float32)
@@ -333,7 +334,7 @@ def test_a_model_over_2_gb_loads_without_reading_its_weights(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="files are only mapped on POSIX systems")
 def test_a_mapped_file_may_be_replaced_but_not_overwritten(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_SMALLEST_MAPPED", 1)
+    monkeypatch.setattr(model_files, "_SMALLEST_MAPPED", 1)
     path = tmp_path / "m.onnx"
     onnx.save(adder(), path)
     first = load(path)

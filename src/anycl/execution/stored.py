@@ -1,6 +1,7 @@
 """Values that exist, as opposed to those that a graph describes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,12 @@ class Stored:
             assert isinstance(self.device, OpenCLDevice)
             self.device.download(self.buffer, value, offset * self.dtype.itemsize)
         return value
+
+    def read_soon(self) -> Callable[[], np.ndarray]:
+        """As `read`, in two halves. The function that it gives waits for no work that is queued meanwhile."""
+        if self.host is not None or not isinstance(self.device, OpenCLDevice):
+            return self.read
+        return self.device.download_soon(self.buffer, np.empty(self.shape, self.dtype))
 
     def give_up(self) -> np.ndarray:
         """As `read`, for the last holder of this object, who may get the device's own memory."""

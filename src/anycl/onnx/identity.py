@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anycl.onnx.files import Files
+from anycl.execution.model_files import Files
 from anycl.onnx.structure import Graph
 from anycl.runtime import disk_cache
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from anycl.errors import ModelError
+from anycl.execution.model_files import Files, open_model
 from anycl.onnx import wire
-from anycl.onnx.files import Files, open_model
 from anycl.onnx.limits import DEEPEST_NESTING, MOST_OPERATIONS, NEWEST_OPSET
 from anycl.onnx.registry import find_operator
 from anycl.onnx.structure import Definition, Graph, Operation, ValueInfo

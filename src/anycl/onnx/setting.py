@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterator
 
 from anycl.compiler.static import name_weight
+from anycl.execution.model_files import Files
 from anycl.execution.plan_files import PlanFiles
-from anycl.onnx.files import Files
 from anycl.onnx.identity import identity_of
 from anycl.onnx.structure import Graph
 from anycl.onnx.values import Narrow, Tensor, arrays_in, constant_tensor

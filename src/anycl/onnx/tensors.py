@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anycl.errors import ModelError
-from anycl.onnx.files import Files
+from anycl.execution.model_files import Files
 from anycl.onnx.limits import check_size
 from anycl.onnx.structure import PackedTensor
 from anycl.onnx.values import STRING, dtype_of

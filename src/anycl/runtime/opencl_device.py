@@ -3,7 +3,7 @@
 import atexit
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -183,6 +183,19 @@ class OpenCLDevice(Device):
             flag = self._request_fault()
             parts.transfers.download(buffer, array, byte_offset)
             self._after_waiting(parts, flag)
+
+    def download_soon(self, buffer: Buffer, array: "np.ndarray") -> "Callable[[], np.ndarray]":
+        """Queue the copy, and give a function that waits for it. A bad index is left to a later wait."""
+        with self.lock:
+            parts = self._parts or self.open()
+            event = parts.transfers.download_later(buffer, array)
+
+        def wait() -> "np.ndarray":
+            with self.lock:
+                parts.stream.wait_for(event)
+            return array
+
+        return wait
 
     def borrow(self, array: "np.ndarray") -> Buffer | None:
         """On a CPU, a read-only buffer that is `array` itself. The array must not change."""

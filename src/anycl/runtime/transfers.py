@@ -114,13 +114,15 @@ class Transfers:
         except cl.Error as error:
             raise self._stream.fail(error) from error
 
-    def download_later(self, buffer: Buffer, array: np.ndarray) -> None:
-        """Have `array` filled by the end of the next wait."""
+    def download_later(self, buffer: Buffer, array: np.ndarray) -> Any:
+        """Have `array` filled by the end of the next wait, or of the event that this gives."""
         stream = self._stream
         try:
-            self._hold(enqueue_read(stream.queue, buffer.handle, array, 0, None, False), array.nbytes)
+            event = enqueue_read(stream.queue, buffer.handle, array, 0, None, False)
         except cl.Error as error:
             raise stream.fail(error) from error
+        self._hold(event, array.nbytes)
+        return event
 
     def forget_finished(self) -> None:
         """Drop the copies kept for transfers, once the queue is known to be empty."""

@@ -5,14 +5,15 @@ import os
 import re
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from anycl.errors import ModelError
 
 _SMALLEST_MAPPED = 64 << 20
 _COARSEST_CLOCK = 2  # seconds, of a file system
-_HUB_NAME = re.compile(r"hf:([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?/(.+)")
+HUB_NAME = re.compile(r"hf:([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.+)|/)?")
 
 
 class _Mapping:
@@ -118,20 +119,28 @@ def _beside(model: Path) -> Callable[[PurePosixPath], Path]:
     return locate
 
 
+@contextmanager
+def fetching(what: object, repository: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:  # which ones depends on the version, and on its HTTP library
+        reason = " ".join(str(error).split())
+        raise ModelError(f"cannot fetch {what} from {repository}: {reason}") from error
+
+
 def _from_hub(source: str) -> tuple[Path, Files]:
-    match = _HUB_NAME.fullmatch(source)
-    if match is None or ".." in PureWindowsPath(match[3]).parts:
+    match = HUB_NAME.fullmatch(source)
+    if match is None or match[3] is None or ".." in PureWindowsPath(match[3]).parts:
         raise ModelError("a Hugging Face name has the form hf:owner/repo[@revision]/path/file.onnx")
     from huggingface_hub import hf_hub_download
 
     repository, name = match[1], PurePosixPath(match[3])
 
     def download(file: PurePosixPath, revision: str | None) -> Path:
-        try:
+        with fetching(file, repository):
             return Path(hf_hub_download(repository, str(file), revision=revision))
-        except Exception as error:  # which ones depends on the version, and on its HTTP library
-            reason = " ".join(str(error).split())
-            raise ModelError(f"cannot fetch {file} from {repository}: {reason}") from error
 
     path = download(name, match[2])
     # The snapshot's folder is named after its commit, which keeps the weights in step with the graph.
