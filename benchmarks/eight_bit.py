@@ -1,8 +1,8 @@
 """8-bit products and networks, against our own float32, ONNX Runtime on a CPU and cuBLAS on an NVIDIA GPU.
 
-python benchmarks/eight_bit.py [--parts gemm,networks] [--models resnet50,minilm] [--batch 1] [--profile]
+python benchmarks/eight_bit.py [--parts gemm,networks] [--models minilm-int8] [--batch 1] [--profile]
 
-A model is one of models.py that has an 8-bit form, or the path of a float32 image classifier.
+A model is an 8-bit one of models.py, or the path of a float32 image classifier.
 `--dots` leaves out a GPU's matrix units, and `--avx2` a processor's VNNI and AVX-512.
 """
 
@@ -60,18 +60,20 @@ def network(name: str, device: anycl.Device, options) -> None:
             quantize_statically(floats, quantized)
         inputs = inputs_for("resnet50", options.batch, 0)
     else:
-        floats, quantized = path_of(name), path_of(f"{name}-int8")
-        inputs = inputs_for(name, options.batch, TOKENS)
+        original = name.partition("-")[0]
+        floats, quantized = path_of(original), path_of(name)
+        inputs = inputs_for(original, options.batch, TOKENS)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = device.capabilities.compute_units, 3
     if device.kind == "gpu":
         settings.intra_op_num_threads = 0
     session = onnxruntime.InferenceSession(quantized, settings, providers=["CPUExecutionProvider"])
     models = {"int8": anycl.load(quantized, device=device), "float32": anycl.load(floats, device=device)}
-    found, expected = (
-        next(iter(models["int8"].run(inputs).values())).ravel(),
-        session.run(None, inputs)[0].ravel(),
-    )
+    # Without this, ONNX Runtime lets pairs of products saturate on processors that lack VNNI.
+    settings.add_session_config_entry("session.x64quantprecision", "1")
+    exact = onnxruntime.InferenceSession(quantized, settings, providers=["CPUExecutionProvider"])
+    found = next(iter(models["int8"].run(inputs).values())).ravel()
+    expected = exact.run(None, inputs)[0].ravel()
     cosine = found @ expected / np.linalg.norm(found) / np.linalg.norm(expected)
     if not cosine > 0.995:
         raise SystemExit(f"{name} is wrong: its cosine with ONNX Runtime's result is {cosine:.4f}")
@@ -85,6 +87,7 @@ def network(name: str, device: anycl.Device, options) -> None:
     else:
         contenders = {key: (lambda model=model: model.run(inputs), nothing) for key, model in models.items()}
         contenders["ONNX Runtime"] = (lambda: session.run(None, inputs), nothing)
+        contenders["its exact mode"] = (lambda: exact.run(None, inputs), nothing)
     for run, _ in contenders.values():
         run()
     times = alternating(contenders, rounds=options.rounds, seconds=0.1, pause=PAUSE * (device.kind == "cpu"))
@@ -98,7 +101,7 @@ def network(name: str, device: anycl.Device, options) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", default="gemm,networks")
-    parser.add_argument("--models", default="resnet50,minilm")
+    parser.add_argument("--models", default="resnet50-int8,resnet50-uint8,minilm-int8")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--dots", action="store_true")

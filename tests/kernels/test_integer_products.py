@@ -87,6 +87,12 @@ def test_a_convolution_is_padded_with_its_zero_point(opencl_device, signs, layer
     assert "on integers" in notes(convolution(opencl_device, *signs, **layer))
 
 
+@pytest.mark.parametrize("peak", [64, 65])
+def test_weights_on_each_side_of_what_16_bits_can_add(real_device, peak):
+    weights = np.clip(codes(np.int8, 40, 24), -peak, peak)
+    check(lambda a: matmul_integer(a, constant(weights)), real_device, codes(np.uint8, 13, 40))
+
+
 @pytest.fixture
 def on_unit(monkeypatch):
     """Makes a unit the only one of its device, with no probe."""

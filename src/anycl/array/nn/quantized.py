@@ -91,7 +91,7 @@ def quantize_by_range(x: Array, axes: Sequence[int] | None) -> tuple[Array, Arra
     )
     low, high = -ends[0], ends[1]
     scale = xp.where(high == low, 1, (high - low) / 255)
-    zero = xp.round(xp.clip(-low / scale, 0, 255))
+    zero = saturated(-low / scale, None, (0, 255))
     return xp.astype(saturated(x / scale, zero, (0, 255)), np.uint8), scale, xp.astype(zero, np.uint8)
 
 

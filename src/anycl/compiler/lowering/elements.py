@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from anycl.compiler.lowering.walk import Lowering, lowers
-from anycl.graph.dtypes import INT64
+from anycl.compiler.passes.quantized_values import rounding_in
+from anycl.graph.dtypes import FLOAT32, INT64
 from anycl.graph.node import Node
 from anycl.graph.sizes import same
 from anycl.kernels.codegen.fields import Field, Parameter, Term, integer
@@ -43,6 +44,10 @@ def _combined(lowering: Lowering, node: Node, sources: Sequence[Node], combine: 
 @lowers("map", "cast", "bitcast")
 def _map(lowering: Lowering, node: Node) -> Field:
     op = node.attributes.get("function", node.op)
+    if op == "cast" and node.dtype == FLOAT32 and rounding_in(node.inputs[0]):
+        codes = lowering.field(node.inputs[0]).term
+        if codes.op == "cast":  # codes that are not stored are still at hand as floats
+            return Field(node.shape, codes.operands[0])
     return _combined(lowering, node, node.inputs, lambda *operands: Term(op, node.dtype, operands))
 
 

@@ -5,8 +5,10 @@ from functools import partial, reduce
 
 import numpy as np
 
+from anycl import reference
 from anycl.compiler.lowering.walk import Lowering
 from anycl.compiler.probes import dot_unit, matrix_unit
+from anycl.compiler.static import is_constant
 from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, computed_as, is_float
 from anycl.graph.node import Node
@@ -112,6 +114,8 @@ def _with_border(lowering: Lowering, problem: Problem, length: int) -> Problem:
 def _on_cpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue: Epilogue) -> None:
     sums, a, capabilities = problem.sums, problem.a, lowering.capabilities
     unit = dot_unit(lowering.device, capabilities) if multiplies_bytes(lowering, node) else None
+    if unit and unit.small_statement and is_constant(b):
+        unit = unit.for_weights(reference.evaluate([b])[0])
     dtype, depth = a.dtype if unit else sums, a.shape[-1]
     if unit and not always_multiple(depth, DOT_DEPTH):
         # What lies in the padding does not matter, since it is multiplied by zeros.

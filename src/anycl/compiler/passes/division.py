@@ -13,7 +13,7 @@ from anycl.graph.dtypes import FLOAT32, computed_as, is_float
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, in_order
 
-_ROUNDING = ("floor", "ceil", "trunc", "round", "round_within", "sign", "floor_divide", "remainder", "fmod")
+_ROUNDING = ("floor", "ceil", "trunc", "round", "sign", "floor_divide", "remainder", "fmod")
 _COMPARING = ("equal", "not_equal", "less", "less_equal")
 # These compute so much that their results are inexact whatever their operands are.
 _HEAVY = frozenset({"matmul", "conv", "softmax", "normalize", "triangular_solve"})
@@ -58,8 +58,11 @@ def make_divisions_exact(outputs: Sequence[Node]) -> list[Node]:
             inexact.add(node)
     rounded, compared, returned = set[Node](), set[Node](), set(outputs)
     for node in reversed(nodes):
+        if call(node, "round_within"):
+            # A quantisation's ties matter only where its operand is exact.
+            returned.update(node.inputs)
         # Functions are exact at the very points where rounding steps, as in floor(log2(a / b)).
-        if _rounds(node) or (node in rounded and node.op not in _HEAVY):
+        elif _rounds(node) or (node in rounded and node.op not in _HEAVY):
             rounded.update(node.inputs)
         compared.update(_compared_by(node))
         if node in compared and node.op not in _HEAVY:

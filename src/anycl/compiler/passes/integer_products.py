@@ -53,7 +53,8 @@ def arithmetic_note(node: Node) -> str | None:
     if node.op not in ("matmul", "conv") or not is_float(node.dtype):
         return None
     operands = [Quantized.of(source) for source in node.inputs]
-    return f"on floats as {_obstacle(node, operands)}" if any(operands) else None
+    obstacle = any(operands) and _obstacle(node, operands)
+    return f"on floats as {obstacle}" if obstacle else None
 
 
 def _sum_over(x: Node, axes: Sequence[int]) -> Node:

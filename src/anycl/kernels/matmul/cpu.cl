@@ -13,6 +13,19 @@
 #define A_STEP(from, step) as_int(vload4(step, from))
 #define ADD_STEP add_dots
 #endif
+// A unit that multiplies a word in two halves has A's halves made ahead, for this many steps and with whole
+// vectors. In the inner loop that would take a fifth of the instructions.
+#define SPLIT_STEPS 64
+// The last vector may overlap the one before it.
+#define SPLIT_ROWS(lanes) \
+    _Pragma("nounroll") for (int next = 0; next < run; next += lanes) { \
+        typedef int __attribute__((vector_size(4 * lanes), aligned(1))) Words; \
+        const int first = min(next, (int)run - lanes); \
+        UNROLL for (int row = 0; row < TILE_ROWS; row++) { \
+            const Words words = *(global const Words *)(from[row] + first * STEP_DEPTH); \
+            UNROLL for (int odd = 0; odd < 2; odd++) *(Words *)&halves[row][odd][first] = LEFT_HALF(words, odd); \
+        } \
+    }
 
 KERNEL(PARAMETERS) {
     EACH_TASK(task) {
@@ -74,6 +87,25 @@ KERNEL(PARAMETERS) {
                         UNROLL for (int row = 0; row < TILE_ROWS; row++)
                             from[row] = matrix + OFFSET(places[tile + row]) + at * STEP_DEPTH;
 #endif
+#if IN_HALVES
+                        run = min(run, (INDEX)SPLIT_STEPS);
+                        int halves[TILE_ROWS][2][SPLIT_STEPS] __attribute__((aligned(64)));
+                        if (run >= WIDTH) SPLIT_ROWS(WIDTH)
+                        else if (run >= 4) SPLIT_ROWS(4)
+                        else SPLIT_ROWS(1)
+                        _Pragma("nounroll")
+                        for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {
+                            UNROLL for (int part = 0; part < AHEAD_LINES; part++) PREFETCH(ahead + 64 * part);
+                            UNROLL for (int odd = 0; odd < 2; odd++) {
+                                VECTOR right[VECTORS];
+                                UNROLL for (int part = 0; part < VECTORS; part++)
+                                    right[part] = RIGHT_HALF(B_VECTOR(line + part * WIDTH), odd);
+                                UNROLL for (int row = 0; row < TILE_ROWS; row++)
+                                    UNROLL for (int part = 0; part < VECTORS; part++)
+                                        ADD_HALF(sums[row][part], (VECTOR)halves[row][odd][step], right[part]);
+                            }
+                        }
+#else
                         _Pragma("unroll 2")
                         for (long step = 0; step < run; step++, line += PANEL, ahead += ahead_step) {
                             VECTOR right[VECTORS];
@@ -86,6 +118,7 @@ KERNEL(PARAMETERS) {
                                     sums[row][part] = ADD_STEP(factor, right[part], sums[row][part]);
                             }
                         }
+#endif
                     }
                     // With one block there is nothing to carry over, so every tile uses the same few cache lines.
                     const int slot = steps <= block_steps ? 0 : tile;

@@ -178,6 +178,7 @@ def multiply(
         builder.size("a_row_stride", problem.a.strides[-2])
     if tile.unit:
         tile.unit.declare(builder, tile.width)
+    builder.define(IN_HALVES=bool(tile.unit and tile.unit.has_halves))
     builder.define(STEP_DEPTH=step_depth, A_STORED=storage_type(problem.a.dtype))
     builder.size("steps", steps)
     stored = decoded(f"vload{tile.width}(0, at)", dtype, tile.width)

@@ -1,6 +1,6 @@
 """Units that add the products of four pairs of bytes to an int. They are rows of data over dots.cl."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from anycl.runtime import Capabilities
 
 DOT_ARITHMETIC = "int8-dot"
 DOT_DEPTH = 4
+_LARGEST_SMALL_RIGHT = 64
 
 
 def left_dtype(capabilities: Capabilities) -> np.dtype:
@@ -31,9 +32,10 @@ class DotUnit(Portable, Unit):
     feature: str = ""  # the one of `Capabilities.dot_features` that it needs
     # Adds the products of the bytes of `left` and `right` to `sums`: ints on a GPU, and vectors on a CPU.
     statement: str
-    small_statement: str = ""  # a quicker one for left bytes of 0 to 127
+    small_statement: str = ""  # a quicker one for left bytes of 0 to 127, or right ones of -64 to 64
     declarations: str = ""  # the template that those need
     unpacks: bool = False  # it widens the bytes first, and so needs more registers
+    has_halves: bool = False  # its declarations can multiply a word in two halves, as matmul/cpu.cl asks
 
     arithmetics = (DOT_ARITHMETIC,)
     packing = step_depth = DOT_DEPTH
@@ -43,6 +45,12 @@ class DotUnit(Portable, Unit):
 
     def is_proven(self, capabilities: Capabilities) -> bool:
         return not capabilities.uses_work_groups
+
+    def for_weights(self, weights: np.ndarray) -> "DotUnit":
+        """Quantisers keep weights to 7 bits on request, just so that the quicker statement is exact."""
+        if max(-int(weights.min()), int(weights.max())) > _LARGEST_SMALL_RIGHT:
+            return self
+        return replace(self, statement=self.small_statement, unpacks=True, has_halves=False)
 
     def declare(self, builder: Builder, width: int) -> None:
         """Define `add_dots` and `add_small_dots` for `width` ints: on a CPU, one of its whole vectors."""

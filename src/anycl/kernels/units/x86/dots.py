@@ -21,8 +21,8 @@ AVX_VNNI = DotUnit(name="avx_vnni", instruction="vpdpbusd", feature="avx_vnni", 
 PMADDWD = _Pmaddwd(
     name="pmaddwd",
     instruction="v?pmaddwd",
-    statement="sums += EVEN_PRODUCTS + ODD_PRODUCTS",
+    statement="sums += HALF_PRODUCTS(0) + HALF_PRODUCTS(1)",
     small_statement="sums += SMALL_PRODUCTS",
     declarations="units/x86/pairs",
-    unpacks=True,
+    has_halves=True,
 )

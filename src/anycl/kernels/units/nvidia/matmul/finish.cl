@@ -38,7 +38,7 @@ INLINE void finish(PARAMETERS, SCALAR sums[SUM_ROWS][ITEM_COLUMNS / 8][4], Block
         UNROLL for (int each = 0; each < PIECES; each++)
             if (bit >> each & 1) put_piece(sums, each, piece, lane);
         SYNCHRONIZE_WARP;
-#if ITEM_COLUMNS == 256 && !TMA
+#if (ITEM_COLUMNS == 256 || OF_BYTES) && !TMA
         // These sums leave no register for the passes' addresses to wait in, so the lane's number is read anew.
         asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
 #endif
