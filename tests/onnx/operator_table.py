@@ -42,10 +42,12 @@ NOTES = """\
 | Det, Inverse | Up to 1,024 rows, with a few launches for each. |
 | Random operators, Dropout | Each run draws new numbers. A `seed` gives the same series of runs on every device, but not ONNX Runtime's numbers. |
 | Cast | Saturating to a `fnuz` float8 takes infinity to the largest value in every opset. A float outside the range of int4 or int2 becomes 0. |
-| RegexFullMatch | Uses Python's `re`: no `\\p{...}` classes, `(?i)` folds ASCII only, and a pattern may backtrack where RE2 would not. |
+| RegexFullMatch, Tokenizer | Use Python's `re`: no `\\p{...}` classes, `(?i)` folds ASCII only, and a pattern may backtrack where RE2 would not. |
 | StringNormalizer | Case follows Unicode; `locale` is ignored. |
 | DequantizePacked | All GGUF formats but the seven with lattice code books: `iq1_*`, `iq2_*` and `iq3_*`. |
 | com.microsoft attention | No shared past and present buffers in Attention and MultiHeadAttention, and no `do_rotary` in Attention. No quantised or window-sized cache in GroupQueryAttention. |
+| Tree ensembles | A row on a threshold, or with NaN, takes ONNX Runtime's branch exactly. Weights are added in the file's order on a CPU, and in parts of 8 trees for a small batch on a GPU. float64 rows or thresholds need a device with float64. |
+| Linear models, support-vector machines | They compute in float32, as in ONNX Runtime. String labels are looked up on the host afterwards. |
 | Complex tensors | Not supported. DFT and STFT do not need them. |
 
 See [quantization.md](quantization.md) for quantised models.
@@ -107,7 +109,9 @@ def page():
     others = {}
     for domain, name in sorted(all_operators()):
         if domain or name not in standard:
-            others.setdefault(f"`{domain}`" if domain else "default, outside the standard", []).append(name)
+            others.setdefault(f"`{domain}`" if domain else "default, outside the standard", []).append(
+                name + " (host)" * bool(all_operators()[domain, name][-1].host)
+            )
     return "\n".join(
         [
             OPENING,
@@ -116,7 +120,7 @@ def page():
             NOTES,
             "## The default domain\n\nCases are counted for each operator that they use, without their expanded forms.\n",
             table(["Operator", "Opsets", "Runs on", "Cases that pass"], rows),
-            "## Other operators\n\nAll run on the device.\n",
+            "## Other operators\n\nThey run on the device unless marked.\n",
             table(["Domain", "Operators"], [[domain, ", ".join(names)] for domain, names in others.items()]),
         ]
     )

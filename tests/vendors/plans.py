@@ -17,7 +17,7 @@ from anycl.graph.sizes import Scope
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.units.registry import candidates
 from anycl.runtime import DeviceFacts, OpenCLDevice
-from tests.onnx import networks
+from tests.onnx import forests, networks
 from tests.onnx.graphs import parsed
 from tests.onnx.operators.oracle import one_node
 
@@ -40,7 +40,13 @@ def _block_quantized(x):
     return x
 
 
+def _forest():
+    trees = forests.by_identifiers(np.random.default_rng(0), "target", 3)
+    return forests.regressor(np.zeros((2, 4), np.float32), 3, **trees)
+
+
 _MODELS = {
+    "forest": _forest,
     "gemm": lambda: parsed("g (float[4096, 4096] a, float[4096, 4096] b) => (c) { c = MatMul(a, b) }"),
     "resnet50": lambda: networks.resnet(64),
     "gemm-int8": lambda: parsed(
@@ -72,6 +78,7 @@ PLANS = {
     "bert-32": ("bert", dict.fromkeys(("input_ids", "attention_mask"), (32, 128))),
     "lstm128-1": ("lstm128", {"x0": (50, 1, 128)}),
     "lstm1024-64": ("lstm1024", {"x0": (50, 64, 1024)}),
+    "forest": ("forest", {"x0": (100_000, 4)}),
     "decoder-prompt": ("decoder", {"tokens": (1, 200)} | _PAST),
     "decoder-step": ("decoder", {"tokens": (1, 1)} | _PAST),
     **{f"blocks-{rows}": ("blocks", {"x": (rows, 4096)}) for rows in (1, 4, 512)},

@@ -222,7 +222,7 @@ def _separate_axes(node: Node, number: int) -> dict[int, int]:
             kept = range(last)
         case "matmul":
             kept = [*range(last - 1), last if number else last - 1]
-        case "conv" | "pool" | "block_matmul" if number == 0:
+        case "conv" | "pool" | "block_matmul" | "forest" | "couple" if number == 0:
             kept = [0]
         case "block_rows" if number == 1:
             kept = [0]

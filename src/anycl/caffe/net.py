@@ -17,7 +17,7 @@ from anycl.caffe.inputs import DATA_LAYERS, Inputs
 from anycl.caffe.layer import CONVERTERS, Layer, type_key
 from anycl.caffe.schema import INERT_FIELDS, OPTIONS, PROTOTXT, LegacyType, Phase
 from anycl.errors import ModelError
-from anycl.onnx.builder import OPSET, Graph, Value
+from anycl.onnx.builder import Graph, Value
 
 _MEASURES = ("accuracy", "detectionevaluate", "hdf5output")
 
@@ -196,9 +196,6 @@ class _Conversion:
                 taken = not layer_name or layer_name in self._blobs
                 names[self._blobs[blob].name] = f"{blob}_output" if taken else layer_name
         outputs = [self._blobs[blob] for blob in self._unread]
-        graph = self._graph.finish(name, list(inputs.values()), outputs, names)
-        opsets = [onnx.helper.make_opsetid("", OPSET)]
-        version = onnx.helper.find_min_ir_version_for(opsets)
-        model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="anycl")
+        model = self._graph.model(name, list(inputs.values()), outputs, names)
         self._inputs.complete(model)
         return model

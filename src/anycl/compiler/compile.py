@@ -7,6 +7,7 @@ from anycl.compiler.calibration import calibrated_for
 from anycl.compiler.chaining import add_chains
 from anycl.compiler.lowering import (  # noqa: F401
     blocks,
+    classifiers,
     elements,
     joins,
     ordering,

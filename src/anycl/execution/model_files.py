@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from anycl.errors import ModelError
+from anycl.execution.foreign_formats import of_folder
 
 _SMALLEST_MAPPED = 64 << 20
 _COARSEST_CLOCK = 2  # seconds, of a file system
@@ -157,6 +158,6 @@ def open_model(source: str | os.PathLike[str]) -> tuple[memoryview, Files]:
         if not os.path.exists(path):
             raise ModelError("there is no such file")
         if path.is_dir():
-            raise ModelError("it is a folder; name the model's file")
+            raise ModelError(f"it is {of_folder(path)}")
         files = Files(_beside(path))
     return files.read(path), files

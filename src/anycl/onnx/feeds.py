@@ -1,5 +1,6 @@
 """Checks what a caller passes to a model against what the model declares."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,12 +14,14 @@ from anycl.execution.lazy import realize
 from anycl.execution.stored import Stored
 from anycl.graph import primitives
 from anycl.onnx.structure import ValueInfo
-from anycl.onnx.values import STRING, Narrow, Tensor, Value, data_tensor, is_narrow
+from anycl.onnx.values import STRING, Map, Narrow, Tensor, Value, data_tensor, is_narrow
 from anycl.runtime import Device
 
 
 def describe(info: ValueInfo) -> str:
     dtype = "any dtype" if info.dtype is None else "str" if info.dtype == STRING else info.dtype
+    if info.keys is not None:
+        dtype = f"a dict of {dtype} by {'str' if info.keys == STRING else 'int'}"
     sizes = ", ".join("?" if size is None else str(size) for size in info.shape or ())
     tensor = f"{dtype}" if info.shape is None else f"{dtype}[{sizes}]"
     return f"a list of {tensor}" if info.sequence else tensor
@@ -111,6 +114,19 @@ def _check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:
             )
 
 
+def _as_map(info: ValueInfo, given: Any) -> Map:
+    if isinstance(given, Mapping) and info.keys is not None and info.dtype is not None:
+        keys, values = (
+            _converted(np.array(list(part), STRING if dtype == STRING else None), dtype, typed=False)
+            for part, dtype in ((given, info.keys), (given.values(), info.dtype))
+        )
+        if keys is not None and values is not None and keys.shape == values.shape:
+            result = Map(zip(keys.tolist(), values.tolist(), strict=True))
+            result.dtype = info.dtype
+            return result
+    raise DtypeError(f"input {info.name!r} must be {describe(info)}, but got {reprlib.repr(given)}")
+
+
 def as_value(info: ValueInfo, given: Any, device: Device, *, keep: bool) -> Value:
     """`keep` says that the caller's arrays will not change until the results have been read."""
     if given is None:
@@ -120,7 +136,10 @@ def as_value(info: ValueInfo, given: Any, device: Device, *, keep: bool) -> Valu
     if info.sequence:
         if not isinstance(given, list | tuple):
             raise DtypeError(f"input {info.name!r} must be {describe(info)}, but got {type(given).__name__}")
-        return tuple(as_value(ValueInfo(info.name, info.dtype), item, device, keep=keep) for item in given)
+        each = ValueInfo(info.name, info.dtype, keys=info.keys)
+        return tuple(as_value(each, item, device, keep=keep) for item in given)
+    if info.keys is not None:
+        return _as_map(info, given)
     if isinstance(given, Array):
         return _from_device(info, given, device)
     if isinstance(given, Narrow) and given.dtype == info.dtype:

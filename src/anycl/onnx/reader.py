@@ -2,21 +2,26 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anycl.errors import ModelError
+from anycl.execution import foreign_formats
 from anycl.execution.model_files import Files, open_model
-from anycl.onnx import wire
+from anycl.onnx import classical, wire
 from anycl.onnx.limits import DEEPEST_NESTING, MOST_OPERATIONS, NEWEST_OPSET
 from anycl.onnx.registry import find_operator
 from anycl.onnx.structure import Definition, Graph, Operation, ValueInfo
 from anycl.onnx.tensors import read_sparse_tensor, read_tensor, text
 from anycl.onnx.values import STRING, dtype_of
+
+# What makes a ModelProto of a flatbuffer, by its identifier.
+Converters = Mapping[bytes, Callable[[memoryview], Any]]
 
 _log = logging.getLogger(__name__)
 _CONSTANT_TYPES: dict[str, Any] = {"float": np.float32, "int": np.int64, "string": STRING}
@@ -61,6 +66,10 @@ def _described(name: str, proto: Any) -> ValueInfo:
         if proto is not None and proto.HasField(f"{kind}_type"):
             inner = _described(name, getattr(proto, f"{kind}_type").elem_type)
             return replace(inner, optional=True) if kind == "optional" else replace(inner, sequence=True)
+    if proto is not None and proto.HasField("map_type"):
+        return ValueInfo(
+            name, _described(name, proto.map_type.value_type).dtype, keys=dtype_of(proto.map_type.key_type)
+        )
     if proto is None or not proto.HasField("tensor_type"):
         return ValueInfo(name)
     tensor, shape = proto.tensor_type, None
@@ -141,6 +150,8 @@ class _Reader:
                 value = _constant_value(operation)
                 if constants.setdefault(operation.outputs[0], value) is not value:
                     raise ModelError(f"the value {operation.outputs[0]!r} is defined twice")
+            elif domain == classical.DOMAIN:
+                operations += classical.prepared(operation, constants)
             else:
                 _drop_initializers_from_inputs(operation)
                 operations.append(operation)
@@ -246,38 +257,42 @@ def function_graph(function: Any, call: Operation, defaults: Iterable[Any]) -> G
     return Graph(inputs, outputs, constants, operations)
 
 
-def _decoded(data: memoryview) -> Any:
+def _checked(model: Any) -> Any:
+    if not model.HasField("graph") or not model.opset_import:
+        raise ModelError("it lacks a graph or an opset, so it is truncated or not an ONNX model")
+    return model
+
+
+def decoded(data: memoryview, converters: Converters, name: str = "") -> Any:
     if not data:
         raise ModelError("it is empty")
-    if data[:32] == b"version https://git-lfs.github.c":
-        raise ModelError("it is a Git LFS pointer, not the model itself; `git lfs pull` fetches the model")
-    if data[:4] == b"PK\x03\x04":
-        raise ModelError("it is a zip archive, such as a PyTorch checkpoint; export the model to ONNX")
-    if data[4:8] == b"ORTM":
-        raise ModelError("it is in ONNX Runtime's own .ort format; use the .onnx file that it was made from")
+    if convert := converters.get(bytes(data[4:8])):
+        return convert(data)
     try:
-        return wire.decode("Model", data)
+        return _checked(wire.decode("Model", data))
     except wire.TruncatedError:
-        raise ModelError(f"it is truncated: its {len(data)} bytes end in the middle of the model") from None
+        problem = f"it is truncated: its {len(data)} bytes end in the middle of the model"
     except wire.WireError:
-        raise ModelError("it is not an ONNX model, or it is damaged") from None
+        problem = "it is not an ONNX model, or it is damaged"
+    except ModelError as error:
+        problem = str(error)
+    other = foreign_formats.by_contents(data) or foreign_formats.by_name(Path(name))
+    raise ModelError(f"it is {other}" if other else problem)
 
 
-def read_model(source: Any) -> tuple[Definition, Files]:
+def read_model(source: Any, converters: Converters | None = None) -> tuple[Definition, Files]:
     """From a path, an `hf:` name, bytes or a ModelProto."""
     files = Files()
     if isinstance(source, str | os.PathLike):
         data, files = open_model(source)
-        model = _decoded(data)
+        model = decoded(data, converters or {}, os.fsdecode(source))
     elif isinstance(source, bytes | bytearray | memoryview):
-        model = _decoded(memoryview(bytes(source)))
+        model = decoded(memoryview(bytes(source)), converters or {})
     elif type(source).__name__ == "ModelProto":
-        model = source
+        model = _checked(source)
     else:
         raise ModelError(f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
     opsets = _opsets(model.opset_import)
-    if not model.HasField("graph") or not opsets:
-        raise ModelError("it lacks a graph or an opset, so it is truncated or not an ONNX model")
     if opsets.get("", 0) > NEWEST_OPSET:
         _log.warning("The model's opset %d is read as opset %d, the newest known.", opsets[""], NEWEST_OPSET)
     reader = _Reader(model.functions, files)

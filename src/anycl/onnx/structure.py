@@ -33,6 +33,7 @@ class ValueInfo:
     shape: tuple[int | str | None, ...] | None = None  # None where even the rank is not declared
     sequence: bool = False
     optional: bool = False
+    keys: np.dtype | None = None  # of a map, whose values have `dtype`
 
 
 @dataclass(eq=False)

@@ -3,7 +3,8 @@
     tensor                       an Array
     tensor of 8 bits or fewer    a Narrow, if the graph lacks its type: float8, float4, int4, int2
     tensor of strings            an ndarray of str objects, on the host; its operators run outside traces
-    sequence                     a tuple of tensors
+    map                          a dict, on the host; a model's input is a Map, which knows its dtype
+    sequence                     a tuple of tensors, or of maps
     optional                     its value, or None
 
 An operator may also return a numeric ndarray, which is moved to the device.
@@ -62,8 +63,12 @@ class Narrow:
         return value if dtype is None else value.astype(dtype)
 
 
+class Map(dict[Any, Any]):
+    dtype: np.dtype  # of its values
+
+
 Tensor: TypeAlias = Array | Narrow | np.ndarray
-Value: TypeAlias = Tensor | tuple[Any, ...] | None
+Value: TypeAlias = Tensor | dict[Any, Any] | tuple[Any, ...] | None
 
 
 @cache
@@ -127,7 +132,9 @@ def data_tensor(value: np.ndarray, device: Device) -> Tensor:
 def to_host(value: Value) -> Any:
     """An ndarray that the caller owns, a list of them for a sequence, or None."""
     if isinstance(value, tuple):
-        return [to_host(item) for item in value]
+        return list(value) if value and isinstance(value[0], dict) else [to_host(item) for item in value]
+    if isinstance(value, dict):
+        return value
     if isinstance(value, np.ndarray):
         return value.copy()
     return None if value is None else np.asarray(value)
@@ -147,7 +154,7 @@ def take_to_host(values: dict[str, Value]) -> dict[str, Any]:
 
 
 def arrays_in(value: Value) -> list[Array]:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and not (value and isinstance(value[0], dict)):
         return [array for item in value for array in arrays_in(item)]
     if isinstance(value, Narrow):
         return [value.codes]
@@ -155,4 +162,7 @@ def arrays_in(value: Value) -> list[Array]:
 
 
 def has_strings(value: Value) -> bool:
-    return isinstance(value, np.ndarray) or (isinstance(value, tuple) and any(map(has_strings, value[:1])))
+    """Or maps, which live on the host too."""
+    if isinstance(value, tuple):
+        return any(map(has_strings, value[:1]))
+    return isinstance(value, np.ndarray | dict)

@@ -12,6 +12,7 @@ import numpy as np
 from anycl.errors import ModelError
 
 DEEPEST_MESSAGE = 200
+_LONGEST_LIST = 1 << 17  # bytes of an attribute
 
 # Each field is "number name type". A star marks a repeated one. Fields that are left out are skipped.
 _SCHEMA = {
@@ -33,10 +34,11 @@ _SCHEMA = {
     "13 external_data Entry*, 14 data_location int",
     "SparseTensor": "1 values Tensor, 2 indices Tensor, 3 dims int*",
     "ValueInfo": "1 name text, 2 type Type",
-    "Type": "1 tensor_type TensorType, 4 sequence_type Container, 5 map_type Unread, "
+    "Type": "1 tensor_type TensorType, 4 sequence_type Container, 5 map_type Map, "
     "8 sparse_tensor_type Unread, 9 optional_type Container",
     "TensorType": "1 elem_type int, 2 shape Shape",
     "Container": "1 elem_type Type",
+    "Map": "1 key_type int, 2 value_type Type",
     "Shape": "1 dim Dimension*",
     "Dimension": "1 dim_value int, 2 dim_param text",
     "Unread": "",
@@ -104,6 +106,17 @@ def _packed(data: memoryview, kind: str) -> np.ndarray:
     return values
 
 
+def _parsed_by_onnx(attribute: memoryview) -> Any:
+    """A forest's lists have millions of fields, which would take this file longer than importing onnx."""
+    from google.protobuf.message import DecodeError
+    from onnx import AttributeProto
+
+    try:
+        return AttributeProto.FromString(bytes(attribute))
+    except DecodeError:
+        raise WireError from None
+
+
 def decode(message: str, data: memoryview, depth: int = 0) -> Any:
     if depth > DEEPEST_MESSAGE:
         raise ModelError(f"its messages nest more than {DEEPEST_MESSAGE} deep")
@@ -138,6 +151,8 @@ def decode(message: str, data: memoryview, depth: int = 0) -> Any:
         if field is None:
             continue
         name, kind, repeated = field
+        if repeated and end > _LONGEST_LIST and message == "Attribute":
+            return _parsed_by_onnx(data)
         if kind == "text":
             value = str(value, "utf-8", "replace")
         elif kind in _FIELDS:

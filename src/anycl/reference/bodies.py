@@ -306,6 +306,46 @@ def _triangular_solve(
     return x[::step]
 
 
+@_body
+def _forest(
+    shape: Extents,
+    dtype: np.dtype,
+    keys: Array,
+    nodes: Array,
+    roots: Array,
+    leaves: Array,
+    *,
+    reduction: str,
+    depth: int,
+) -> Array:
+    feature, low, span, following = np.ascontiguousarray(nodes.T)
+    unsigned, result = f"u{keys.itemsize}", np.empty(shape, dtype)
+    step = max(1, _BLOCK // roots.size)
+    for start in range(0, len(keys), step):
+        block = keys[start : start + step]
+        places, rows = np.repeat(roots.T[..., None], len(block), 2), np.arange(len(block))
+        while ((spans := span[places]) != -1).any():
+            beyond = (block[rows, feature[places]] - low[places]).view(unsigned) > spans.view(unsigned)
+            places = following[places] + beyond
+        result[start : start + step] = _COMBINE[reduction].reduce(leaves[low[places]]).swapaxes(0, 1)
+    return result
+
+
+@_body
+def _couple(shape: Extents, dtype: np.dtype, forms: Array, *, tolerance: float, most_sweeps: int) -> Array:
+    shares = np.full(shape, 1 / shape[1], dtype)
+    for _ in range(most_sweeps):
+        slopes = np.einsum("rij,rj->ri", forms, shares)
+        unsettled = np.abs(slopes - np.vecdot(shares, slopes)[:, None]).max(1) >= tolerance
+        if not unsettled.any():
+            break
+        for i in range(shape[1]):
+            slopes = np.einsum("rij,rj->ri", forms, shares)
+            shares[:, i] += unsettled * (np.vecdot(shares, slopes) - slopes[:, i]) / forms[:, i, i]
+            shares /= shares.sum(1, keepdims=True)
+    return shares
+
+
 def _windows(x: Array, shape: Extents, window: Window, before: Extents, outside: Any) -> Array:
     """A view [image, y, x, window row, window column, channel] of what each output reads."""
     sides = [(size - 1) * dilation + 1 for size, dilation in zip(window.size, window.dilations, strict=True)]

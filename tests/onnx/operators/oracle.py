@@ -9,7 +9,7 @@ from onnx import defs, helper, numpy_helper
 
 import anycl
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, CLASSICAL = "com.microsoft", "ai.onnx.ml"
 needs_opset_29 = pytest.mark.skipif(defs.onnx_opset_version() < 29, reason="needs a newer onnx")
 
 
@@ -68,7 +68,8 @@ def one_node(
     graph = helper.make_graph(
         [node], name, infos, [helper.make_empty_tensor_value_info(y) for y in results if y], weights
     )
-    imports = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    versions = {"": 21, CLASSICAL: opset} if domain == CLASSICAL else {"": opset, MICROSOFT: 1}
+    imports = [helper.make_opsetid(*pair) for pair in versions.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds
 
 

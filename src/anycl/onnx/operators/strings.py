@@ -62,15 +62,18 @@ def string_concat(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return _each(str.__add__, x, y)
 
 
+def _padded(rows: list[list[str]], filler: str, shape: tuple[int, ...]) -> np.ndarray:
+    width = max(map(len, rows), default=0)
+    return np.array([row + [filler] * (width - len(row)) for row in rows], STRING).reshape(*shape, width)
+
+
 @operator("StringSplit", since=20, host=_REASON)
 def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> tuple[np.ndarray, np.ndarray]:
     pieces: list[list[str]] = [
         (text if delimiter else text.strip()).split(delimiter or None, maxsplit) if text else []
         for text in x.flat
     ]
-    width = max(map(len, pieces), default=0)
-    padded = np.array([parts + [""] * (width - len(parts)) for parts in pieces], STRING)
-    return padded.reshape(*x.shape, width), np.array(list(map(len, pieces)), INT64).reshape(x.shape)
+    return _padded(pieces, "", x.shape), np.array(list(map(len, pieces)), INT64).reshape(x.shape)
 
 
 @operator("StringNormalizer", since=10, host=_REASON)
@@ -103,13 +106,17 @@ def _python_form(part: re.Match[str]) -> str:
     return _CLASSES[name] if name else {r"\z": r"\Z"}.get(part[0], part[0])
 
 
-@operator("RegexFullMatch", since=20, host=_REASON)
-def regex_full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
+def _compiled(pattern: str) -> re.Pattern[str]:
     translated = re.sub(r"\\Q(.*?)(?:\\E|$)|\\.|\[:(\^?\w+):\]", _python_form, pattern)
     try:
-        compiled = re.compile(translated, re.ASCII)
+        return re.compile(translated, re.ASCII)
     except (re.error, RecursionError, OverflowError) as error:
         raise ModelError(f"the pattern {pattern!r} is not supported: {error}") from error
+
+
+@operator("RegexFullMatch", since=20, host=_REASON)
+def regex_full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
+    compiled = _compiled(pattern)
     return _each(lambda text: compiled.fullmatch(text) is not None, x).astype(bool)
 
 
@@ -152,3 +159,26 @@ def count_grams(
     found = found * xp.asarray(weights, dtype=FLOAT32) if weights and mode != "TF" else found
     result = xp.zeros((max(ngram_indexes) + 1, *x.shape[:-1]), dtype=FLOAT32)
     return scatter(result, [xp.asarray(ngram_indexes)], found.T, combine="sum").T
+
+
+@operator("Tokenizer", domain="com.microsoft", host=_REASON)
+def tokenize(
+    x: np.ndarray,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str = "",
+) -> np.ndarray:
+    """scikit-learn's text pipelines start with this."""
+    patterns = [_compiled(pattern) for pattern in ([tokenexp] if tokenexp else separators) if pattern]
+
+    def tokens(text: str) -> list[str]:
+        found = [match[0] for match in patterns[0].finditer(text)] if tokenexp else [text]
+        for pattern in () if tokenexp else patterns:
+            found = [part for token in found for part in pattern.split(token)[:: pattern.groups + 1]]
+        kept = [token for token in (found if patterns else text) if len(token) >= max(mincharnum, 1)]
+        return ["\x02", *kept, "\x03"] if mark else kept
+
+    return _padded(list(map(tokens, x.flat)), pad_value, x.shape)
