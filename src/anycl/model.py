@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anycl import tflite
 from anycl.array.core import Array
 from anycl.caffe import is_caffe
 from anycl.errors import DeviceError, InputError, ModelError
@@ -210,7 +211,8 @@ def load(
 
     `precision` is "native", or "tf32" or "float16" to let products and convolutions round their inputs.
     "float16-fast" also lets them make short sums in float16.
-    A Caffe .prototxt is converted; `weights` is its .caffemodel, by default the one beside it.
+    A TFLite file is converted. So is a Caffe .prototxt: `weights` is its .caffemodel, by default the one
+    beside it.
     """
     converted = None
     if weights is not None and not is_caffe(source):
@@ -220,7 +222,7 @@ def load(
 
         converted = convert(source, weights=weights)
     try:
-        definition, files = read_model(source if converted is None else converted)
+        definition, files = read_model(source if converted is None else converted, tflite.CONVERTERS)
         check_supported(definition.graph)
     except (ModelError, MemoryError) as error:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"

@@ -27,7 +27,7 @@ COMMANDS: dict[str, str] = {
     "bench": "Time a model, and profile its steps.",
     "compile": "Build a model's kernels ahead of time, into a cache folder.",
     "tune": "Search for the fastest kernels on a device.",
-    "convert": "Save a Caffe net as ONNX.",
+    "convert": "Save a TFLite or Caffe model as ONNX.",
     "devices": "List the devices, best first.",
     "doctor": "Check the drivers and devices, and say what to install.",
     "calc": "Recalculate a workbook's formulas.",

@@ -11,7 +11,7 @@ ModelArgument = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="An .onnx file, a Caffe .prototxt, or hf:owner/repo/path/file.onnx.",
+        help="An .onnx or .tflite file, a Caffe .prototxt, or hf:owner/repo/path/file.onnx.",
         callback=model_source,
     ),
 ]
