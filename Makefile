@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: conformance exports run sentences test test-slow lint vendors clean
+.PHONY: conformance exports peers run sentences test test-slow lint vendors clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
@@ -33,6 +33,11 @@ conformance: $(VENV)/.installed-test
 
 exports: $(VENV)/.installed-test $(VENV)/.installed-exports
 	$(BIN)/python -m tests.onnx.export_sweep $(EXPORTS_ARGS)
+
+# optimum holds transformers back, so give this a VENV of its own.
+peers: $(VENV)/.installed-test $(VENV)/.installed-peers
+	$(BIN)/python -m tests.onnx.pipelines
+	$(BIN)/python -m tests.onnxruntime.programs
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

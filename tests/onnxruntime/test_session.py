@@ -1,6 +1,7 @@
 """Our InferenceSession beside ONNX Runtime's own."""
 
 import importlib.util
+import os
 import queue
 import runpy
 import subprocess
@@ -78,7 +79,10 @@ def bound_runs(module, path):
     binding.bind_ortvalue_input("x", first)
     binding.bind_output("y", "cpu", 0, np.float32, target.shape, target.ctypes.data)
     session.run_with_iobinding(binding)
-    return [*copies, target]
+    copies.append(target.copy())
+    binding.bind_input("x", first.device_name(), 0, np.float32, first.shape(), first.data_ptr())
+    session.run_with_iobinding(binding)
+    return [*copies, target, np.asarray(first), np.from_dlpack(module.OrtValue.from_dlpack(X))]
 
 
 def test_it_describes_a_model_alike(path):
@@ -139,6 +143,78 @@ except InvalidArgument as error:
     print(error)
 """
     assert "no input 'z'" in subprocess.check_output([sys.executable, "-c", script, path], text=True)
+
+
+def test_the_real_tools_work_on_our_sessions(tmp_path):
+    weights = np.random.default_rng(0).standard_normal((32, 8), np.float32)
+    model = parsed("g (float[n, 32] x) => (float[n, 8] y) { y = MatMul(x, w) }", opset=21, w=weights)
+    (tmp_path / "a.onnx").write_bytes(model.SerializeToString())
+    script = """
+import importlib.util, numpy as np, anycl.onnxruntime
+anycl.onnxruntime.install()
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.tools.onnx_model_utils import optimize_model
+import onnxruntime.transformers.float16
+assert quantization.calibrate.onnxruntime is anycl.onnxruntime
+assert importlib.util.find_spec("onnxruntime.training") is None
+class Reader(quantization.CalibrationDataReader):
+    batches = iter([{"x": np.eye(32, dtype="f")}])
+    def get_next(self): return next(self.batches, None)
+quantization.quant_pre_process("a.onnx", "b.onnx", skip_symbolic_shape=True)
+quantization.quantize_static("b.onnx", "8.onnx", Reader())
+(quantizer := MatMulNBitsQuantizer("a.onnx", block_size=32)).process()
+quantizer.model.save_model_to_file("4.onnx")
+"""
+    environment = os.environ | {"ANYCL_DEVICE": "numpy"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    for name, tolerance in (("8.onnx", 0.05), ("4.onnx", 0.4)):
+        (found,) = onnxruntime.InferenceSession(tmp_path / name).run(None, {"x": np.eye(32, dtype="f")})
+        assert 0 < np.abs(found - weights).max() < tolerance
+
+
+def test_without_the_real_package_a_tool_says_what_to_install():
+    script = """
+import importlib.metadata, os, sys, anycl.onnxruntime
+sys.path[:] = [folder for folder in sys.path if not os.path.isdir(f"{folder}/onnxruntime")]
+anycl.onnxruntime.install()
+print(importlib.metadata.version("onnxruntime"))
+for statement in ("import onnxruntime.tools.onnx_model_utils", "from onnxruntime import quantization"):
+    try:
+        exec(statement)
+    except ImportError as error:
+        print(error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.startswith(ours.__version__)
+    assert printed.count("pip install onnxruntime") == 2
+
+
+def test_a_subclass_has_the_private_attributes_and_may_use_any_name(path):
+    def program(module):
+        class Session(module.InferenceSession):
+            def __init__(self, path):
+                self.model = self._options = self._names = "mine"
+                super().__init__(path)
+
+        session = Session(path)
+        assert session._providers == session.get_providers() == list(session._provider_options)
+        assert_same(session.run(["y"], {"x": X}), [X * np.float32([1, 2, 3])])
+        return session.model, session._model_path, session._model_bytes, session._inputs_meta[0].name
+
+    assert program(ours) == program(onnxruntime)
+
+
+def test_options_supply_weights_and_get_a_copy_of_the_model(path):
+    options = ours.SessionOptions()
+    options.add_external_initializers(["w"], [ours.OrtValue.ortvalue_from_numpy(X[1])])
+    options.optimized_model_filepath = str(path.with_name("copy.onnx"))
+    sessions = ours.InferenceSession(path, options), onnxruntime.InferenceSession(path.with_name("copy.onnx"))
+    for session in sessions:
+        assert_same(session.run(["y"], {"x": X}), [X * X[1]])
+    options.add_initializer("v", ours.OrtValue.ortvalue_from_numpy(X))
+    with pytest.raises(anycl.InputError, match="'v', which the model lacks"):
+        ours.InferenceSession(path, options)
 
 
 def run_example(name, package, *arguments):

@@ -1,7 +1,9 @@
-"""ONNX Runtime's options. They tune its threads, arenas and passes, so they are kept but have no effect."""
+"""ONNX Runtime's options. Those that tune its threads, arenas and passes are kept, but have no effect."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 from anycl.errors import InputError, ModelError
 
@@ -23,6 +25,27 @@ class ExecutionOrder(IntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
+
+
+class OrtAllocatorType(IntEnum):
+    INVALID = -1
+    ORT_DEVICE_ALLOCATOR = 0
+    ORT_ARENA_ALLOCATOR = 1
+
+
+class OrtMemType(IntEnum):
+    CPU_INPUT = -2
+    CPU_OUTPUT = CPU = -1
+    DEFAULT = 0
+
+
+class OrtArenaCfg:
+    def __init__(self, *settings: Any) -> None:
+        self.settings = settings
+
+
+class OrtMemoryInfo(OrtArenaCfg):
+    """Like its base, it only serves to describe a shared arena."""
 
 
 @dataclass(eq=False)
@@ -57,6 +80,7 @@ class SessionOptions(_Options):
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     _sizes: dict[str, int] = field(default_factory=dict)
+    _initializers: dict[str, Any] = field(default_factory=dict)
 
     add_session_config_entry = _Options._add_entry
     get_session_config_entry = _Options._get_entry
@@ -66,6 +90,12 @@ class SessionOptions(_Options):
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         pass
+
+    def add_initializer(self, name: str, value: Any) -> None:
+        self._initializers[name] = value
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        self._initializers.update(zip(names, values, strict=True))
 
     def register_custom_ops_library(self, path: str) -> None:
         raise ModelError(f"anycl cannot run the operators of the ONNX Runtime library {path}")

@@ -15,10 +15,13 @@ from anycl.onnx.values import STRING, dtype_of, number_of, to_host
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
 
+def type_name(dtype: np.dtype | None) -> str:
+    return "undefined" if dtype is None else _TYPE_NAMES.get(dtype.name, dtype.name.replace("_", ""))
+
+
 def tensor_type(dtype: np.dtype | None) -> str:
     """As ONNX writes it, such as "tensor(float)"."""
-    name = "undefined" if dtype is None else _TYPE_NAMES.get(dtype.name, dtype.name.replace("_", ""))
-    return f"tensor({name})"
+    return f"tensor({type_name(dtype)})"
 
 
 def _dtype(element_type: Any) -> np.dtype:
@@ -52,6 +55,32 @@ class OrtValue:
         vendor_id: int = -1,
     ) -> OrtValue:
         return cls(np.zeros(shape, _dtype(element_type)), device_type)
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: np.ndarray, /, onnx_element_type: int) -> OrtValue:
+        """The array's bits as that type, as for bfloat16 in an array of uint16."""
+        return cls(data.view(dtype_of(onnx_element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        return cls(np.from_dlpack(data))
+
+    def _in_host_memory(self) -> np.ndarray:
+        """The content moves there for good, since the caller is about to hold its address."""
+        self._content = np.require(self.numpy(), requirements="C")
+        return self._content
+
+    def data_ptr(self) -> int:
+        return self._in_host_memory().ctypes.data
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._in_host_memory().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._in_host_memory().__dlpack_device__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def numpy(self) -> Any:
         return self._content if isinstance(self._content, np.ndarray) else fetched(self._content)
@@ -177,6 +206,6 @@ class IOBinding:
         self._results = []
 
     def synchronize_inputs(self) -> None:
-        self._session.model.device.synchronize()
+        self._session._synchronize_device()
 
     synchronize_outputs = synchronize_inputs
