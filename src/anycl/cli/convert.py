@@ -15,7 +15,7 @@ from anycl.cli.paths import input_path, output_path
 from anycl.cli.saving import check_destination, whole_file
 from anycl.cli.shapes import shape_text
 from anycl.errors import InputError, ModelError
-from anycl.onnx.files import open_model
+from anycl.execution.model_files import open_model
 from anycl.onnx.reader import decoded
 from anycl.onnx.values import dtype_of
 

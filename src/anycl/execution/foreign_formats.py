@@ -5,13 +5,14 @@ import os
 import re
 from pathlib import Path
 
-_TORCH_EXPORT = "export it with torch.onnx.export"
+_TORCH_EXPORT = "export the model to ONNX with torch.onnx.export"
 _TF2ONNX = "convert it with `python -m tf2onnx.convert"
 _SOURCE = "export the model that it was made from to ONNX"
 
-_CHECKPOINT = f"a PyTorch checkpoint; load it into its model in PyTorch, and {_TORCH_EXPORT}"
+_CHECKPOINT = f"a PyTorch checkpoint; load it in PyTorch, and {_TORCH_EXPORT}"
 _KERAS = 'a Keras model; load it in Keras, and save it with model.export("model.onnx", format="onnx")'
 _SAVED_MODEL = f"a TensorFlow SavedModel; {_TF2ONNX} --saved-model FOLDER --output model.onnx`"
+_PAGE = "a web page, not an ONNX model; download the raw file instead"
 _ARCHIVE = "an archive; unpack it first"
 _OPENVINO = f"a part of an OpenVINO model; {_SOURCE}"
 _CORE_ML = f"a Core ML model; {_SOURCE}, or convert it with onnxmltools.convert_coreml"
@@ -24,7 +25,7 @@ _SAFETENSORS = (
 _BY_START = {
     rb"version https://git-lfs": "a Git LFS pointer, not the model itself; `git lfs pull` fetches the model",
     rb"....ORTM": "in ONNX Runtime's own .ort format; use the .onnx file that it was made from",
-    rb"....ET\d\d": f"an ExecuTorch program; take its PyTorch model, and {_TORCH_EXPORT}",
+    rb"....ET\d\d": f"an ExecuTorch program; {_SOURCE}",
     rb"\x89HDF\r\n": f"an HDF5 file, such as {_KERAS}",
     rb"\x80[\x02-\x05].{0,9}\x8a\x0a\x6c\xfc\x9c\x46": _CHECKPOINT,
     rb"\x80[\x02-\x05]": "a Python pickle, which anycl never loads; load it where you trust it, and export "
@@ -32,7 +33,7 @@ _BY_START = {
     rb"GGUF": "a GGUF language model; run it with `anycl chat` or anycl.language.load",
     rb"....\0\0\0\0\{\s*\"": _SAFETENSORS,
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<net\b": _OPENVINO,
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": "a web page; download the raw file instead",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": _PAGE,
     rb"\{\s*\"learner\"|\{L\0{7}\x07learner": "an XGBoost model; convert it with onnxmltools.convert_xgboost",
     rb"tree\r?\nversion=": "a LightGBM model; convert it with onnxmltools.convert_lightgbm",
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar(\x0000|  \0)": _ARCHIVE,
