@@ -8,6 +8,7 @@ import pytest
 
 import anycl
 import anycl.array as xp
+from anycl.array.core import constant
 from anycl.array.nn import packed
 from anycl.graph.block_formats import GGUF_FORMATS
 from tests.comparing import Compiled, assert_close, random
@@ -122,3 +123,23 @@ def test_a_row_in_the_padding_is_out_of_range(real_device):
     weights = packed.quantize([random(5, 32)], "int4", real_device)
     with pytest.raises(IndexError):
         np.asarray(weights.take(xp.asarray([5], device=real_device)))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("depth", "int8"), [(2304, False), (32, False), (96, True)])
+def test_a_norm_and_its_products_with_one_row_are_one_launch(opencl_device, depth, int8):
+    matrices, gains = [random(outputs, depth) for outputs in (40, 24)], random(depth, seed=1)
+
+    def layer(device, x):
+        first, second = (packed.quantize([matrix], "int4", device) for matrix in matrices)
+        normal = x / xp.sqrt(xp.mean(x * x, axis=-1, keepdims=True) + 1e-5) * constant(gains, device)
+        pairs = xp.reshape(first.linear(normal, int8=int8), (1, 20, 2))
+        return [pairs[..., 0] * pairs[..., 1], second.linear(normal, int8=int8)]
+
+    x, compiled = 3 * random(1, depth), Compiled(partial(layer, opencl_device), opencl_device)
+    for found, expected in zip(compiled.run(x), layer(NUMPY, xp.asarray(x, device=NUMPY)), strict=True):
+        assert_close(found, np.asarray(expected))
+    assert ["normalize" in step.description for step in compiled.report.steps] == [True] * 2
+    before = opencl_device.stats().launches
+    compiled.run(x)
+    assert opencl_device.stats().launches - before == 1

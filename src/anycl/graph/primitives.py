@@ -18,7 +18,7 @@ from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
-PRODUCTS = frozenset({"matmul"})  # of their first operand and a matrix
+PRODUCTS = frozenset({"matmul", "block_matmul"})  # of their first operand and a matrix
 WRITES = frozenset({"strided_update", "scatter"})  # these may change the memory of their first operand
 
 

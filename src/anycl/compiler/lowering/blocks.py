@@ -1,14 +1,18 @@
 """Lowering of products with block-quantised weights, and of reading their rows."""
 
 from anycl.compiler.lowering.operands import multiply_packed
+from anycl.compiler.lowering.vectors import as_vector
 from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.compiler.probes import dot_unit
-from anycl.graph.dtypes import INT64
+from anycl.graph.block_formats import STEP
+from anycl.graph.dtypes import FLOAT32, INT64
 from anycl.graph.node import Node
+from anycl.graph.sizes import same
 from anycl.kernels.blocks import streamed
 from anycl.kernels.blocks.format import Packed, take_rows
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field, Term, integer
+from anycl.kernels.vector_product import Vector
 
 
 @lowers("pack_blocks")
@@ -36,20 +40,22 @@ def _block_matmul(lowering: Lowering, node: Node) -> Field:
     capabilities = lowering.capabilities
     is_streamed = streamed.suits(a.shape[0], node["int8"], capabilities)
     if not is_streamed:
-        source = lowering.tensor(a, None if lowering.field(a).has_unit_stride(-1) else range(2))
+        source = Vector(lowering.tensor(a, None if lowering.field(a).has_unit_stride(-1) else range(2)))
+    elif same(a.shape[0], 1) and packed.depth % STEP == 0:
+        source = as_vector(lowering, a)
     else:
-        source = lowering.tensor(a) if lowering.pending(lowering.field(a)) else lowering.field(a)
+        source = Vector(lowering.materialize(lowering.cheap_to_read(a)).cast(FLOAT32))
 
     def emit(epilogue: Epilogue) -> None:
         if is_streamed:
             unit = dot_unit(lowering.device, capabilities) if node["int8"] else None
             lowering.add(streamed.multiply(source, packed, unit, epilogue, capabilities))
         else:
-            multiply_packed(lowering, node, source, packed, epilogue)
+            multiply_packed(lowering, node, source.values, packed, epilogue)
         if isinstance(last := lowering.program.steps[-1], Kernel):
             last.fused.append(_note(node["int8"], is_streamed or not capabilities.uses_work_groups))
 
-    return lowering.defer(node, node.shape if is_streamed else (1, *node.shape), emit)
+    return lowering.defer(node, node.shape if is_streamed else (1, *node.shape), emit, gives_pairs=True)
 
 
 def _note(int8: bool, could_be_int8: bool) -> str:

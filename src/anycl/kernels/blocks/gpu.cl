@@ -9,26 +9,35 @@
         if (PASS_VECTORS % GROUP_SIZE == 0 || place < PASS_VECTORS)
 #define FETCH_WEIGHTS(first) fetch_step(ARGUMENTS, &next, panel, lane, min((first) + MEMBER, step_count - 1))
 #define FETCH_ACTIVATIONS(first) EACH_ROW EACH_TURN \
-    fetched[row][turn] = activations_at(ARGUMENTS, first_row + row, (first) * STEP_WEIGHTS + place * WIDTH)
+    fetched[row][turn] = activations_at(ARGUMENTS, first_row + row, (first) * STEP_WEIGHTS + place * WIDTH, &squares)
+#define FEW (GROUP_SIZE < 8 ? GROUP_SIZE : 8)
+// A vector and a float for each item's sums and squares, and the staged rows. One spare vector after each of their
+// steps spreads the members over the banks.
+#undef LOCAL_CHUNKS
+#define LOCAL_CHUNKS (GROUP_SIZE + ROWS * VALUE_PITCH / WIDTH + NORMALIZES * (GROUP_SIZE + 3) / 4)
 
+#ifndef IS_LINK
 KERNEL_ATTRIBUTES
+#endif
 KERNEL(PARAMETERS) {
-    // One spare vector after each step spreads the members over the banks.
-    LOCAL_ARRAY(VECTOR, scratch, ROWS * VALUE_PITCH / WIDTH + GROUP_SIZE);
+    LOCAL_ARRAY(VECTOR, scratch, LOCAL_CHUNKS);
     local VECTOR *const staged = scratch + GROUP_SIZE, *const own = staged + MEMBER * (STEP_VECTORS + 1);
+    local float *const all_squares = (local float *)(staged + ROWS * VALUE_PITCH / WIDTH);
+    EACH_TASK(task)
     // Groups that read the same weights are neighbours, so that they meet in the cache.
-    const INDEX task = GROUP_INDEX, strip = DIVIDE(task, row_blocks), first_row = (task - strip * row_blocks) * ROWS;
+    const INDEX strip = DIVIDE(task, row_blocks), first_row = (task - strip * row_blocks) * ROWS;
     const INDEX column = (strip * TEAM_STEP + ITEM % TEAM_STEP) * WIDTH;
     global const uint *const panel = PANEL_OF(b + b_offset, min(column, columns - 1));
     const int lane = column % PANEL_OUTPUTS;
 
-    VECTOR sums[ROWS][1], fetched[ROWS][TURNS];
+    VECTOR sums[ROWS][1], fetched[ROWS][TURNS], squares = 0;
     Step next;
     FETCH_WEIGHTS(0);
     FETCH_ACTIVATIONS(0);
     EACH_ROW sums[row][0] = 0;
     _Pragma("unroll 1") for (INDEX first = 0; first < step_count; first += TEAM) {
         EACH_ROW EACH_TURN staged[row * VALUE_PITCH / WIDTH + place + place / STEP_VECTORS] = fetched[row][turn];
+        if (NORMALIZES) FOLD_LANES(SUM, all_squares[ITEM], squares)
         barrier(CLK_LOCAL_MEM_FENCE);
         const Step step = next;
         if (first + TEAM < step_count) {
@@ -46,9 +55,20 @@ KERNEL(PARAMETERS) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
+    if (NORMALIZES && ITEM < FEW) {
+        float total = 0;
+        UNROLL for (int item = 0; item < GROUP_SIZE; item += FEW) total += all_squares[ITEM + item];
+        all_squares[ITEM] = total;
+    }
+    if (NORMALIZES && TEAM == 1) barrier(CLK_LOCAL_MEM_FENCE);
     EACH_ROW {
         VECTOR sum = sums[row][0];
         FOLD_TEAM(SUM, sum)
+#if NORMALIZES
+        float total = 0;
+        UNROLL for (int item = 0; item < FEW; item++) total += all_squares[item];
+        sum *= NORM_FACTOR(total);
+#endif
         if (MEMBER == 0 && column < columns && first_row + row < rows)
             store(ARGUMENTS, sum, first_row + row, column, LANES_BEFORE(column, columns));
     }

@@ -138,9 +138,14 @@ INLINE void add_step(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VE
 }
 
 // The activations at `at` of one row, with zeros past the depth. Rows past the last repeat it.
-INLINE VECTOR activations_at(PARAMETERS, INDEX row, INDEX at) {
+// A norm, which only a single row has, is left to vector.cl.
+INLINE VECTOR activations_at(PARAMETERS, INDEX row, INDEX at, VECTOR *squares) {
     if (at >= depth) return 0;
+#if NORMALIZES
+    return vector_at(ARGUMENTS, at, squares);
+#else
     const int count = DEPTH_RAGGED ? min((INDEX)WIDTH, depth - at) : WIDTH;
     const VECTOR values = source(ARGUMENTS, min(row, rows - 1), at, count);
     return DEPTH_RAGGED ? (LANE_NUMBERS < (MASK)(uint)count ? values : (VECTOR)0) : values;
+#endif
 }

@@ -10,10 +10,11 @@ from anycl.graph.sizes import Size, derive, divide_up, same
 from anycl.kernels.blocks.format import Packed, declare_packed
 from anycl.kernels.codegen.accessors import reader, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
-from anycl.kernels.codegen.fields import Epilogue, Field, Memory
+from anycl.kernels.codegen.fields import Epilogue, Memory
 from anycl.kernels.codegen.source import template
 from anycl.kernels.teams import power_of_two, teams
 from anycl.kernels.units.dots import DotUnit
+from anycl.kernels.vector_product import FAMILY, Vector
 from anycl.reference.blocks import SMALLEST_PEAK
 from anycl.runtime import Capabilities
 
@@ -31,14 +32,19 @@ def suits(rows: Size, int8: bool, capabilities: Capabilities) -> bool:
 
 
 def _start(
-    a: Field, packed: Packed, unit: DotUnit | None, epilogue: Epilogue, capabilities: Capabilities
+    a: Vector, packed: Packed, unit: DotUnit | None, epilogue: Epilogue, capabilities: Capabilities
 ) -> Builder:
-    builder, width = Builder("matmul", capabilities), vector_width(FLOAT32, capabilities)
+    rows, width = a.values.shape[0], vector_width(FLOAT32, capabilities)
+    builder = Builder(FAMILY if same(rows, 1) else "matmul", capabilities)
     builder.vectors(FLOAT32, width, packed.outputs)
-    builder.sizes(rows=a.shape[0], columns=packed.outputs, depth=packed.depth)
+    builder.sizes(rows=rows, columns=packed.outputs, depth=packed.depth)
     builder.size("step_count", divide_up(packed.depth, STEP))
     builder.define(INT8=bool(unit), RUN_WEIGHTS=packed.format.run, DEPTH_RAGGED=packed.depth % width != 0)
-    reader(builder, "source", a.cast(FLOAT32), {"row": [0], "at": [1]}, width)
+    if a.norm_weights is None:
+        builder.define(NORMALIZES=False)
+        reader(builder, "source", a.values, {"row": [0], "at": [1]}, width)
+    else:
+        builder.function(template(a.declare(builder, width)))
     declare_packed(builder, packed, width)
     if unit:
         quads = f"vstore{width // 4}(as_uint{width // 4}(bytes), 0, to)"
@@ -74,7 +80,7 @@ def _on_cpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
     capabilities, steps = builder.capabilities, divide_up(packed.depth, STEP)
     width = vector_width(FLOAT32, capabilities)
     tile_rows, vectors = 1 if same(rows, 1) else 2 if rows <= 2 else 4, PANEL // width
-    if int8 and capabilities.vector_registers >= 32 and width == PANEL and rows > 4:
+    if int8 and capabilities.vector_registers >= 32 and width == PANEL and rows > _TILE[0]:
         tile_rows, vectors = _TILE
     runs = STEP // packed.format.run
     summary_words, floats = (STEP // 4 + 3 * runs, 0) if int8 else (runs, STEP)
@@ -88,10 +94,13 @@ def _on_cpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
     builder.pointer("summary_words", Memory(np.dtype(np.uint32), slots * summary_words), writes=True)
     builder.pointer("staged", Memory(FLOAT32, slots * floats + 1), writes=True)
     strip_bytes = 4 * packed.words.shape[1] * vectors * width // PANEL
-    builder.size("ahead_bytes", _AHEAD_BYTES if vectors * width == PANEL else strip_bytes)
+    # A single tile asks for what lies just ahead of its codes, and several share out the next strip.
+    is_single = rows <= tile_rows
+    codes_bytes = 4 * packed.format.streams(packed.depth)["codes"].start
+    builder.size("ahead_bytes", codes_bytes + _AHEAD_BYTES if is_single else strip_bytes)
     builder.size("ahead_step", divide_up(strip_bytes * tile_rows, steps * block_rows))
     lines = -(-(packed.format.bits + 1) * vectors * width // PANEL)
-    builder.define(AHEAD_LINES=lines if rows <= tile_rows else 2)
+    builder.define(AHEAD_LINES=lines if is_single else 2)
     builder.define(ROWS=tile_rows, VECTORS=vectors, VALUE_PITCH=STEP)
     builder.define(SUMMARY_SPACE="global", VALUE_SPACE="global")
     return builder.finish(
@@ -99,6 +108,7 @@ def _on_cpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
         extents=(rows, packed.outputs, packed.depth),
         tasks=tasks,
         work=2 * rows * packed.outputs * packed.depth,
+        linkable=bool(same(rows, 1)),
         variant=f"{unit.name + ' ' if unit else ''}{tile_rows}x{vectors * width}",
     )
 
@@ -126,18 +136,19 @@ def _on_gpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
         group_size=team * across,
         work=2 * (rows + 2) * packed.outputs * packed.depth,
         iterations=-(-steps // team) * STEP * (tile_rows + 2),
+        linkable=bool(same(rows, 1)),
         variant=f"{unit.name + ' ' if unit else ''}{tile_rows}x{4 * across}",
     )
 
 
 def multiply(
-    a: Field, packed: Packed, unit: DotUnit | None, epilogue: Epilogue, capabilities: Capabilities
+    a: Vector, packed: Packed, unit: DotUnit | None, epilogue: Epilogue, capabilities: Capabilities
 ) -> Kernel:
-    """`a` is any field of [rows, depth]. With a `unit`, it is rounded to int8.
+    """With a norm, `a` is one row of whole steps. With a `unit`, it is rounded to int8.
 
     The epilogue's indices are row and column.
     """
     builder = _start(a, packed, unit, epilogue, capabilities)
     if capabilities.uses_work_groups:
-        return _on_gpu(builder, a.shape[0], packed, unit)
-    return _on_cpu(builder, a.shape[0], packed, unit)
+        return _on_gpu(builder, a.values.shape[0], packed, unit)
+    return _on_cpu(builder, a.values.shape[0], packed, unit)
