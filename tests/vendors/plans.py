@@ -6,10 +6,13 @@ from unittest import mock
 import numpy as np
 
 import anycl
+import anycl.array as xp
 import anycl.compiler.compile  # which registers the lowering rules
+from anycl import nn
 from anycl.array.context import using
 from anycl.array.core import Array, constant
 from anycl.array.nn.packed import GGUF_FORMATS, PackedWeights
+from anycl.array.staging import Staged
 from anycl.compiler import probes
 from anycl.compiler.compile import compile_programs
 from anycl.graph import primitives
@@ -81,6 +84,7 @@ PLANS = {
     "forest": ("forest", {"x0": (100_000, 4)}),
     "decoder-prompt": ("decoder", {"tokens": (1, 200)} | _PAST),
     "decoder-step": ("decoder", {"tokens": (1, 1)} | _PAST),
+    "training": ("training", {"pictures": (32, 3, 56, 56)}),
     **{f"blocks-{rows}": ("blocks", {"x": (rows, 4096)}) for rows in (1, 4, 512)},
 }
 
@@ -99,9 +103,33 @@ def _model(name):
     return anycl.load(_MODELS[name](), device="numpy")
 
 
+def _training_step(shape):
+    """A network with each kind of backward kernel, and its optimiser."""
+    optimizer, device = anycl.optimizers.AdamW(), anycl.get_device("numpy")
+
+    def loss(weights, x):
+        stem, taps, gain, matrix = weights
+        x = nn.relu(nn.batch_norm(nn.conv(x, stem, stride=2), None, None, gain, training=True))
+        x = nn.conv(nn.max_pool(x, 3, stride=2), taps, padding=1)
+        x = nn.gelu(nn.linear(nn.layer_norm(xp.moveaxis(x, 1, -1), gain), matrix))
+        return xp.sum(nn.attention(x, x, x, dropout=0.1))
+
+    def step(arrays):
+        optimizer.update(arrays[1:], anycl.grad(loss)(arrays[1:], arrays[0]))
+        return []
+
+    shapes = shape, (64, 3, 3, 3), (64, 64, 3, 3), (64,), (64, 64)
+    arrays = [xp.asarray(np.zeros(each, np.float32), device=device) for each in shapes]
+    staged, views = Staged(step, device), [(number, None) for number in range(len(arrays))]
+    trace = staged.trace(staged.signatures.of([x.node for x in arrays], views, ()), arrays)
+    return trace.inputs, trace.outputs, trace.overwritable
+
+
 @cache
 def _graph(plan):
     name, shapes = PLANS[plan]
+    if name == "training":
+        return _training_step(shapes["pictures"])
     if name == "blocks":
         x = Array(primitives.placeholder(shapes["x"], np.dtype(np.float32)), anycl.get_device("numpy"))
         with using(x.device, tracing=True):
@@ -129,7 +157,7 @@ def program_of(plan, precision, capabilities, *, chained=False):
 
     device = _Pretended(None, DeviceFacts("pretended", "GPU"), capabilities)
     with mock.patch.object(probes, "_chosen", unprobed):
-        ((_, program),) = compile_programs([(*_graph(plan), ())], device, precision=precision)
+        ((_, program),) = compile_programs([(*_graph(plan), ())[:3]], device, precision=precision)
     return program
 
 

@@ -1,10 +1,13 @@
 """Where new arrays go, and whether a function is being traced."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
 
 from anycl.errors import Error
+from anycl.graph.node import Node
 from anycl.runtime import Device, get_device
 
 _device: ContextVar[Device | None] = ContextVar("device", default=None)
@@ -19,7 +22,36 @@ class NeedsValueError(Error):
         self.node = node  # the value that was asked for, if it was one
 
 
+@dataclass
+class Recording:
+    """What a trace collects besides its graph. That of a plain call of `grad` is not replayed."""
+
+    is_replayed: bool
+    precision: str = "native"
+    kept: dict[Hashable, Any] = field(default_factory=dict)  # shared by all the traces of one function
+    # See `supplied`: what gives each array to a run, its placeholder, and the array that stands for it.
+    supplies: dict[Hashable, tuple[Callable[[], Any], Node, Any]] = field(default_factory=dict)
+    written: dict[int, Any] = field(default_factory=dict)  # arrays from outside, unless it is replayed
+    sources: list[Node] = field(default_factory=list)  # what is being differentiated with respect to
+
+
+_recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 is_tracing = _tracing.get
+current_recording = _recording.get
+
+
+@contextmanager
+def recording(new: Recording, device: Device) -> Iterator[None]:
+    token = _recording.set(new)
+    try:
+        with using(device, tracing=True):
+            yield
+    finally:
+        _recording.reset(token)
+
+
+def is_recording_once() -> bool:
+    return (current := _recording.get()) is not None and not current.is_replayed
 
 
 def chosen_device(device: Device | str | None = None) -> Device:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from anycl.array.context import NeedsValueError, chosen_device, is_tracing
+from anycl.array.context import NeedsValueError, chosen_device, current_recording, is_tracing
 from anycl.array.pending import count_new_data
 from anycl.array.promotion import (
     broadcast_shapes,
@@ -20,7 +20,7 @@ from anycl.array.promotion import (
     real_dtype,
     with_number,
 )
-from anycl.array.storage import Versioned, data_node
+from anycl.array.storage import Versioned, data_node, detached
 from anycl.compiler.static import static_values
 from anycl.errors import DeviceError, DtypeError, InputError
 from anycl.execution.lazy import realize
@@ -151,6 +151,16 @@ class Array(Versioned):
             return static_values(node).astype(node.dtype, order="C")
         if is_tracing() and any(member.op in ("placeholder", "parameter") for member in in_order([node])):
             raise NeedsValueError("a traced function cannot read values that depend on its arguments", node)
+        if (recording := current_recording()) and recording.sources:
+            from anycl.graph.derivatives.sweep import depends_on
+
+            if depends_on(node, recording.sources):
+                raise NeedsValueError(
+                    "floats that are read on the host have no derivative; to read them all the same, pass "
+                    "them through anycl.nn.stop_gradient, or return them with has_aux=True",
+                    node,
+                )
+            return realize(detached([node], self.device), self.device)[0].read()
         if base.op == "data" and layout is not None and layout.is_dense and node.size:
             return base.payload.read(layout.offset, self._shape)
         return realize([node], self.device)[0].read()

@@ -146,7 +146,8 @@ def logaddexp(x1: Any, x2: Any, /) -> Array:
         raise DtypeError(f"logaddexp does not take {dtype} arrays")
     a, b = (as_array(operand, computed_as(dtype), device) for operand in (x1, x2))
     # Equal infinities have no difference.
-    return as_array(maximum(a, b) + where(a == b, math.log(2), log1p(exp(-abs(a - b)))), dtype, device)
+    larger = where(a < b, b, where(a == b, a / 2 + b / 2, a))  # equal operands share the slope, even at 0
+    return as_array(larger + where(a == b, math.log(2), log1p(exp(-abs(a - b)))), dtype, device)
 
 
 def greater(x1: Any, x2: Any, /) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import anycl.array.random_bits as random_bits
-from anycl.array.context import chosen_device, is_tracing
+from anycl.array.context import chosen_device, is_recording_once, is_tracing
 from anycl.array.core import Array, from_numpy
 from anycl.array.creation import astype
 from anycl.array.gathering import take
@@ -41,7 +41,7 @@ class Generator:
         self._device = device
 
     def _next_key(self) -> Array:
-        if is_tracing():
+        if is_tracing() and not is_recording_once():
             raise InputError(
                 "a traced function would repeat its random numbers at every call; pass them in as an argument"
             )

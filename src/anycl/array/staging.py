@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anycl.array.context import is_tracing, using
+from anycl.array.context import Recording, is_tracing, recording
 from anycl.array.core import Array, constant, from_stored
 from anycl.array.storage import Versioned, data_node
 from anycl.compiler.static import followed_sizes, is_constant
@@ -53,6 +53,7 @@ class Wiring:
     results: tuple[int | Node | tuple[Any, np.dtype], ...]
     is_plain: bool  # the results are the outputs, and nothing is written
     note: Any
+    supplies: tuple[Callable[[], Array], ...] = ()  # give each run the bases that follow the arguments'
 
 
 class Staged:
@@ -76,6 +77,7 @@ class Staged:
         files: "PlanFiles | None" = None,
     ) -> None:
         self._function, self._device, self._fold = function, device, fold
+        self._precision, self._kept = precision, dict[Hashable, Any]()
         self.signatures = Signatures(labels, fold=fold, numbers_vary=numbers_vary)
         self.plans = PlanCache(device, files, precision=precision, fold=fold)
         self._last: tuple[Any, Any] = None, None
@@ -107,6 +109,8 @@ class Staged:
 
     def _run(self, plan: Plan, bases: Sequence[Versioned], runner: Runner | None) -> Results:
         wiring = plan.trace.note
+        if wiring.supplies:
+            bases = [*bases, *[supply() for supply in wiring.supplies]]
         inputs = self._inputs(bases, wiring.read)
         if wiring.overwritten:
             # Lazy arguments, which may have referred to that memory, are computed by now. This list does too.
@@ -151,24 +155,32 @@ class Staged:
         """Call the function with stand-ins for the signature's symbols, or if `is_real` with their values."""
         symbols = [value if is_real else stand_in(scope.symbol(value)) for value in signature.symbols]
         given, views, others = signature.stand_ins([base._node for base in bases], symbols)  # type: ignore[misc]
-        with using(self._device, tracing=True):
+        with recording(recorded := Recording(True, self._precision, self._kept), self._device):
             wholes = [Array(node, self._device) for node in given]
             arrays = [wholes[number].viewed(layout) for number, layout in views]
             returned = self._function(arrays, *others)
             results = [result.node for result in returned]
+        supplies = tuple(supply for supply, _, _ in recorded.supplies.values())
+        given += [node for _, node, _ in recorded.supplies.values()]
+        wholes += [array for _, _, array in recorded.supplies.values()]
         written = {number: x.node for number, x in enumerate(wholes) if x.node is not given[number]}
         for number, node in written.items():
             # An element-wise update is quicker over the old value, and the caller's memory has to get it
             # anyway.
             is_update = node.op in ("map", "cast") and len(written) == 1 and not results
-            is_worth_it = bases[number].is_external or (is_update and given[number] in in_order([node]))
+            is_external = number < len(bases) and bases[number].is_external
+            is_worth_it = is_external or (is_update and given[number] in in_order([node]))
             if is_worth_it and _versions(node)[0] is not given[number]:
                 written[number] = Layout.dense(node.shape).write(given[number], node)
         uses = Counter(map(unreshaped, [*written.values(), *results]))
         overwritten = tuple(
             number
             for number, node in written.items()
-            if (versions := _versions(node))[0] is given[number] and sum(uses[each] for each in versions) == 1
+            if (node.op == "overwrite" and node.inputs[1] is given[number])
+            or (
+                (versions := _versions(node))[0] is given[number]
+                and sum(map(uses.__getitem__, versions)) == 1
+            )
         )
         outputs, sizes = list(written.values()), []
         places: list[Any] = []
@@ -187,7 +199,7 @@ class Staged:
         )
         is_plain = not written and len(outputs) == len(results)
         note = returned.note if isinstance(returned, Results) else None
-        wiring = Wiring(read, overwritten, tuple(written), tuple(places), is_plain, note)
+        wiring = Wiring(read, overwritten, tuple(written), tuple(places), is_plain, note, supplies)
         inputs, overwritable = ([given[number] for number in numbers] for numbers in (read, overwritten))
         return Trace(scope, inputs, outputs, overwritable, tuple(sizes), wiring)
 

@@ -14,7 +14,7 @@ from threading import get_ident
 from typing import Any, Self
 from weakref import ref
 
-from anycl.array.context import is_tracing
+from anycl.array.context import current_recording, is_tracing
 from anycl.array.pending import WeakList, data_under, lazy_nodes, thread
 from anycl.errors import InputError
 from anycl.execution.lazy import DEEPEST_GRAPH, overwrite, realize
@@ -34,6 +34,23 @@ watchers: dict[int, dict[int, tuple[ref[Versioned], Node | None]]] = {}
 
 def data_node(stored: Stored) -> Node:
     return Node("data", (), stored.shape, stored.dtype, None, stored)
+
+
+def detached(nodes: Sequence[Node], device: Device) -> list[Node]:
+    """A copy of a recorded graph, which can be computed without cutting short the original.
+
+    What a trace took for a constant is data in it, so that the next batch finds the same plan.
+    """
+    copies: dict[Node, Node] = {}
+    for node in in_order(nodes):
+        if node.op == "constant" and node.known_fingerprint is None:
+            copies[node] = data_node(Stored.of(node.payload, device))
+        elif node.inputs:
+            inputs = [copies[source] for source in node.inputs]
+            copies[node] = Node(node.op, inputs, node.shape, node.dtype, node.attributes)
+        else:
+            copies[node] = node
+    return [copies[node] for node in nodes]
 
 
 class Versioned:
@@ -174,7 +191,10 @@ class Versioned:
     def _writable_base(self, layout: Layout | None) -> Versioned:
         if layout is not None and layout.repeats:
             raise InputError("a broadcast array cannot be written to")
-        if is_tracing() and not self._root._traced:
+        if (recording := current_recording()) and not recording.is_replayed and not self.is_external:
+            if not self._root._traced:
+                recording.written[id(self._root)] = self._root
+        elif is_tracing() and not self._root._traced:
             raise InputError(
                 "a traced function cannot write to an array from outside; pass it as an argument"
             )

@@ -15,6 +15,7 @@ from anycl.compiler.lowering import (  # noqa: F401
     recurrences,
     reductions,
     solves,
+    weight_gradients,
     writes,
 )
 from anycl.compiler.lowering.walk import Lowering

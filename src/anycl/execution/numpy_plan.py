@@ -17,7 +17,7 @@ from anycl.execution.trace import Trace
 from anycl.graph.dtypes import FLOAT32, FLOAT64
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, in_order
-from anycl.graph.primitives import VIEWS, WRITES, unreshaped
+from anycl.graph.primitives import MARKS, VIEWS, WRITES, unreshaped
 from anycl.graph.sizes import expressions_in, substitute
 from anycl.reference.bodies import BODIES, IN_PLACE
 from anycl.runtime import Device
@@ -81,7 +81,7 @@ class NumPyPlan(Plan):
         self._parameters = [node for node in nodes if node.op == "parameter"]
         self._nodes = [n for n in nodes if n not in self._bound and n.op not in ("placeholder", "parameter")]
         self._uses = Counter([source for node in self._nodes for source in node.inputs] + list(trace.outputs))
-        self._steps = [node for node in self._nodes if node.op not in (*VIEWS, "fill", "keep")]
+        self._steps = [node for node in self._nodes if node.op not in (*VIEWS, "fill", *MARKS)]
         described = [(node.shape, node.attributes) for node in (*self._nodes, *self._parameters)]
         super().__init__(trace, expressions_in(tuple(described)))
         self._overwritable = _overwritable(self._nodes, trace)

@@ -4,6 +4,9 @@ In the C forms {0} and {1} are the operands, {T} is their type and {bits} its wi
 type that integer arithmetic wraps in. A name that ends in _{T} may be a function of functions.cl.
 Forms must be valid for vectors too, unless they call such a function on integers. All operands of a function
 have one dtype, except the condition of `where`.
+
+A function of floats has `slopes`: its partial derivatives, from its result `r` and its operands, which are
+all `Formula`s. A slope that is a condition is 1 where that holds, and 0 elsewhere.
 """
 
 import math
@@ -23,6 +26,7 @@ class Function:
     forms: dict[Kind, str]
     predicate: bool  # the result is bool
     cheap: bool  # worth computing again rather than storing
+    slopes: Callable[..., Any] | None
 
 
 def _row(
@@ -34,6 +38,7 @@ def _row(
     unsigned: str | None = None,
     predicate: bool = False,
     cheap: bool = True,
+    slopes: Callable[..., Any] | None = None,
 ) -> Function:
     forms: dict[Kind, str | None] = {
         "float": real,
@@ -41,15 +46,18 @@ def _row(
         "unsigned": unsigned or integer,
         "bool": boolean,
     }
-    return Function(numpy, {kind: form for kind, form in forms.items() if form}, predicate, cheap)
+    return Function(numpy, {kind: form for kind, form in forms.items() if form}, predicate, cheap, slopes)
 
 
-def _wrapping(numpy: Callable[..., Any], sign: str, boolean: str | None = None) -> Function:
+def _wrapping(
+    numpy: Callable[..., Any], sign: str, boolean: str | None, slopes: Callable[..., Any]
+) -> Function:
     return _row(
         numpy,
         f"{{0}} {sign} {{1}}",
         f"convert_{{T}}(convert_{{U}}({{0}}) {sign} convert_{{U}}({{1}}))",
         boolean,
+        slopes=slopes,
     )
 
 
@@ -69,8 +77,35 @@ def _shift(sign: str) -> str:
     return f"convert_{{T}}({count} < {{bits}} ? convert_{{U}}({{0}}) {sign} {count} : ({{U}})0)"
 
 
-def _builtin(numpy: Callable[..., Any], name: str, operands: str = "{0}") -> Function:
-    return _row(numpy, f"{name}({operands})", cheap=False)
+def _builtin(
+    numpy: Callable[..., Any], name: str, slopes: Callable[..., Any], operands: str = "{0}"
+) -> Function:
+    return _row(numpy, f"{name}({operands})", cheap=False, slopes=slopes)
+
+
+def _steps(r: Any, *operands: Any) -> tuple[int, ...]:
+    """The slopes of a function that is constant between its jumps."""
+    return (0,) * len(operands)
+
+
+def _quotient_slopes(r: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    return 1 / y, -r / y
+
+
+def _power_slopes(r: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    return y.equal(0).where(0, y * x.pow(y - 1)), x.equal(0).where(0, r * x.log())
+
+
+def _extreme_slopes(r: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    """Equal operands share the slope, but ReLU's is 0 at 0. That needs only the result."""
+    if x.is_zero or y.is_zero:
+        return r.not_equal(0), r.not_equal(0)
+    share = x.equal(y).where(0.5, x.filled(1))
+    return r.equal(x).where(share, 0), r.equal(y).where(share, 0)
+
+
+def _erf_slope(r: Any, x: Any) -> Any:
+    return (-x * x).exp() * (2 / math.sqrt(math.pi))
 
 
 def _erf(x: np.ndarray) -> np.ndarray:
@@ -133,67 +168,98 @@ _ERF_FIT = (
 )  # fmt: skip
 
 FUNCTIONS: dict[str, Function] = {
-    "add": _wrapping(np.add, "+", "{0} | {1}"),
-    "subtract": _wrapping(np.subtract, "-"),
-    "multiply": _wrapping(np.multiply, "*", "{0} & {1}"),
+    "add": _wrapping(np.add, "+", "{0} | {1}", lambda r, x, y: (1, 1)),
+    "subtract": _wrapping(np.subtract, "-", None, lambda r, x, y: (1, -1)),
+    "multiply": _wrapping(np.multiply, "*", "{0} & {1}", lambda r, x, y: (y, x)),
     # OpenCL lets a quotient be 2.5 ulp off. The compiler picks the exact form where that would show.
-    "divide": _row(np.divide, "quotient_{T}({0}, {1})"),
-    "exact_divide": _row(np.divide, "exact_quotient_{T}({0}, {1})"),
+    "divide": _row(np.divide, "quotient_{T}({0}, {1})", slopes=_quotient_slopes),
+    "exact_divide": _row(np.divide, "exact_quotient_{T}({0}, {1})", slopes=_quotient_slopes),
     "floor_divide": _row(
-        np.floor_divide, "floor_quotient_{T}({0}, {1})", "floor_divide_{T}({0}, {1})", cheap=False
+        np.floor_divide,
+        "floor_quotient_{T}({0}, {1})",
+        "floor_divide_{T}({0}, {1})",
+        cheap=False,
+        slopes=_steps,
     ),
     "truncate_divide": _row(_truncate_divide, None, "truncate_divide_{T}({0}, {1})", cheap=False),
     "remainder": _row(
-        np.remainder, "floor_modulus_{T}({0}, {1})", "floor_remainder_{T}({0}, {1})", cheap=False
+        np.remainder,
+        "floor_modulus_{T}({0}, {1})",
+        "floor_remainder_{T}({0}, {1})",
+        cheap=False,
+        slopes=lambda r, x, y: (1, -x.floor_divide(y)),
     ),
-    "fmod": _row(np.fmod, "fmod_{T}({0}, {1})", "truncate_remainder_{T}({0}, {1})", cheap=False),
-    "pow": _row(_power, "pow_{T}({0}, {1})", "whole_power_{T}({0}, {1})", cheap=False),
-    "negative": _row(np.negative, "-{0}", "convert_{T}(-convert_{U}({0}))"),
-    "abs": _row(np.abs, "fabs({0})", "convert_{T}(abs({0}))", "{0}"),
+    "fmod": _row(
+        np.fmod,
+        "fmod_{T}({0}, {1})",
+        "truncate_remainder_{T}({0}, {1})",
+        cheap=False,
+        slopes=lambda r, x, y: (1, ((r - x) / y).round()),
+    ),
+    "pow": _row(_power, "pow_{T}({0}, {1})", "whole_power_{T}({0}, {1})", cheap=False, slopes=_power_slopes),
+    "negative": _row(np.negative, "-{0}", "convert_{T}(-convert_{U}({0}))", slopes=lambda r, x: -1),
+    "abs": _row(np.abs, "fabs({0})", "convert_{T}(abs({0}))", "{0}", slopes=lambda r, x: x.sign()),
     "sign": _row(
         np.sign,
         "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})(-1) : fabs({0})",
         "clamp({0}, ({T})(-1), ({T})1)",
         unsigned="min({0}, ({T})1)",
+        slopes=_steps,
     ),
     # Written out because fmax and fmin drop a NaN.
-    "maximum": _row(np.maximum, "({0} > {1}) | ({0} != {0}) ? {0} : {1}", "max({0}, {1})", "{0} | {1}"),
-    "minimum": _row(np.minimum, "({0} < {1}) | ({0} != {0}) ? {0} : {1}", "min({0}, {1})", "{0} & {1}"),
-    "floor": _row(np.floor, "floor({0})"),
-    "ceil": _row(np.ceil, "ceil({0})"),
-    "trunc": _row(np.trunc, "trunc({0})"),
-    "round": _row(np.rint, "rint({0})"),
+    "maximum": _row(
+        np.maximum,
+        "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
+        "max({0}, {1})",
+        "{0} | {1}",
+        slopes=_extreme_slopes,
+    ),
+    "minimum": _row(
+        np.minimum,
+        "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+        "min({0}, {1})",
+        "{0} & {1}",
+        slopes=_extreme_slopes,
+    ),
+    "floor": _row(np.floor, "floor({0})", slopes=_steps),
+    "ceil": _row(np.ceil, "ceil({0})", slopes=_steps),
+    "trunc": _row(np.trunc, "trunc({0})", slopes=_steps),
+    "round": _row(np.rint, "rint({0})", slopes=_steps),
     # (x, lowest, highest), for whole bounds below 2^22. NaN gives the lowest. It is quicker than its parts.
-    "round_within": _row(_round_within, "round_within_{T}({0}, {1}, {2})"),
+    "round_within": _row(_round_within, "round_within_{T}({0}, {1}, {2})", slopes=_steps),
     # For float32 only. Matrix units drop the last 13 bits, which without rounding would shrink every product.
-    "round_tf32": _row(_round_tf32, "{0} != {0} ? {0} : as_{T}((as_{U}({0}) + 0x1000u) & 0xFFFFE000u)"),
-    "copysign": _row(np.copysign, "copysign({0}, {1})"),
-    "nextafter": _builtin(np.nextafter, "nextafter_{T}", "{0}, {1}"),
-    "hypot": _builtin(np.hypot, "hypot_{T}", "{0}, {1}"),
-    "atan2": _builtin(np.arctan2, "atan2_{T}", "{0}, {1}"),
-    "sqrt": _builtin(np.sqrt, "sqrt"),
-    "exp": _builtin(np.exp, "exp_{T}"),
-    "expm1": _builtin(np.expm1, "expm1_{T}"),
-    "log": _builtin(np.log, "log"),
-    "log1p": _builtin(np.log1p, "log1p_{T}"),
-    "log2": _builtin(np.log2, "log2_{T}"),
-    "log10": _builtin(np.log10, "log10_{T}"),
-    "sin": _builtin(np.sin, "sin_{T}"),
-    "cos": _builtin(np.cos, "cos_{T}"),
-    "tan": _builtin(np.tan, "tan_{T}"),
-    "asin": _builtin(np.arcsin, "asin_{T}"),
-    "acos": _builtin(np.arccos, "acos_{T}"),
-    "atan": _builtin(np.arctan, "atan_{T}"),
-    "sinh": _builtin(np.sinh, "sinh_{T}"),
-    "cosh": _builtin(np.cosh, "cosh_{T}"),
-    "tanh": _builtin(np.tanh, "tanh_{T}"),
-    "asinh": _builtin(np.arcsinh, "asinh_{T}"),
-    "acosh": _builtin(np.arccosh, "acosh_{T}"),
-    "atanh": _builtin(np.arctanh, "atanh_{T}"),
-    "erf": _builtin(_erf, "erf_{T}"),
+    "round_tf32": _row(
+        _round_tf32, "{0} != {0} ? {0} : as_{T}((as_{U}({0}) + 0x1000u) & 0xFFFFE000u)", slopes=lambda r, x: 1
+    ),
+    "copysign": _row(np.copysign, "copysign({0}, {1})", slopes=lambda r, x, y: (x.sign() * r.sign(), 0)),
+    "nextafter": _builtin(np.nextafter, "nextafter_{T}", lambda r, x, y: (1, 0), "{0}, {1}"),
+    "hypot": _builtin(np.hypot, "hypot_{T}", lambda r, x, y: (x / r, y / r), "{0}, {1}"),
+    "atan2": _builtin(
+        np.arctan2, "atan2_{T}", lambda r, y, x: (x / (x * x + y * y), -y / (x * x + y * y)), "{0}, {1}"
+    ),
+    "sqrt": _builtin(np.sqrt, "sqrt", lambda r, x: 0.5 / r),
+    "exp": _builtin(np.exp, "exp_{T}", lambda r, x: r),
+    "expm1": _builtin(np.expm1, "expm1_{T}", lambda r, x: x.exp()),
+    "log": _builtin(np.log, "log", lambda r, x: 1 / x),
+    "log1p": _builtin(np.log1p, "log1p_{T}", lambda r, x: 1 / (1 + x)),
+    "log2": _builtin(np.log2, "log2_{T}", lambda r, x: 1 / (x * math.log(2))),
+    "log10": _builtin(np.log10, "log10_{T}", lambda r, x: 1 / (x * math.log(10))),
+    "sin": _builtin(np.sin, "sin_{T}", lambda r, x: x.cos()),
+    "cos": _builtin(np.cos, "cos_{T}", lambda r, x: -x.sin()),
+    "tan": _builtin(np.tan, "tan_{T}", lambda r, x: 1 + r * r),
+    "asin": _builtin(np.arcsin, "asin_{T}", lambda r, x: 1 / ((1 - x) * (1 + x)).sqrt()),
+    "acos": _builtin(np.arccos, "acos_{T}", lambda r, x: -1 / ((1 - x) * (1 + x)).sqrt()),
+    "atan": _builtin(np.arctan, "atan_{T}", lambda r, x: 1 / (1 + x * x)),
+    "sinh": _builtin(np.sinh, "sinh_{T}", lambda r, x: x.cosh()),
+    "cosh": _builtin(np.cosh, "cosh_{T}", lambda r, x: x.sinh()),
+    "tanh": _builtin(np.tanh, "tanh_{T}", lambda r, x: 1 - r * r),
+    "asinh": _builtin(np.arcsinh, "asinh_{T}", lambda r, x: 1 / x.hypot(1)),
+    "acosh": _builtin(np.arccosh, "acosh_{T}", lambda r, x: 1 / ((x - 1).sqrt() * (x + 1).sqrt())),
+    "atanh": _builtin(np.arctanh, "atanh_{T}", lambda r, x: 1 / ((1 - x) * (1 + x))),
+    "erf": _builtin(_erf, "erf_{T}", _erf_slope),
     # As in GELU. The sum leaves only an absolute accuracy to keep, which takes half the work.
-    "one_plus_erf": _builtin(lambda x: 1 + _erf(x), "one_plus_erf_{T}"),
-    "one_plus_tanh": _builtin(lambda x: 1 + np.tanh(x), "one_plus_tanh_{T}"),
+    "one_plus_erf": _builtin(lambda x: 1 + _erf(x), "one_plus_erf_{T}", _erf_slope),
+    "one_plus_tanh": _builtin(lambda x: 1 + np.tanh(x), "one_plus_tanh_{T}", lambda r, x: r * (2 - r)),
     "equal": _comparison(np.equal, "=="),
     "not_equal": _comparison(np.not_equal, "!="),
     "less": _comparison(np.less, "<"),
@@ -213,7 +279,13 @@ FUNCTIONS: dict[str, Function] = {
         unsigned=_shift(">>"),
     ),
     "rotate_left": _row(_rotate_left, unsigned="rotate({0}, {1})"),
-    "where": _row(np.where, "{0} ? {1} : {2}", "{0} ? {1} : {2}", "{0} ? {1} : {2}"),
+    "where": _row(
+        np.where,
+        "{0} ? {1} : {2}",
+        "{0} ? {1} : {2}",
+        "{0} ? {1} : {2}",
+        slopes=lambda r, c, x, y: (0, c, ~c),
+    ),
     # (index, extent): counts a negative index from the end, and reports one that is out of range.
     "checked_index": _row(checked_index, None, "checked_index_{T}({0}, {1}, fault)"),
 }

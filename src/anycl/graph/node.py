@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,3 +127,14 @@ def consumers_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
         for source in dict.fromkeys(node.inputs):
             consumers.setdefault(source, []).append(node)
     return consumers
+
+
+def rebuilt(
+    outputs: Sequence[Node], replaced: Mapping[Node, Node], change: Callable[[Node], Node] = lambda node: node
+) -> list[Node]:
+    """The outputs of a graph in which some nodes are `replaced`, and the others go through `change`."""
+    copies = dict(replaced)
+    for node in in_order(outputs, replaced.__contains__):
+        if node not in replaced:
+            copies[node] = change(node.with_inputs([copies[source] for source in node.inputs]))
+    return [copies[node] for node in outputs]

@@ -4,7 +4,7 @@ They are strict: operands are broadcast and cast before they come here, and axes
 array layer checks users' arguments; `reference` says what each primitive computes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,15 @@ import numpy as np
 
 from anycl.errors import DtypeError, InputError
 from anycl.graph.block_formats import BlockFormat, Codes
-from anycl.graph.dtypes import BOOL, FLOAT32, INT64, is_float, kind_of
+from anycl.graph.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, is_float, kind_of
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
 PRODUCTS = frozenset({"matmul", "block_matmul"})  # of their first operand and a matrix
+# Each of these has the value of its first operand.
+MARKS = frozenset({"keep", "after", "early", "overwrite", "custom_derivative"})
 WRITES = frozenset({"strided_update", "scatter"})  # these may change the memory of their first operand
 
 
@@ -56,6 +58,30 @@ def iota(count: Size) -> Node:
 def keep(x: Node) -> Node:
     """`x`, with nothing that is computed from it folded ahead of time: quantised weights stay small."""
     return Node("keep", (x,), x.shape, x.dtype)
+
+
+def after(x: Node, *earlier: Node) -> Node:
+    """`x`, once the `earlier` values exist. What follows from it is computed anew."""
+    return Node("after", (x, *earlier), x.shape, x.dtype)
+
+
+def early(x: Node) -> Node:
+    """`x`, stored as soon as it can be, so that a training step lets go of the activations that it reads."""
+    return Node("early", (x,), x.shape, x.dtype)
+
+
+def is_training(nodes: Iterable[Node]) -> bool:
+    return any(node.op == "early" for node in nodes)
+
+
+def custom_derivative(x: Node, sources: Sequence[Node], rule: Any) -> Node:
+    """`x` as a function of `sources` alone, whose derivative is `rule`. With no sources it is a constant."""
+    return Node("custom_derivative", (x, *sources), x.shape, x.dtype, payload=rule)
+
+
+def overwrite(x: Node, old: Node) -> Node:
+    """`x` as an output, which may take the memory of the input `old`."""
+    return Node("overwrite", (x, old), x.shape, x.dtype)
 
 
 def apply(function: str, *operands: Node) -> Node:
@@ -426,10 +452,28 @@ def conv(
     return Node("conv", (x, weights), shape, x.dtype if dtype is None else dtype, attributes)
 
 
+def conv_weights(x: Node, y: Node, window: Window, before: Shape, groups: int = 1) -> Node:
+    """The gradient of `conv`'s weights, where `y` is that of its result."""
+    shape = (*window.size, x.shape[3] // groups, y.shape[3])
+    return Node("conv_weights", (x, y), shape, y.dtype, {"window": window, "before": before})
+
+
 def pool(x: Node, reduction: str, window: Window, before: Shape, extents: Shape) -> Node:
     """Reduce each window of a channels-last `x`, placed as in `conv`. Places outside `x` are skipped."""
     attributes = {"reduction": reduction, "window": window, "before": before}
     return Node("pool", (x,), (x.shape[0], *extents, x.shape[3]), x.dtype, attributes)
+
+
+def pool_choices(x: Node, reduction: str, window: Window, before: Shape, extents: Shape) -> Node:
+    """The number of the first tap at which each window of `pool` has its "max" or "min", or -1."""
+    attributes = {"reduction": reduction, "window": window, "before": before}
+    dtype = INT8 if product(window.size) <= 128 else INT32
+    return Node("pool_choices", (x,), (x.shape[0], *extents, x.shape[3]), dtype, attributes)
+
+
+def pool_gradient(y: Node, choices: Node, window: Window, before: Shape, shape: Shape) -> Node:
+    """Images of `shape`, in which each window's value in `y` is added at the tap of its choice."""
+    return Node("pool_gradient", (y, choices), shape, y.dtype, {"window": window, "before": before})
 
 
 def _require_float(name: str, x: Node) -> None:
@@ -447,3 +491,13 @@ def normalize(x: Node, epsilon: float, *, center: bool) -> Node:
     """Divide the last axis by sqrt(mean square + epsilon), after taking off its mean if `center`."""
     _require_float("normalization", x)
     return Node("normalize", (x,), x.shape, x.dtype, {"epsilon": float(epsilon), "center": center})
+
+
+def softmax_gradient(weights: Node, y: Node) -> Node:
+    """The gradient of `softmax`'s operand, from its result `weights` and that result's gradient `y`."""
+    return Node("softmax_gradient", (weights, y), y.shape, y.dtype)
+
+
+def normalize_gradient(x: Node, y: Node, epsilon: float, *, center: bool) -> Node:
+    """The gradient of `normalize`'s operand `x`, where `y` is that of its result."""
+    return Node("normalize_gradient", (x, y), y.shape, y.dtype, {"epsilon": float(epsilon), "center": center})

@@ -18,7 +18,8 @@ def kind_of(problem: Problem, arithmetic: str, unit: str) -> Kind:
     """`unit` is the name of a matrix unit, or "portable"."""
     layout = "".join("d" if along else "l" for along in along_depth(problem))
     layout = f"{layout[0]}p" if problem.packed else layout
-    return Kind(arithmetic, unit, "patches" if problem.patches else layout)
+    has_windows_for_rows = problem.patches and not problem.patches.is_transposed
+    return Kind(arithmetic, unit, "patches" if has_windows_for_rows else layout)
 
 
 def multiply_with(

@@ -1,4 +1,4 @@
-// Softmax and normalisation: a team makes three passes over one row. A row of up to SLOTS vectors for each
+// Softmax, normalisation and their gradients: a team makes a few passes over one row. A row of up to SLOTS vectors for each
 // member is read once and kept in private memory. With SLOTS at 0 each pass reads it again.
 
 #if SLOTS && USES_WORK_GROUPS
@@ -12,12 +12,17 @@
 #endif
 #define COUNT LANES_BEFORE(column, columns)
 #define READ source(ARGUMENTS, row, column, COUNT)
+#define READ_COTANGENT FILL_LANES(cotangent(ARGUMENTS, row, column, COUNT), COUNT, 0)
 #if SLOTS
 #define KEEP(value) (kept[slot] = (value))
 #define RECALL(again) kept[slot]
+#define FIRST_COTANGENT (kept_cotangents[slot] = READ_COTANGENT)
+#define COTANGENT kept_cotangents[slot]
 #else
 #define KEEP(value) (value)
 #define RECALL(again) (again)
+#define FIRST_COTANGENT READ_COTANGENT
+#define COTANGENT READ_COTANGENT
 #endif
 #define FOLD_ROW(combine, result, vector) \
     SCALAR result; FOLD_LANES(combine, result, vector) FOLD_TEAM(combine, result)
@@ -49,7 +54,13 @@ KERNEL(PARAMETERS) {
 #if SLOTS
         VECTOR kept[SLOTS];
 #endif
-#if SOFTMAX
+#if SLOTS && GRADIENT
+        VECTOR kept_cotangents[SLOTS];
+#endif
+#if SOFTMAX && GRADIENT
+        SUM_ROW(expected, KEEP(FILL_LANES(READ, COUNT, 0)) * FIRST_COTANGENT)
+        EACH_VECTOR store(ARGUMENTS, RECALL(READ) * (COTANGENT - expected), row, column, COUNT);
+#elif SOFTMAX
         VECTOR peaks = (VECTOR)(-INFINITY);
         EACH_VECTOR {
             const VECTOR value = KEEP(FILL_LANES(READ, COUNT, -INFINITY));
@@ -80,7 +91,15 @@ KERNEL(PARAMETERS) {
         variance = fabs(variance - error * error);
 #endif
         const SCALAR scale = 1 / sqrt(variance + epsilon);
+#if GRADIENT
+        // The result can neither shift nor stretch, so those two parts of its cotangent are taken out.
+        SUM_ROW(cotangents, FIRST_COTANGENT)
+        SUM_ROW(products, FILL_LANES(RECALL(READ) - mean, COUNT, 0) * COTANGENT)
+        const SCALAR shift = CENTER ? cotangents / columns : 0, stretch = products / columns * scale * scale;
+        EACH_VECTOR store(ARGUMENTS, (COTANGENT - shift - (RECALL(READ) - mean) * stretch) * scale, row, column, COUNT);
+#else
         EACH_VECTOR store(ARGUMENTS, (RECALL(READ) - mean) * scale, row, column, COUNT);
+#endif
 #endif
     }
 }

@@ -62,6 +62,7 @@ def _kernels(
 
     def make(grouping: Grouping) -> list[Kernel]:
         builder, team = Builder(family, capabilities), grouping.share
+        builder.define(GRADIENT=family.endswith("gradient"))
         declare(builder, width)
         slots = _slots(columns, width, team, capabilities)
         builder.vectors(source.dtype, width, columns)
@@ -105,3 +106,24 @@ def normalize(
         builder.number("epsilon", epsilon, computed_as(source.dtype))
 
     return _kernels("normalize", declare, source, epilogue, capabilities, results)
+
+
+def gradient(
+    source: Field,
+    cotangent: Field,
+    epsilon: float | None,
+    center: bool,
+    epilogue: Epilogue,
+    capabilities: Capabilities,
+    results: Results,
+) -> list[Kernel]:
+    """The gradient of a normalisation of `source` or, with no `epsilon`, of the softmax that gave it."""
+
+    def declare(builder: Builder, width: int) -> None:
+        last = len(source.shape) - 1
+        builder.define(SOFTMAX=epsilon is None, CENTER=center)
+        builder.number("epsilon", epsilon or 0, computed_as(source.dtype))
+        reader(builder, "cotangent", cotangent, {"row": range(last), "column": [last]}, width)
+
+    family = "softmax_gradient" if epsilon is None else "normalize_gradient"
+    return _kernels(family, declare, source, epilogue, capabilities, results)

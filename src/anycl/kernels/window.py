@@ -17,6 +17,12 @@ _LONGEST_LINE = 16  # vectors of one input row that an item holds in registers
 _LONGEST_SUM = 64  # taps
 
 
+def declare_window(builder: Builder, window: Window, before: Shape) -> None:
+    for name, values in (("WINDOW", window.size), ("STRIDE", window.strides), ("DILATION", window.dilations)):
+        builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
+    builder.sizes(top=before[0], left=before[1])
+
+
 def slide(
     source: Field,
     weights: Field | None,
@@ -46,12 +52,7 @@ def slide(
         # Ragged loads are too much code to repeat for a whole line.
         span = grouping.share if reach <= _LONGEST_LINE and always_multiple(channels, lanes) else 1
         builder.vectors(dtype, lanes, channels)
-        for name, values in (
-            ("WINDOW", window.size),
-            ("STRIDE", window.strides),
-            ("DILATION", window.dilations),
-        ):
-            builder.define(**{f"{name}_Y": int(values[0]), f"{name}_X": int(values[1])})
+        declare_window(builder, window, before)
         start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
         builder.define(SPAN=span, WEIGHTED=weights is not None, COMBINE=reduction.upper(), IDENTITY=start)
         builder.define(HAS_OUTSIDE=outside != 0)
@@ -59,7 +60,6 @@ def slide(
         # One long sum would drift, so each line of a large window has its own.
         builder.define(SUMS_LINES=reduction == "sum" and not weights and taps > _LONGEST_SUM)
         builder.sizes(images=images, height=height, width=width, channels=channels, out_width=extents[1])
-        builder.sizes(top=before[0], left=before[1])
         line_spans, vectors = divide_up(extents[1], span), divide_up(channels, lanes)
         for name, value in (
             ("out_height", extents[0]),

@@ -1,7 +1,7 @@
 """What each primitive computes, from the shape and dtype of its result, its operands and its attributes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from anycl.errors import InternalError
 from anycl.graph.block_formats import BlockFormat, Codes
 from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
-from anycl.graph.primitives import Cell, Window, reach
+from anycl.graph.primitives import MARKS, Cell, Window, reach
 from anycl.reference import blocks
 
 Extents = tuple[int, ...]
@@ -82,8 +82,11 @@ def _iota(shape: Extents, dtype: np.dtype) -> Array:
 
 
 @_body
-def _keep(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+def _keep(shape: Extents, dtype: np.dtype, x: Array, *others: Array) -> Array:
     return x
+
+
+BODIES.update(dict.fromkeys(MARKS, BODIES["keep"]))
 
 
 @_body
@@ -398,6 +401,18 @@ def _conv(
 
 
 @_body
+def _conv_weights(
+    shape: Extents, dtype: np.dtype, x: Array, y: Array, *, window: Window, before: Extents
+) -> Array:
+    if 0 in (*shape, x.size, y.size):
+        return np.zeros(shape, dtype)
+    groups, pixels = x.shape[3] // shape[2], math.prod(y.shape[:3])
+    windows = _windows(_widened(x), y.shape, window, before, 0).reshape(pixels, -1, groups, shape[2])
+    patches = windows.transpose(2, 0, 1, 3).reshape(groups, pixels, -1)
+    return (patches.mT @ _widened(y).reshape(pixels, groups, -1).swapaxes(0, 1)).swapaxes(0, 1).reshape(shape)
+
+
+@_body
 def _pool(
     shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, window: Window, before: Extents
 ) -> Array:
@@ -425,3 +440,58 @@ def _normalize(shape: Extents, dtype: np.dtype, x: Array, *, epsilon: float, cen
     if center:
         x = x - _row_means(x)
     return x / np.sqrt(_row_means(x * x) + epsilon)
+
+
+def _tap_places(
+    images: Extents, extents: Extents, window: Window, before: Extents
+) -> Iterator[tuple[int, tuple[slice, ...], tuple[slice, ...]]]:
+    """Each tap's number, the windows in which it lies inside the images, and the pixels that it is there."""
+    for number, tap in enumerate(np.ndindex(window.size)):
+        windows, pixels = [slice(None)], [slice(None)]
+        for axis, stride in enumerate(window.strides):
+            start = tap[axis] * window.dilations[axis] - before[axis]
+            first = max(-(start // stride), 0)
+            end = max(min(-((start - images[1 + axis]) // stride), extents[1 + axis]), first)
+            windows.append(slice(first, end))
+            pixels.append(slice(start + first * stride, start + end * stride, stride))
+        yield number, tuple(windows), tuple(pixels)
+
+
+@_body
+def _pool_choices(
+    shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, window: Window, before: Extents
+) -> Array:
+    x = _widened(x) if reduction == "max" else -_widened(x)
+    best, choices = np.zeros(shape, x.dtype), np.full(shape, -1, dtype)
+    for number, windows, pixels in _tap_places(x.shape, shape, window, before):
+        wins = (choices[windows] < 0) | (~(x[pixels] <= best[windows]) & ~np.isnan(best[windows]))
+        np.copyto(best[windows], x[pixels], where=wins)
+        np.copyto(choices[windows], number, where=wins)
+    return choices
+
+
+@_body
+def _pool_gradient(
+    shape: Extents, dtype: np.dtype, y: Array, choices: Array, *, window: Window, before: Extents
+) -> Array:
+    sums = np.zeros(shape, computed_as(dtype))
+    for number, windows, pixels in _tap_places(shape, y.shape, window, before):
+        sums[pixels] += np.where(choices[windows] == number, _widened(y[windows]), 0)
+    return sums
+
+
+@_body
+def _softmax_gradient(shape: Extents, dtype: np.dtype, weights: Array, y: Array) -> Array:
+    weights, y = _widened(weights), _widened(y)
+    return weights * (y - _row_sums(weights * y).astype(y.dtype))
+
+
+@_body
+def _normalize_gradient(
+    shape: Extents, dtype: np.dtype, x: Array, y: Array, *, epsilon: float, center: bool
+) -> Array:
+    x, y = _widened(x), _widened(y)
+    if center:
+        x, y = x - _row_means(x), y - _row_means(y)
+    variance = _row_means(x * x) + epsilon
+    return (y - x * (_row_means(x * y) / variance)) / np.sqrt(variance)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import anycl.array as xp
 from anycl.array.core import Array
+from anycl.array.nn.dropout import dropout
 from anycl.array.nn.norms import softmax
 from anycl.errors import InputError
 from anycl.graph import primitives
@@ -57,6 +58,7 @@ def attend(
     sink: Array | None = None,
     softmax_dtype: Any = None,
     zero_if_all_masked: bool = False,
+    dropout_rate: float = 0.0,
 ) -> Attended:
     """Scaled dot-product attention, in which neighbouring query heads may share a key and value head.
 
@@ -92,7 +94,7 @@ def attend(
     else:
         column = xp.broadcast_to(grouped(sink[:, None, None]), (*scores.shape[:-1], 1))
         weights = softmax(xp.concat([scores, column], axis=-1))[..., :-1]
-    output = xp.astype(weights, q.dtype) @ v
+    output = xp.astype(dropout(weights, dropout_rate) if dropout_rate else weights, q.dtype) @ v
     result = Attended(*map(ungrouped, (output, products, capped, biased, weights)))
     if not (zero_if_all_masked and biases):
         return result

@@ -2,6 +2,7 @@
 
 from anycl.array.core import Array
 from anycl.array.creation import astype
+from anycl.array.custom_derivatives import with_derivative
 from anycl.array.elementwise import exp, log1p, where
 from anycl.array.manipulation import moveaxis, reshape
 from anycl.array.statistics import reduce as reduce_axes
@@ -18,7 +19,11 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
     # The largest term is exactly 1. Summing the others apart keeps a log-probability near 0 accurate.
     others = reduce_axes(where(shifted == 0, 0, exp(shifted)), "sum", axis, True)
     ties = reduce_axes(astype(shifted == 0, x.dtype), "sum", axis, True)
-    return shifted - log1p(others + (ties - 1))
+    return with_derivative(
+        shifted - log1p(others + (ties - 1)),
+        [x],
+        lambda y, g: [g - exp(y) * reduce_axes(g, "sum", axis, True)],
+    )
 
 
 def normalize(x: Array, first_axis: int, epsilon: float, *, center: bool = True) -> Array:

@@ -8,6 +8,7 @@ from anycl.compiler.lowering.walk import Lowering, lowers
 from anycl.compiler.passes.quantized_values import rounding_in
 from anycl.graph.dtypes import FLOAT32, INT64
 from anycl.graph.node import Node
+from anycl.graph.primitives import MARKS
 from anycl.graph.sizes import same
 from anycl.kernels.codegen.fields import Field, Parameter, Term, integer
 
@@ -26,7 +27,7 @@ def _iota(lowering: Lowering, node: Node) -> Field:
     return Field(node.shape, Term("position", INT64, strides=(1,)))
 
 
-@lowers("keep")
+@lowers(*MARKS)
 def _keep(lowering: Lowering, node: Node) -> Field:
     return lowering.field(node.inputs[0])
 

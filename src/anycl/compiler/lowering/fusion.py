@@ -1,12 +1,12 @@
 """Decides which results are stored, and joins element-wise work to the kernel that produces its input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from anycl.graph.dtypes import INT8, UINT8
+from anycl.graph.dtypes import INT8, UINT8, computed_as
 from anycl.graph.node import Node, in_order
-from anycl.graph.primitives import VIEWS, replaced
+from anycl.graph.primitives import VIEWS, is_training, replaced
 from anycl.graph.sizes import Shape, Size, always_multiple, current, product, same, structure
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
 
@@ -28,10 +28,18 @@ class Producer:
     gives_pairs: bool = False  # its kernel stores vectors of an even width along its last index
 
 
-def siblings(outputs: Sequence[Node], consumers: dict[Node, list[Node]]) -> list[Node]:
+def _is_array(node: Node) -> bool:
+    """Rather than a constant, or one number that is repeated."""
+    return not node.static and not (node.op == "broadcast" and same(node.inputs[0].size, 1))
+
+
+def siblings(
+    outputs: Sequence[Node], consumers: dict[Node, list[Node]], replacing: Container[Node]
+) -> list[Node]:
     """A "siblings" node for each group of element-wise outputs that have work or an input in common.
 
     Nothing but more element-wise work may follow such an output, so one kernel can compute them all last.
+    One that is `replacing` an input gets a group even if it is alone.
     """
     last: set[Node] = set()
     for node in reversed(consumers):
@@ -40,22 +48,40 @@ def siblings(outputs: Sequence[Node], consumers: dict[Node, list[Node]]) -> list
     groups: list[tuple[list[Node], set[Node]]] = []
     for output in dict.fromkeys(outputs):
         if output in last:
-            sources = {node for node in in_order([output], lambda node: node not in last) if not node.static}
+            sources = set(filter(_is_array, in_order([output], lambda node: node not in last)))
             related = [group for group in groups if not sources.isdisjoint(group[1])]
             groups = [group for group in groups if not any(group is other for other in related)]
             members = [member for group in related for member in group[0]]
             groups.append(([*members, output], sources.union(*[group[1] for group in related])))
     return [
-        Node("siblings", members, members[0].shape, members[0].dtype) for members, _ in groups if members[1:]
+        Node("siblings", members, members[0].shape, members[0].dtype)
+        for members, _ in groups
+        if members[1:] or members[0] in replacing
     ]
+
+
+def _widens(node: Node) -> bool:
+    return node.op == "cast" and node.dtype == computed_as(node.inputs[0].dtype)
+
+
+def product_operands(nodes: Sequence[Node]) -> set[Node]:
+    """What products read, directly or through views. It has to be stored, however cheap it is."""
+    found: set[Node] = set()
+    for node in reversed(nodes):
+        if node.op in ("matmul", "conv", "conv_weights") or (
+            node in found and node.op in ("reshape", "transpose")
+        ):
+            found.update(node.inputs)
+    return found
 
 
 def reused_nodes(nodes: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
     """The nodes whose consumers lie in more than one kernel."""
     kernels: dict[Node, set[Node]] = {node: set() for node in nodes}
-    results, reused = set(outputs), set()
+    results, reused, trains = set(outputs), set(), is_training(nodes)
     for node in reversed(nodes):
-        if len(kernels[node]) + (node in results) > 1:
+        # A training step keeps 16-bit floats as they are, and each kernel widens them.
+        if len(kernels[node]) + (node in results) > 1 and not (trains and _widens(node)):
             reused.add(node)
         is_root = node in reused or node in results or node.op not in INLINE
         for source in node.inputs:

@@ -88,7 +88,7 @@ def _depthwise(lowering: Lowering, node: Node) -> Field:
     return windowed(lowering, node, source.cast(sums), taps.cast(sums), "sum")
 
 
-def _padded(lowering: Lowering, field: Field, shape: Shape, before: Shape, outside: int) -> Field:
+def padded_with(lowering: Lowering, field: Field, shape: Shape, before: Shape, outside: int) -> Field:
     """A dense tensor of `shape` with `field` at `before`, and `outside` all round."""
     tensor = Field.fresh(shape, field.dtype)
     lowering.store(Field(shape, Term("number", field.dtype, value=outside)), tensor)
@@ -111,7 +111,7 @@ def _joined_pixels(lowering: Lowering, node: Node, patches: Patches) -> tuple[Fi
     top, left = node["before"]
     pixels = max(node.shape[2] - 1 + taps, divide_up(left + images.shape[2], step))
     shape = (*images.shape[:2], pixels * step, wider)
-    padded = _padded(lowering, lowering.field(images), shape, (0, 0, left, 0), patches.outside)
+    padded = padded_with(lowering, lowering.field(images), shape, (0, 0, left, 0), patches.outside)
     weights = primitives.pad(weights, (0,) * 4, (0, taps * step - width, wider - channels, 0))
     joined = replace(window, size=(window.size[0], current(taps)), strides=(window.strides[0], 1))
     return (
@@ -147,10 +147,10 @@ def _conv(lowering: Lowering, node: Node) -> Field:
         shape = primitives.replaced(widened, 2, max(reach, left + images.shape[2]))
         dtype = images.dtype if multiplies_bytes(lowering, node) else computed_as(node.dtype)
         source = lowering.field(images).cast(dtype).split(grouped)
-        a = _padded(lowering, source, shape, (0, 0, left, 0, 0), patches.outside)
+        a = padded_with(lowering, source, shape, (0, 0, left, 0, 0), patches.outside)
         patches = replace(patches, before=(patches.before[0], 0))
     elif extra:
-        a = _padded(lowering, lowering.field(images).split(grouped), widened, (0,) * 5, 0)
+        a = padded_with(lowering, lowering.field(images).split(grouped), widened, (0,) * 5, 0)
     else:
         a = channels_last(lowering, images)
         if on_gpu and not is_aligned(a, -1, chunk):

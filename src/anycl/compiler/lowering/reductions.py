@@ -1,12 +1,13 @@
 """Lowering of reductions, pooling, softmax and normalisation."""
 
 from anycl.compiler.lowering.walk import Lowering, lowers
-from anycl.graph.dtypes import identity
+from anycl.graph.dtypes import computed_as, identity
 from anycl.graph.node import Node
 from anycl.graph.sizes import product, same
 from anycl.kernels import rows, window
 from anycl.kernels.codegen.accessors import can_vectorize
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
+from anycl.kernels.pool_gradient import over_pixels
 from anycl.kernels.reduce import reduce
 
 
@@ -52,6 +53,19 @@ def _rows(lowering: Lowering, node: Node) -> Field:
     return lowering.defer(node, (product(node.shape[:-1]), node.shape[-1]), emit, source)
 
 
+@lowers("softmax_gradient", "normalize_gradient")
+def _row_gradients(lowering: Lowering, node: Node) -> Field:
+    source, cotangent = (lowering.materialize(lowering.field(each)) for each in node.inputs)
+
+    def emit(epilogue: Epilogue) -> None:
+        options = node.attributes.get("epsilon"), node.attributes.get("center", False)
+        lowering.add(
+            *rows.gradient(source, cotangent, *options, epilogue, lowering.capabilities, lowering.tuning)
+        )
+
+    return lowering.defer(node, (product(node.shape[:-1]), node.shape[-1]), emit)
+
+
 def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | None, reduction: str) -> Field:
     def emit(epilogue: Epilogue) -> None:
         placement = node["window"], node["before"], node.shape[1:3], node.attributes.get("outside", 0)
@@ -62,6 +76,26 @@ def windowed(lowering: Lowering, node: Node, source: Field, weights: Field | Non
         )
 
     return lowering.defer(node, (product(node.shape[:3]), node.shape[3]), emit)
+
+
+@lowers("pool_choices", "pool_gradient")
+def _pool_backward(lowering: Lowering, node: Node) -> Field:
+    if node.inputs[0].size == 0:
+        return nothing_reduced(node, "sum")
+    source, *choices = (lowering.materialize(lowering.cheap_to_read(each)) for each in node.inputs)
+    sums = computed_as(source.dtype)
+    options = node.attributes.get("reduction"), node["window"], node["before"], node.shape
+
+    def emit(epilogue: Epilogue) -> None:
+        lowering.add(
+            over_pixels(
+                source.cast(sums), next(iter(choices), None), *options, epilogue, lowering.capabilities
+            )
+        )
+
+    # The kernel counts taps in floats, and its epilogue makes integers of them.
+    counted = Node(node.op, node.inputs, node.shape, sums)
+    return lowering.defer(counted, (product(node.shape[:3]), node.shape[3]), emit).cast(node.dtype)
 
 
 def channels_last(lowering: Lowering, images: Node) -> Field:

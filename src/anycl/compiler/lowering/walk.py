@@ -15,20 +15,23 @@ from anycl.compiler.lowering.fusion import (
     as_epilogue,
     as_paired_epilogue,
     codes_to_store,
+    product_operands,
     reused_nodes,
     siblings,
 )
+from anycl.compiler.lowering.replacing import safe_to_overwrite, without_overwrites
 from anycl.compiler.passes.integer_products import arithmetic_note
 from anycl.compiler.steps import HostStep, Program
 from anycl.errors import InternalError
 from anycl.graph.dtypes import FLOAT64
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, consumers_of, in_order
-from anycl.graph.primitives import PRODUCTS, WRITES, unreshaped
+from anycl.graph.primitives import PRODUCTS, WRITES, is_dense, unreshaped
 from anycl.graph.sizes import Shape, current, same
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory, Term
 from anycl.kernels.map import store
+from anycl.kernels.multi_map import Member, batches, store_batch
 from anycl.kernels.transpose import transposed_store
 from anycl.kernels.tuning.results import Results, results_for
 from anycl.runtime import Capabilities, Device
@@ -37,6 +40,7 @@ Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], Field])
 
 RULES: dict[str, Callable[["Lowering", Node], Field]] = {}
 _MOST_TERMS = 160
+_MOST_RECOMPUTED_TERMS = 48
 _MOST_SPECIALIZED_TERMS = 400
 
 
@@ -66,7 +70,8 @@ class Lowering:
         self.producers: dict[Memory, Producer] = {}
         self.tuning = results_for(device) if capabilities.uses_work_groups else Results()
         self.destinations = Destinations()
-        self._fold = fold
+        self._fold, self.is_training = fold, False
+        self._operands: set[Node] = set()  # of a training step's products
         self._fields: dict[Node, Field] = {}
         self._reused: set[Node] = set()
         self._consumers: dict[Node, list[Node]] = {}
@@ -78,19 +83,27 @@ class Lowering:
         self, inputs: Sequence[Node], outputs: Sequence[Node], overwritable: Sequence[Node] = ()
     ) -> Program:
         self.overwritable = overwritable
+        outputs, olds = without_overwrites(outputs, overwritable)
         self._fields = {node: Field.fresh(node.shape, node.dtype) for node in inputs}
         self.program.inputs = [field.memory for field in self._fields.values()]
         # Writes come last, so that other outputs have read the old values by then.
         last = sorted(outputs, key=lambda node: unreshaped(node).op in WRITES)
         nodes = in_order(last, lambda node: self.is_folded(node) or node.size == 0)
+        # Gradients come first, from the last layer's on, so that each activation is let go at the earliest.
+        if gradients := sorted((node for node in nodes if node.op == "early"), key=lambda node: node.depth):
+            nodes = in_order([*gradients, *last], lambda node: self.is_folded(node) or node.size == 0)
+        self.is_training = bool(gradients)
+        self._operands = product_operands(nodes) if gradients else set()
         self._consumers, self._outputs = consumers_of(nodes), set(outputs)
         self.destinations = Destinations(
             [node for node in nodes if node.op == "concat" and self._is_computed_here(node)]
         )
-        groups = siblings([node for node in outputs if self._is_computed_here(node)], self._consumers)
+        olds = {} if any(map(self._stays_on_host, outputs)) else olds
+        groups = siblings([node for node in outputs if self._is_computed_here(node)], self._consumers, olds)
         grouped = {member for group in groups for member in group.inputs}
         self._reused = reused_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
         self._reused |= codes_to_store(nodes, self._reused)
+        self._round_parameters(nodes)
         wanted, results = set(outputs) - grouped, self._results
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.
@@ -98,11 +111,11 @@ class Lowering:
                 self.field(node)
                 if node in wanted:
                     results[node] = self._result(node, results.values())
-        for group in groups:
-            tensors = {node: Field.fresh(node.shape, node.dtype) for node in group.inputs}
-            self.store_together([(self.field(node), tensor) for node, tensor in tensors.items()])
-            self._fields |= tensors
-            results |= {node: self.tensor(node).memory for node in tensors}
+                elif node.op == "early":
+                    self._store_early(node)
+        tensors = self._store_groups([group.inputs for group in groups], olds)
+        self._fields |= tensors
+        results |= {node: self.tensor(node).memory for node in tensors}
         on_host = [node for node in outputs if node not in results and self._stays_on_host(node)]
         results |= self._compute_on_host(on_host) if on_host else {}
         memories: list[Memory] = []
@@ -111,6 +124,48 @@ class Lowering:
             memories.append(results[node] if is_new else self._result(node, [*results.values(), *memories]))
         self.program.outputs = memories
         return self.program
+
+    def _store_early(self, node: Node) -> None:
+        field, rows = self.field(node), range(node.ndim)
+        if field.is_tensor and is_dense(field.shape, field.strides):
+            self.materialize(field)
+        elif node.size != 0 and not self.in_destination(node, rows):
+            self.tensor(node, rows)
+
+    def _store_groups(self, groups: Sequence[Sequence[Node]], olds: dict[Node, Node]) -> dict[Node, Field]:
+        """The tensors of the outputs that are stored last. Groups that replace inputs may share launches."""
+        fields = {
+            node: self.materialize(self.field(node)) if olds else self.field(node)
+            for group in groups
+            for node in group
+        }
+        places = {node: self._fields[olds[node]] for node in fields if node in olds}
+        safe = safe_to_overwrite(
+            [[fields[node] for node in group] for group in groups],
+            {
+                places[node].memory: number
+                for number, group in enumerate(groups)
+                for node in group
+                if node in places
+            },
+        )
+        tensors, members = {}, []
+        for first, *others in groups:
+            own = {node: Field.fresh(node.shape, node.dtype) for node in (first, *others)}
+            targets = own | {
+                node: places[node] for node in own if node in places and places[node].memory in safe
+            }
+            joined = fields[first]
+            for node in others:
+                joined = joined.beside(fields[node], targets[node])
+            if olds and self.has_room(joined, alone=True) and (member := Member.of(joined, targets[first])):
+                members.append(member)
+                tensors |= targets
+            else:
+                self.store_together([(fields[node], tensor) for node, tensor in own.items()])
+                tensors |= own
+        self._store_members(members)
+        return tensors
 
     def is_folded(self, node: Node) -> bool:
         return node.op == "constant" or (self._fold and should_fold(node))
@@ -139,9 +194,14 @@ class Lowering:
             if (field.dtype, *map(current, field.shape)) != (node.dtype, *map(current, node.shape)):
                 raise InternalError(f"{node} became a value of {field.dtype}{list(field.shape)}")
             self._fields[node] = field
-            if node in self._reused and not self.is_cheap(field) and not self._is_left_to_products(node):
-                self.tensor(node)
+            if node in self._reused and self._is_worth_storing(node, field):
+                self.tensor(node, self._order_for_reshapes(node, field) if self.is_training else None)
         return self._fields[node]
+
+    def _is_worth_storing(self, node: Node, field: Field) -> bool:
+        if node in self._operands and not field.is_tensor:
+            return True
+        return not (self.is_cheap(field) or self._is_recomputed(field) or self._is_left_to_products(node))
 
     def _is_left_to_products(self, node: Node) -> bool:
         """Products of one row may each work out its norm. If they cannot, the first of them stores it."""
@@ -149,6 +209,42 @@ class Lowering:
         return is_row and all(
             user.op in PRODUCTS and node not in user.inputs[1:] for user in self._consumers[node]
         )
+
+    def _order_for_reshapes(self, node: Node, field: Field) -> range | None:
+        """Row-major, if a consumer would otherwise have to copy the stored field."""
+        natural = Field.fresh(field.shape, field.dtype, self.natural_order(field))
+        reshapes = [user for user in self._consumers[node] if user.op == "reshape"]
+        return None if all(natural.reshaped(user.shape) for user in reshapes) else range(node.ndim)
+
+    def _round_parameters(self, nodes: Sequence[Node]) -> None:
+        """Store the 16-bit copies of a training step's weights, many in a launch."""
+        members = []
+        for node in nodes:
+            if (
+                node.op == "cast"
+                and node in self._operands
+                and node.inputs[0].op == "keep"
+                and node.size != 0
+            ):
+                source, copy = self._fields.get(node.inputs[0].inputs[0]), Field.fresh(node.shape, node.dtype)
+                if (
+                    source
+                    and node.dtype.itemsize == 2
+                    and (member := Member.of(source.cast(node.dtype), copy))
+                ):
+                    members.append(member)
+                    self._fields[node] = copy
+        self._store_members(members)
+
+    def _store_members(self, members: Sequence[Member]) -> None:
+        self.add(*[store_batch(batch, self.capabilities) for batch in batches(members, self.capabilities)])
+
+    def _is_recomputed(self, field: Field) -> bool:
+        """Whether a training step works the field out again, as a function of one stored tensor."""
+        if not self.is_training or self.pending(field) or len(field.terms()) > _MOST_RECOMPUTED_TERMS:
+            return False
+        whole = {load.memory for load in field.loads() if load.memory and same(load.memory.size, field.size)}
+        return len(whole) <= 1 and not any(load.displacement for load in field.loads())
 
     def tensor(self, node: Node, order: Sequence[int] | None = None) -> Field:
         """The node's value in memory: where it lies, or dense with its axes in `order` if that is given."""

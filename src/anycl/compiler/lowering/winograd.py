@@ -14,13 +14,18 @@ from anycl.kernels.winograd import POINTS
 
 _FEWEST_CHANNELS = 48  # with fewer, the transforms cost what the products save
 _FEWEST_TILES = 32  # with fewer, reading weights that are four times as large does
+_FEWEST_TILES_FOR_NEW_WEIGHTS = 128  # which each run has to transform
 _LEAST_WORK_FOR_A_UNIT = 4_000_000  # multiplications, without which two more launches on a GPU do
 
 
 def wins(lowering: Lowering, node: Node) -> bool:
     (images, weights), capabilities = node.inputs, lowering.capabilities
     channels, filters = weights.shape[2:]
-    if node["window"] != Window((3, 3)) or not lowering.is_folded(weights) or images.shape[3] != channels:
+    if node["window"] != Window((3, 3)) or images.shape[3] != channels:
+        return False
+    # Flipped taps mark a backward pass. In a forward pass the errors would switch some ReLUs.
+    is_backward = lowering.is_training and weights.op == "slice" and weights["steps"][0] < 0
+    if not (is_backward or lowering.is_folded(weights)):
         return False
     if {images.dtype, weights.dtype, node.dtype} != {FLOAT32} or unit_of(lowering, node):
         return False
@@ -30,7 +35,8 @@ def wins(lowering: Lowering, node: Node) -> bool:
     if capabilities.uses_work_groups and pixels * weights.size < _LEAST_WORK_FOR_A_UNIT * capabilities.cores:
         return False
     fits = POINTS * tiles * max(channels, filters) * 4 <= capabilities.max_allocation
-    return tiles >= _FEWEST_TILES and tiles * 10 <= pixels and fits
+    fewest = _FEWEST_TILES if lowering.is_folded(weights) else _FEWEST_TILES_FOR_NEW_WEIGHTS
+    return tiles >= fewest and tiles * 10 <= pixels and fits
 
 
 def by_winograd(lowering: Lowering, node: Node) -> Field:

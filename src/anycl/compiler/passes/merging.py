@@ -74,7 +74,10 @@ def interleave_gates(outputs: Sequence[Node]) -> list[Node]:
     consumers = consumers_of(nodes)
     ends: dict[Node, Node] = {}  # where the element-wise work that follows a node ends
     for node in reversed(nodes):
-        later = {ends[user] if user.op in ("map", "cast", "reshape") else node for user in consumers[node]}
+        later = {
+            ends.get(user, user) if user.op in ("map", "cast", "reshape") else node
+            for user in consumers[node]
+        }
         ends[node] = later.pop() if len(later) == 1 and node not in outputs else node
     meeting: dict[Any, list[Node]] = defaultdict(list)
     for node in nodes:

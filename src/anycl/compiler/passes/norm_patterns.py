@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from anycl.compiler.passes.patterns import Context, call, either_way, number_in, under
 from anycl.graph import primitives as graph
+from anycl.graph.derivatives.rows import ROW_GRADIENTS, spelt_out
 from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import current, same
@@ -83,4 +84,8 @@ def long_rows(node: Node, context: Context) -> Node | None:
     return graph.cast(graph.apply("divide", x, over_row(graph.power(x, 2), "sum", deviation)), node.dtype)
 
 
-CANONICAL = (spelt_out_norm, long_rows)
+def long_row_gradients(node: Node, context: Context) -> Node | None:
+    return spelt_out(node) if node.op in ROW_GRADIENTS and node.shape[-1] > LONGEST_ROW else None
+
+
+CANONICAL = (spelt_out_norm, long_rows, long_row_gradients)

@@ -17,6 +17,7 @@ from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same, str
 class Context:
     def __init__(self, fold: bool) -> None:
         self.fold = fold
+        self.is_training = False
         self.uses: Counter[Node] = Counter()
         self.improved: Callable[[Node], Node] = lambda node: node
 
@@ -72,7 +73,8 @@ def views(node: Node, context: Context) -> Node | None:
         return graph.reshape(source, node.shape)
     if node.op == source.op == "transpose":
         return graph.transpose(source, node["axes"])
-    if node.op == "transpose" and source.op == "reshape":
+    # A backward pass reads a matrix both ways round, and one copy serves both.
+    if node.op == "transpose" and source.op == "reshape" and not (context.is_training and node.ndim == 2):
         return _transpose_before_merging(node, source)
     return None
 
@@ -96,6 +98,10 @@ def _transpose_before_merging(node: Node, merged: Node) -> Node | None:
     return graph.reshape(
         graph.transpose(source, [axis for place in node["axes"] for axis in groups[place]]), node.shape
     )
+
+
+def derivative_marks(node: Node, context: Context) -> Node | None:
+    return node.inputs[0] if node.op == "custom_derivative" else None
 
 
 def neutral_operands(node: Node, context: Context) -> Node | None:
@@ -237,6 +243,7 @@ def whole_image_pool(node: Node, context: Context) -> Node | None:
 
 
 CANONICAL = (
+    derivative_marks,
     scalars,
     views,
     neutral_operands,

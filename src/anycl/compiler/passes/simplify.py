@@ -21,6 +21,7 @@ from anycl.compiler.passes.statistics import widen_statistics
 from anycl.compiler.static import fingerprint, is_constant
 from anycl.graph.dtypes import INT8
 from anycl.graph.node import Node, in_order
+from anycl.graph.primitives import is_training
 from anycl.graph.sizes import structure
 
 
@@ -56,7 +57,7 @@ def _rewrite(
             fingerprint(node) if fold and is_constant(node) and node.op != "fill" else _identity(node), node
         )
 
-    context.improved = improved
+    context.improved, context.is_training = improved, is_training(nodes)
     replacements: dict[Node, Node] = {}
     for node in nodes:
         copy = (

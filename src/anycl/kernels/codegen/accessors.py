@@ -216,6 +216,8 @@ class _Body:
                 self.names[term] = self.builder.number(
                     self.builder.new_name("number"), term.value, term.dtype
                 )
+            elif term.op == "last":
+                self.names[term] = self.widened(term.operands[-1], width)
             elif term.op == "beside":
                 kept, other = term.operands
                 self.lines.append("{")

@@ -1,6 +1,7 @@
 """Collects a kernel's definitions, arguments and generated functions."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -124,6 +125,7 @@ class Builder:
         self._sizes: dict[str, Size] = {}
         self._numbers: dict[str, Number] = {}
         self._can_fault = False
+        self._unchecked: dict[str, Term] | None = None
         self._functions: list[str] = []
         self._extents: list[Size] = []
         self._counts: dict[str, int] = {}
@@ -189,6 +191,9 @@ class Builder:
         lowest, highest = (
             term.displacement.reach if term.displacement else reach(term.offset, term.strides, shape)
         )
+        if self._unchecked is not None:
+            self._unchecked[name] = term
+            return self.pointer(name, term.memory, term.offset, writes=writes)
         fits = lowest >= 0 and highest < term.memory.size and term.dtype == term.memory.dtype
         if not fits and 0 not in shape and highest >= lowest:
             raise InternalError(
@@ -196,6 +201,17 @@ class Builder:
                 f"{lowest} to {highest} of a buffer of {term.memory.size} {term.memory.dtype} elements"
             )
         return self.pointer(name, term.memory, term.offset, writes=writes)
+
+    @contextmanager
+    def unchecked(self) -> Iterator[dict[str, Term]]:
+        """Collects the tensors declared meanwhile, for a kernel that puts checked ones in their stead."""
+        self._unchecked = {}
+        yield self._unchecked
+        self._unchecked = None
+
+    def pointer_type(self, name: str) -> str:
+        pointer = self._pointers[name]
+        return f"global {'const ' * (not pointer.writes)}{storage_type(pointer.memory.dtype)} *"
 
     def fault(self) -> None:
         self._can_fault = True
@@ -254,10 +270,7 @@ class Builder:
         )
 
     def _signature(self, numbers: dict[str, Number], group_size: int, has_rounds: bool) -> Signature:
-        buffers = [
-            (f"global {'const ' * (not pointer.writes)}{storage_type(pointer.memory.dtype)} *restrict", name)
-            for name, pointer in self._pointers.items()
-        ]
+        buffers = [(f"{self.pointer_type(name)}restrict", name) for name in self._pointers]
         members = [("long", f"{name}_offset") for name in self._pointers]
         members += [(value_type(number.dtype), name) for name, number in numbers.items()]
         buffers += [("global int *", "fault")] * self._can_fault

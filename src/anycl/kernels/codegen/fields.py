@@ -53,6 +53,7 @@ class Term:
     literal   `value`: a float64 or an int64 that is written into the source
     value     what the kernel has just computed, in an epilogue; of several, the one numbered `value`
     beside    its first operand, after storing its second in `memory` where a load would read
+    last      its last operand, after evaluating the others
     """
 
     op: str

@@ -7,7 +7,7 @@
 
 #define PANEL (VECTORS * WIDTH)
 #if STEP_DEPTH == 1
-#define A_STEP(from, step) ((from)[step])
+#define A_STEP(from, step) ((from)[(step) * A_STEP_STRIDE])
 #define ADD_STEP ACCUMULATE
 #else
 #define A_STEP(from, step) as_int(vload4(step, from))
@@ -44,7 +44,9 @@ KERNEL(PARAMETERS) {
         // A tile that runs over the edge repeats the last row.
         Place places[MOST_ROWS];
         for (int row = 0; row < (row_count + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS; row++) {
-#if PATCHES
+#if PATCHES_TRANSPOSED
+            places[row] = tap_at(ARGUMENTS, min(first_row + row, rows - 1));
+#elif PATCHES
             places[row] = window_at(ARGUMENTS, min(first_row + row, rows - 1));
 #else
             places[row] = PLACE(min(first_row + row, rows - 1) * a_row_stride, 0, 0);
@@ -74,7 +76,13 @@ KERNEL(PARAMETERS) {
                     const bool needed = IS_NEEDED(first_row + tile, TILE_ROWS, column, PANEL);
                     for (INDEX at = begin, run; needed && at < end; at += run) {
                         global const A_STORED *from[TILE_ROWS];
-#if PATCHES
+#if PATCHES_TRANSPOSED
+                        // No window overhangs the images here.
+                        const Place window = window_at(ARGUMENTS, at);
+                        run = min(end, (DIVIDE(at, out_width) + 1) * out_width) - at;
+                        UNROLL for (int row = 0; row < TILE_ROWS; row++)
+                            from[row] = matrix + OFFSET(window) + OFFSET(places[tile + row]);
+#elif PATCHES
                         const Place tap = tap_at(ARGUMENTS, at * STEP_DEPTH);
                         run = min(end, (DIVIDE(at * STEP_DEPTH, channels) + 1) * channels / STEP_DEPTH) - at;
                         UNROLL for (int row = 0; row < TILE_ROWS; row++) {

@@ -135,7 +135,12 @@ def _ahead_step(block_rows: int, tile_rows: int, line_bytes: int) -> int:
 def _with_joined_taps(problem: Problem) -> Problem:
     """Where no window overhangs a side, a row of its taps is contiguous: one tap with more channels."""
     patches, a = problem.patches, problem.a
-    if patches is None or patches.window.dilations[1] != 1 or not same(a.strides[3], a.shape[4]):
+    if (
+        patches is None
+        or patches.is_transposed
+        or patches.window.dilations[1] != 1
+        or not same(a.strides[3], a.shape[4])
+    ):
         return problem
     window = patches.window
     if (
@@ -174,6 +179,10 @@ def multiply(
         builder.size("packed_line_bytes", line_bytes)
         declare_packed(builder, weights, tile.width)
         builder.function(template("blocks/panel"))
+    is_transposed = problem.patches is not None and problem.patches.is_transposed
+    builder.define(A_STEP_STRIDE="(step_x * x_stride)" if is_transposed else 1)
+    if problem.patches and is_transposed:
+        tap_steps = problem.patches.extents[1]
     if not problem.patches:
         builder.size("a_row_stride", problem.a.strides[-2])
     if tile.unit:

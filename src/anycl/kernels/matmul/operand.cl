@@ -24,7 +24,7 @@
 INLINE Place ${x}_line_at(PARAMETERS, INDEX line) {
     line = min(line, ${X}_ALONG_DEPTH ? $count - 1 : ($count - 1) / ${X}_CHUNK * ${X}_CHUNK);
 #if ${X}_PATCHES
-    return window_at(ARGUMENTS, line);
+    return PATCHES_TRANSPOSED ? tap_at(ARGUMENTS, line) : window_at(ARGUMENTS, line);
 #else
     return PLACE(line * ${X}_LINE_STRIDE, line, 0);
 #endif
@@ -32,7 +32,7 @@ INLINE Place ${x}_line_at(PARAMETERS, INDEX line) {
 
 INLINE Place ${x}_depth_at(PARAMETERS, INDEX at) {
 #if ${X}_PATCHES
-    return tap_at(ARGUMENTS, at);
+    return PATCHES_TRANSPOSED ? window_at(ARGUMENTS, at) : tap_at(ARGUMENTS, at);
 #else
     return PLACE(at * ${X}_DEPTH_STRIDE, 0, 0);
 #endif

@@ -16,12 +16,16 @@ from anycl.kernels.matmul.prologue import Prologue
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """Makes [groups, images, height, width, channels] a left operand with a row for each window."""
+    """Makes [groups, images, height, width, channels] a left operand with a row for each window.
+
+    If it `is_transposed`, the windows make up the depth instead, and the taps and channels the rows.
+    """
 
     window: Window
     before: Shape
     extents: Shape
     outside: int = 0  # what lies round the images; for bytes, their zero point
+    is_transposed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,8 @@ class Problem:
 
     @property
     def rows(self) -> Size:
+        if self.patches and self.patches.is_transposed:
+            return product(self.patches.window.size) * self.a.shape[4]
         return self.a.shape[1] * product(self.patches.extents) if self.patches else self.a.shape[-2]
 
     @property
@@ -84,6 +90,7 @@ def declare_problem(builder: Builder, problem: Problem) -> None:
     plain = "((a) * (b) + (c))"
     builder.define(**{"ACCUMULATE(a, b, c)": "MULTIPLY_ADD(a, b, c)" if problem.sums == FLOAT32 else plain})
     builder.define(PATCHES=problem.patches is not None)
+    builder.define(PATCHES_TRANSPOSED=problem.patches is not None and problem.patches.is_transposed)
     reaches = {None: "1", "lower": "((left) < (top) + (height))", "upper": "((top) < (left) + (width))"}
     builder.define(**{"IS_NEEDED(top, height, left, width)": reaches[problem.needed]})
     if patches := problem.patches:

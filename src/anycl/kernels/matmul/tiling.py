@@ -41,7 +41,8 @@ def is_aligned(tensor: Field, inner: int, chunk: int) -> bool:
 
 def along_depth(problem: Problem) -> tuple[bool, bool]:
     """`is_along_depth` of both operands."""
-    return problem.patches is not None or is_along_depth(problem.a, -1), is_along_depth(problem.b, -2)
+    left = not problem.patches.is_transposed if problem.patches else is_along_depth(problem.a, -1)
+    return left, is_along_depth(problem.b, -2)
 
 
 def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, chunk: int) -> None:
@@ -50,7 +51,7 @@ def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, c
     declare_operand(builder, name, packed.words if packed else tensor, len(problem.batch))
     line_axis, depth_axis = (-2, -1) if name == "a" else (-1, -2)
     is_along = along_depth(problem)[name == "b"]
-    inner = depth_axis if is_along else line_axis
+    inner = depth_axis if is_along or is_images else line_axis
     definitions: dict[str, Any] = {
         "LINES": lines,
         "CHUNK": chunk,
