@@ -89,6 +89,14 @@ def quantize_in_blocks(source: Path, destination: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     model = onnx.version_converter.convert_version(onnx.load(source), 21)
+    # The quantiser would leave a tied output layer in floats, since its weights are behind a Transpose.
+    weights = {each.name: each for each in model.graph.initializer}
+    for node in [
+        node for node in model.graph.node if node.op_type == "Transpose" and node.input[0] in weights
+    ]:
+        transposed = onnx.numpy_helper.to_array(weights[node.input[0]]).T
+        model.graph.initializer.append(onnx.numpy_helper.from_array(transposed, node.output[0]))
+        model.graph.node.remove(node)
     quantizer = MatMulNBitsQuantizer(
         model, block_size=32, is_symmetric=True, accuracy_level=4, op_types_to_quantize=("MatMul", "Gather")
     )
