@@ -34,7 +34,7 @@ def _value_of(node: Node, device: Device) -> Stored:
     with _lock:
         stored = _folded.get(key)
         if stored is None:
-            stored = _stored(reference.evaluate([node])[0], device)
+            stored = kept_on(device, reference.evaluate([node])[0], in_place=node.op == "pack_blocks")
             # A read-only value may be a view of one model's file, which an equal model must not depend on.
             if isinstance(device, OpenCLDevice) or stored.host.flags.writeable:  # type: ignore[union-attr]
                 _folded[key] = stored
@@ -44,9 +44,11 @@ def _value_of(node: Node, device: Device) -> Stored:
     return stored
 
 
-def _stored(value: np.ndarray, device: Device) -> Stored:
+def kept_on(device: Device, value: np.ndarray, *, in_place: bool) -> Stored:
+    """A value that never changes. With `in_place`, a CPU device may use its memory and make no copy."""
     if isinstance(device, OpenCLDevice) and value.size > SMALL:
         # At once, so that the host never holds more than one weight of a model.
-        return Stored(device, value.shape, value.dtype, buffer=device.uploaded(value))
+        buffer = (device.borrow(value) if in_place else None) or device.uploaded(value)
+        return Stored(device, value.shape, value.dtype, buffer=buffer)
     # A weight may lie at any offset of its file, and NumPy would align it again in each product.
     return Stored.of(np.require(value, None, ["C", "ALIGNED"]), device)

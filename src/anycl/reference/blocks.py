@@ -10,6 +10,7 @@ from anycl.graph.dtypes import FLOAT16, FLOAT32
 Streams = dict[str, np.ndarray]  # each with a row for each output; a code takes a byte
 
 _AT_ONCE = 1 << 18  # weights, whose temporaries stay in a core's cache
+_PAGE_BYTES = 4096
 _EACH_BYTE = 0x01010101
 SMALLEST_PEAK = 1e-30  # below it, activations round to 0, since the inverse of their scale could overflow
 
@@ -106,9 +107,17 @@ def _planes(format: BlockFormat, codes: np.ndarray) -> np.ndarray:
     return (np.concatenate(planes, 1) if planes[1:] else planes[0]).reshape(len(codes), -1)
 
 
+def _blank_words(panels: int, length: int) -> np.ndarray:
+    """They start on a page, so that a CPU device can use them where they lie."""
+    room = np.empty(4 * panels * length + _PAGE_BYTES, np.uint8)
+    room.fill(0)  # `np.zeros` may not ask for huge pages, from which weights stream faster
+    start = -room.ctypes.data % _PAGE_BYTES
+    return room[start : start + 4 * panels * length].view(np.uint32).reshape(panels, length)
+
+
 def pack(format: BlockFormat, outputs: int, depth: int, read: Callable[[slice], Streams]) -> np.ndarray:
     """The words of a matrix, of which `read` gives any stretch of outputs."""
-    words, streams = np.zeros(format.words_shape(outputs, depth), np.uint32), format.streams(depth)
+    words, streams = _blank_words(*format.words_shape(outputs, depth)), format.streams(depth)
     for stretch in _stretches(outputs, depth):
         given = read(stretch)
         given["codes"] = _planes(format, _widened(given["codes"], depth + -depth % STEP))

@@ -11,14 +11,14 @@ from anycl.array.core import Array, from_stored
 from anycl.array.gathering import index_node
 from anycl.compiler.static import is_constant
 from anycl.errors import DtypeError, InputError
-from anycl.execution.stored import Stored
+from anycl.execution.constants import kept_on
 from anycl.graph import primitives
 from anycl.graph.block_formats import GGUF_FORMATS, BlockFormat, Codes, linear_format
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.sizes import product
 from anycl.kernels.blocks import streamed
 from anycl.reference import blocks
-from anycl.runtime import Device, OpenCLDevice
+from anycl.runtime import Device
 
 _QUANTIZED_AS = {"int8": "Q8_0", "int4": "Q4_0"}
 
@@ -105,10 +105,7 @@ def _packed(
         ]
         return streams_of(np.concatenate(pieces) if pieces[1:] else pieces[0])
 
-    words = blocks.pack(format, outputs, depth, read)
-    stored = Stored.of(words, device)
-    if isinstance(device, OpenCLDevice):  # at once, so that the host never holds more than one matrix
-        stored = Stored(device, words.shape, words.dtype, buffer=device.uploaded(words))
+    stored = kept_on(device, blocks.pack(format, outputs, depth, read), in_place=True)
     return PackedWeights(from_stored(stored), format, (outputs, depth))
 
 
