@@ -220,6 +220,8 @@ def _separate_axes(node: Node, number: int) -> dict[int, int]:
             kept = [axis for axis in every if axis != node["axis"]]
         case "scan" | "argsort" | "softmax" | "normalize":
             kept = range(last)
+        case "fft":
+            kept = [axis for axis in range(last) if axis != node["axis"]]
         case "matmul":
             kept = [*range(last - 1), last if number else last - 1]
         case "conv" | "pool" | "block_matmul" | "forest" | "couple" if number == 0:

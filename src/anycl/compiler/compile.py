@@ -9,6 +9,8 @@ from anycl.compiler.lowering import (  # noqa: F401
     blocks,
     classifiers,
     elements,
+    factorizations,
+    fourier,
     joins,
     ordering,
     products,

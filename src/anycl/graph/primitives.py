@@ -326,7 +326,7 @@ def block_rows(words: Node, index: Node, format: BlockFormat, outputs: int, dept
 def triangular_solve(
     a: Node, b: Node, *, lower: bool, unit_diagonal: bool = False, band: bool = False
 ) -> Node:
-    """Solve A @ x = b row by row, for a matrix `b`. The work is serial, so a dense A should be small.
+    """Solve A @ x = b row by row, for a matrix `b` or a stack of them. A dense A must be small.
 
     A is one triangle of `a`, and nothing else in `a` is read. With `band`, `a[:, i]` is instead the stretch
     of row i that ends at the diagonal if `lower`, and else starts there.

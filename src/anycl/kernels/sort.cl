@@ -33,20 +33,7 @@ KERNEL(PARAMETERS) {
         }
     }
 }
-#else
-
-// Unsigned integers that rise as the values do. The zeros are equal, and every NaN is last.
-INLINE KEY key_of(const SCALAR value) {
-#if IS_FLOAT
-    const KEY sign = (KEY)1 << (8 * sizeof(KEY) - 1), bits = JOIN(as_, KEY)(value), magnitude = bits & ~sign;
-    return magnitude > JOIN(as_, KEY)((SCALAR)INFINITY) ? ~(KEY)0 : bits & sign ?
-        sign - magnitude : sign + magnitude;
-#else
-    return (KEY)value - (KEY)(LOWEST);
-#endif
-}
-
-#if USES_WORK_GROUPS
+#elif USES_WORK_GROUPS
 // A bitonic network on a tile in local memory. `run` is a power of two, so a tile holds one run or several.
 KERNEL(PARAMETERS) {
     local KEY tile_keys[TILE];
@@ -124,5 +111,4 @@ KERNEL(PARAMETERS) {
         for (INDEX at = 0; at < count; at++) PUT(start + at, from[at], from_places[at]);
     }
 }
-#endif
 #endif

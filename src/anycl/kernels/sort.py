@@ -1,12 +1,15 @@
-"""The positions that sort a field's last axis: sorted runs first, and then rounds of merging."""
+"""The positions that sort a field's last axis: sorted runs first, and then rounds of merging.
+
+A GPU's long rows go to `radix_sort` instead.
+"""
 
 import numpy as np
 
-from anycl.graph.dtypes import identity, is_float
 from anycl.graph.sizes import Size, derive, divide_up, product
+from anycl.kernels import radix_sort
 from anycl.kernels.codegen.accessors import reader
 from anycl.kernels.codegen.builder import Builder, Kernel
-from anycl.kernels.codegen.c_types import literal, storage_type, value_type
+from anycl.kernels.codegen.c_types import storage_type
 from anycl.kernels.codegen.fields import Field, Memory
 from anycl.kernels.teams import power_of_two
 from anycl.runtime import Capabilities
@@ -34,6 +37,8 @@ def _bits_below(power: int) -> int:
 
 def argsort(source: Field, output: Field, capabilities: Capabilities) -> list[Kernel]:
     """`output` is dense."""
+    if radix_sort.suits(source, capabilities):
+        return radix_sort.sort(source, output, capabilities, gives_order=True)
     dtype, last = source.dtype, len(source.shape) - 1
     rows, columns = product(source.shape[:-1]), source.shape[-1]
     key = np.dtype(np.uint64 if dtype.itemsize == 8 else np.uint32)
@@ -70,9 +75,7 @@ def argsort(source: Field, output: Field, capabilities: Capabilities) -> list[Ke
 
     final, held = run >= columns, elements()
     builder, runs = start(False, final, run), divide_up(columns, run)
-    builder.define(
-        SCALAR=value_type(dtype), IS_FLOAT=is_float(dtype), LOWEST=literal(identity("max", dtype), dtype)
-    )
+    radix_sort.define_keys(builder, dtype)
     builder.divisor("row_runs", runs)
     reader(builder, "source", source, {"row": range(last), "column": [last]}, 1)
     builder.fused.append("sort")
@@ -89,7 +92,12 @@ def argsort(source: Field, output: Field, capabilities: Capabilities) -> list[Ke
     extents, work = (rows, columns), 400 * source.size
     kernels = [
         builder.finish(
-            ["sort"], extents=extents, tasks=tasks, group_size=group_size, work=work, iterations=iterations
+            ["sort_keys", "sort"],
+            extents=extents,
+            tasks=tasks,
+            group_size=group_size,
+            work=work,
+            iterations=iterations,
         )
     ]
     while not final:

@@ -1,4 +1,4 @@
-// Forward substitution. A task solves for SPAN vectors of neighbouring columns, through all the rows.
+// Forward substitution. A task solves for SPAN vectors of neighbouring columns of one system, through all the rows.
 // `matrix` is never asked for an element above the diagonal, nor for one on a unit diagonal.
 
 #define COLUMNS (SPAN * WIDTH)
@@ -10,12 +10,12 @@ KERNEL(PARAMETERS) {
     local SCALAR panel[GROUP_SIZE][STEP + 1];
     local VECTOR solved[STEP][SPAN];
     EACH_TASK(task) {
-        const INDEX first = task * COLUMNS;
+        const INDEX system = DIVIDE(task, blocks), first = (task - system * blocks) * COLUMNS;
         VECTOR rest[SPAN];
         UNROLL for (int slot = 0; slot < SPAN; slot++) {
             const INDEX column = first + slot * WIDTH;
             const bool exists = ITEM < order && column < columns;
-            rest[slot] = exists ? right(ARGUMENTS, ITEM, column, LANES_BEFORE(column, columns)) : (VECTOR)0;
+            rest[slot] = exists ? right(ARGUMENTS, system, ITEM, column, LANES_BEFORE(column, columns)) : (VECTOR)0;
         }
         // PoCL miscompiles these barriers in a loop that might not run at all.
         int top = 0;
@@ -24,7 +24,7 @@ KERNEL(PARAMETERS) {
                 const int row = ROW_MAJOR ? (turn * GROUP_SIZE + ITEM) / STEP : ITEM;
                 const int place = ROW_MAJOR ? ITEM % STEP : turn, at = top + place;
                 const bool stored = row < order && at + UNIT_DIAGONAL <= row;
-                panel[row][place] = stored ? matrix(ARGUMENTS, row, at, 1) : (SCALAR)(at == row);
+                panel[row][place] = stored ? matrix(ARGUMENTS, system, row, at, 1) : (SCALAR)(at == row);
             }
             if (ITEM >= top && ITEM < top + STEP) {
                 UNROLL for (int slot = 0; slot < SPAN; slot++) solved[ITEM - top][slot] = rest[slot];
@@ -42,7 +42,7 @@ KERNEL(PARAMETERS) {
                 UNROLL for (int row = 0; row < STEP; row++) {
                     lane[row * COLUMNS] = x[row];
                     if (top + row < order && first + ITEM < columns)
-                        store(ARGUMENTS, x[row], top + row, first + ITEM, 1);
+                        store(ARGUMENTS, x[row], system, top + row, first + ITEM, 1);
                 }
             }
             barrier(CLK_LOCAL_MEM_FENCE);
@@ -59,21 +59,24 @@ KERNEL(PARAMETERS) {
 #else
     // One item goes down the rows alone.
     EACH_TASK(task) {
+        const INDEX piece = task * GROUP_SIZE + ITEM, system = DIVIDE(piece, blocks);
+        const INDEX first = (piece - system * blocks) * COLUMNS;
+        if (system >= systems) return;
 #if BAND
-        global VECTOR *solved = scratch + scratch_offset + task * order;
+        global VECTOR *solved = scratch + scratch_offset + piece * order;
 #define FIRST_IN(row) max((row) - reach, (INDEX)0)
-#define ELEMENT(row, at) matrix(ARGUMENTS, (at) - (row) + reach, row, 1)
+#define ELEMENT(row, at) matrix(ARGUMENTS, system, (at) - (row) + reach, row, 1)
 #else
         VECTOR solved[MOST_ROWS * SPAN];
 #define FIRST_IN(row) 0
-#define ELEMENT(row, at) matrix(ARGUMENTS, row, at, 1)
+#define ELEMENT(row, at) matrix(ARGUMENTS, system, row, at, 1)
 #endif
         for (INDEX row = 0; row < order; row++) {
             VECTOR rest[SPAN];
             UNROLL for (int slot = 0; slot < SPAN; slot++) {
-                const INDEX column = task * COLUMNS + slot * WIDTH;
+                const INDEX column = first + slot * WIDTH;
                 rest[slot] = column < columns ?
-                    right(ARGUMENTS, row, column, LANES_BEFORE(column, columns)) : (VECTOR)0;
+                    right(ARGUMENTS, system, row, column, LANES_BEFORE(column, columns)) : (VECTOR)0;
             }
             for (INDEX at = FIRST_IN(row); at < row; at++) {
                 const VECTOR factor = (VECTOR)(-ELEMENT(row, at));
@@ -82,9 +85,9 @@ KERNEL(PARAMETERS) {
             }
             const SCALAR diagonal = UNIT_DIAGONAL ? 1 : ELEMENT(row, row);
             UNROLL for (int slot = 0; slot < SPAN; slot++) {
-                const INDEX column = task * COLUMNS + slot * WIDTH;
+                const INDEX column = first + slot * WIDTH;
                 const VECTOR x = solved[row * SPAN + slot] = rest[slot] / diagonal;
-                if (column < columns) store(ARGUMENTS, x, row, column, LANES_BEFORE(column, columns));
+                if (column < columns) store(ARGUMENTS, x, system, row, column, LANES_BEFORE(column, columns));
             }
         }
     }

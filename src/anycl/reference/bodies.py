@@ -11,8 +11,9 @@ from anycl.errors import InternalError
 from anycl.graph.block_formats import BlockFormat, Codes
 from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
+from anycl.graph.numerics import COMPRESSED_BLOCK
 from anycl.graph.primitives import MARKS, Cell, Window, reach
-from anycl.reference import blocks
+from anycl.reference import blocks, numerics
 
 Extents = tuple[int, ...]
 Array = np.ndarray
@@ -35,6 +36,10 @@ def _body(function: Callable[..., Any]) -> Callable[..., Any]:
 
     BODIES[name] = checked
     return function
+
+
+for _function in (numerics.fft, numerics.cholesky, numerics.lu, numerics.qr, numerics.diagonalize):
+    _body(_function)
 
 
 def _unrepeated(x: Array) -> Array:
@@ -216,6 +221,21 @@ def _argsort(shape: Extents, dtype: np.dtype, x: Array) -> Array:
 
 
 @_body
+def _sort(shape: Extents, dtype: np.dtype, x: Array) -> Array:
+    return np.sort(_widened(x), kind="stable")
+
+
+@_body
+def _count_blocks(shape: Extents, dtype: np.dtype, mask: Array) -> Array:
+    return np.add.reduceat(mask, np.arange(0, mask.size, COMPRESSED_BLOCK), dtype=dtype)
+
+
+@_body
+def _compress(shape: Extents, dtype: np.dtype, x: Array, mask: Array, ends: Array) -> Array:
+    return x[mask]
+
+
+@_body
 def _matmul(shape: Extents, dtype: np.dtype, a: Array, b: Array, *, needed: str | None = None) -> Array:
     sums = computed_as(dtype)
     # BLAS has no integers, but float64 holds sums of 8-bit products exactly.
@@ -300,13 +320,13 @@ def _triangular_solve(
 ) -> Array:
     # Read backwards, an upper triangle is a lower one.
     step = 1 if lower else -1
-    a, x = np.ascontiguousarray(a[::step, ::step]), b[::step].copy()
-    for row in range(len(x)):
-        stretch = a[-row - 1 :, row] if band else a[row, : row + 1]
-        x[row] -= stretch[:-1] @ x[row + 1 - len(stretch) : row]
+    a, x = np.ascontiguousarray(a[..., ::step, ::step]), b[..., ::step, :].copy()
+    for row in range(x.shape[-2]):
+        stretch = a[..., None, -row - 1 :, row] if band else a[..., None, row, : row + 1]
+        x[..., row, None, :] -= stretch[..., :-1] @ x[..., row + 1 - stretch.shape[-1] : row, :]
         if not unit_diagonal:
-            x[row] /= stretch[-1]
-    return x[::step]
+            x[..., row, :] /= stretch[..., -1]
+    return x[..., ::step, :]
 
 
 @_body

@@ -355,6 +355,12 @@ class Lowering:
         self.program.bound[field.memory] = node
         return field
 
+    def node_for(self, field: Field) -> Node:
+        """A node that stands for `field`, so that a rule can hand part of its work to other rules."""
+        node = Node("placeholder", (), field.shape, field.dtype)
+        self._fields[node] = field
+        return node
+
     def is_cheap(self, field: Field) -> bool:
         """Whether computing the field again for each use costs no more than storing it."""
         terms = field.terms()

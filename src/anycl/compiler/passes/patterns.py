@@ -242,6 +242,15 @@ def whole_image_pool(node: Node, context: Context) -> Node | None:
     return graph.reduce(x, node["reduction"], (1, 2)) if is_whole else None
 
 
+def sorted_values(node: Node, context: Context) -> Node | None:
+    """Values are quicker to sort than to gather, unless their order is needed anyway."""
+    if node.op != "gather" or node["axis"] != node.ndim - 1:
+        return None
+    x, order = node.inputs
+    is_sort = order.op == "argsort" and order.inputs[0] is x and context.is_private(order)
+    return Node("sort", (x,), x.shape, x.dtype) if is_sort else None
+
+
 CANONICAL = (
     derivative_marks,
     scalars,
@@ -255,4 +264,4 @@ CANONICAL = (
     pointwise_convolution,
     whole_image_pool,
 )
-FUSING = (views,)
+FUSING = (views, sorted_values)

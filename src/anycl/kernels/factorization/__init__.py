@@ -1,0 +1,1 @@
+"""The steps of matrix factorisations that are not products."""

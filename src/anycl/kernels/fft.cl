@@ -1,0 +1,94 @@
+// Fourier transforms of ROWS rows of LENGTH points, by decimation in frequency, in place in a tile.
+// A GPU's COMPLEX is one point. A CPU's holds a point of each row, with the parts side by side.
+// An index is ACROSS where neighbours in memory belong to different rows.
+
+// Spare places keep strides that are powers of two out of one bank, or one set of a cache.
+#define PADDED(at) ((at) + (at) / 16 + (at) / 256)
+#define PITCH ((PADDED(LENGTH - 1) + 1) | 1)
+
+// Where the stages leave a bin: its digits are reversed.
+INLINE uint place_of(uint bin) {
+    uint place = 0;
+#define NEXT_DIGIT(radix, span, roots_at) place += bin % radix * (span / radix); bin /= radix;
+    STAGES(NEXT_DIGIT)
+    return place;
+}
+
+// An inverse transform is the conjugate of the conjugate's transform.
+INLINE PAIR load_point(PARAMETERS, const INDEX row, const INDEX at) {
+#if SOURCE_PARTS == 1
+    return (PAIR)(source(ARGUMENTS, min(row, rows - 1), at, 0, 1), (SCALAR)0);
+#else
+    return source(ARGUMENTS, min(row, rows - 1), at, 0, 2) * (PAIR)((SCALAR)1, source_sign);
+#endif
+}
+
+INLINE void store_point(PARAMETERS, PAIR value, const INDEX row, const INDEX at) {
+    if (row >= rows || (IS_CUT && at >= bins)) return;
+#if HAS_TWIDDLES
+    const PAIR twiddle = twiddles(ARGUMENTS, row, at, 0, 2);
+    value = value * twiddle.x + (PAIR)(-value.y, value.x) * twiddle.y;
+#endif
+#if OUTPUT_PARTS == 1
+    store(ARGUMENTS, value.x * scale, row, at, 0, 1);
+#else
+    store(ARGUMENTS, value * (PAIR)(scale, imaginary_scale), row, at, 0, 2);
+#endif
+}
+
+// Turns transforms of `span` points into `radix` times as many shorter ones.
+// If DIRECT, the first stage reads the source itself, and the last one writes the output.
+INLINE void stage(PARAMETERS, TILE_SPACE COMPLEX *tile, const INDEX top, const uint radix, const uint span,
+                  const uint roots_at) {
+    const uint stride = span / radix, count = LENGTH / radix, tile_rows = ROWS / LANES;
+    const bool reads = DIRECT && span == LENGTH, writes = DIRECT && stride == 1;
+    const bool is_across = reads ? SOURCE_ACROSS : OUTPUT_ACROSS;
+#define EACH_POINT UNROLL for (uint point = 0; point < LARGEST_RADIX; point++) if (point < radix)
+#define IN_TILE tile[row * PITCH + PADDED(start + point * stride)]
+    for (uint work = ITEM; work < tile_rows * count; work += GROUP_SIZE) {
+        const uint row = is_across ? work % tile_rows : work / count;
+        const uint number = is_across ? work / tile_rows : work % count;
+        const uint start = writes ? place_of(number) : number / stride * span + number % stride;
+        COMPLEX x[LARGEST_RADIX];
+        EACH_POINT x[point] = reads ? (COMPLEX)(load_point(ARGUMENTS, top + row, start + point * stride).SPREAD) : IN_TILE;
+        butterfly(x, radix);
+        EACH_POINT {
+            if (point && stride > 1) {
+                const PAIR root = ((global const PAIR *)(roots + roots_offset))[roots_at + point * stride + number % stride];
+                x[point] = x[point] * root.x - TURNED(x[point]) * root.y;
+            }
+            if (writes) store_point(ARGUMENTS, x[point].s01, top + row, number + point * count);
+            else IN_TILE = x[point];
+        }
+    }
+#if USES_WORK_GROUPS
+    if (!writes) barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+}
+
+KERNEL(PARAMETERS) {
+    TILE_SPACE COMPLEX tile[ROWS / LANES * PITCH];
+    EACH_TASK(task) {
+        const INDEX top = task * ROWS;
+#if USES_WORK_GROUPS
+#define EACH_COPY(is_across) \
+    for (uint work = ITEM, row, at; row = is_across ? work % ROWS : work / LENGTH, \
+         at = is_across ? work / ROWS : work % LENGTH, work < ROWS * LENGTH; work += GROUP_SIZE)
+#define POINT(row, at) tile[(row) * PITCH + PADDED(at)]
+#else
+#define EACH_COPY(is_across) for (uint at = 0; at < LENGTH; at++) UNROLL for (uint row = 0; row < ROWS; row++)
+#define POINT(row, at) ((PAIR *)tile)[PADDED(at) * LANES + (row)]
+#endif
+#if !DIRECT
+        EACH_COPY(SOURCE_ACROSS) POINT(row, at) = load_point(ARGUMENTS, top + row, at);
+#if USES_WORK_GROUPS
+        barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+#endif
+#define RUN_STAGE(radix, span, roots_at) stage(ARGUMENTS, tile, top, radix, span, roots_at);
+        STAGES(RUN_STAGE)
+#if !DIRECT
+        EACH_COPY(OUTPUT_ACROSS) store_point(ARGUMENTS, POINT(row, place_of(at)), top + row, at);
+#endif
+    }
+}
