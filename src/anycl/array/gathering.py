@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from anycl.array.complex_parts import as_array
+from anycl.array.context import is_tracing
 from anycl.array.core import Array, ComplexArray, apply, as_node, common_device, on_array
 from anycl.array.creation import arange, asarray, astype, zeros
 from anycl.array.elementwise import where
 from anycl.array.manipulation import broadcast_to, reshape
 from anycl.array.promotion import broadcast_shapes, checked_axis
+from anycl.array.staging import replayed
 from anycl.errors import BoundsError, DtypeError, InputError
-from anycl.graph import primitives
+from anycl.graph import numerics, primitives
 from anycl.graph.dtypes import BOOL, INT64
 from anycl.graph.node import Node
 from anycl.graph.sizes import Size, product
@@ -143,7 +145,37 @@ def partition(mask: Array) -> tuple[Array, Array]:
     return scatter(zeros(mask.size, dtype=INT64, device=mask.device), [targets], places, distinct=True), count
 
 
+@replayed
+def _counted(arrays: Sequence[Array]) -> list[Array]:
+    (mask,) = arrays
+    return [mask.like(primitives.scan(numerics.count_blocks(reshape(mask, (mask.size,)).node), "sum"))]
+
+
+@replayed
+def _compressed(arrays: Sequence[Array], count: Size) -> list[Array]:
+    mask, ends, *values = arrays
+    rows = reshape(values[0] if values else arange(mask.size, device=mask.device), (mask.size, -1))
+    return [mask.like(numerics.compress(rows.node, reshape(mask, (mask.size,)).node, ends.node, count))]
+
+
+def _selected(mask: Array, *values: Array) -> Array:
+    """A row of the `values`, or else the flat position, for each true element. Waits to learn how many."""
+    mask = astype(mask, BOOL, copy=False)
+    if mask.size:
+        (ends,) = _counted([mask])
+        if count := int(ends[-1, ...]):
+            return _compressed([mask, ends, *values], count)[0]
+    shape = (0, *(values[0].shape[mask.ndim :] if values else ()))
+    return zeros(shape, dtype=values[0].dtype if values else INT64, device=mask.device)
+
+
 def flat_nonzero(mask: Array) -> Array:
-    """The flat positions of the true elements. Waits for the device, to learn how many there are."""
-    positions, count = partition(mask)
-    return +positions[: int(count)]
+    return reshape(rows := _selected(mask), rows.shape[:1], copy=True)
+
+
+def masked(x: Array, mask: Array) -> Array:
+    """`x[mask]`, for a mask of the shape of `x`."""
+    if is_tracing():  # where a gather may be differentiated
+        return take(x, flat_nonzero(mask))
+    rows = _selected(mask, x._real)
+    return ComplexArray(rows) if isinstance(x, ComplexArray) else reshape(rows, rows.shape[:1], copy=True)

@@ -8,7 +8,7 @@ from anycl.array.complex_parts import as_array
 from anycl.array.core import Array, common_device
 from anycl.array.creation import asarray
 from anycl.array.elementwise import where
-from anycl.array.gathering import flat_index, flat_nonzero, row_writer, take
+from anycl.array.gathering import flat_index, flat_nonzero, masked, row_writer, take
 from anycl.array.manipulation import broadcast_to, moveaxis, reshape
 from anycl.array.promotion import as_size, broadcast_shapes
 from anycl.errors import BoundsError, InputError
@@ -171,6 +171,8 @@ def get_item(x: Array, key: Any) -> Array:
         view = _view(x, parts)
         # One element is a value, as in NumPy, or `x[i], x[j] = x[j], x[i]` would not swap.
         return view if view.ndim or any(part is Ellipsis for part in parts) else +view
+    if len(parts) == 1 and isinstance(parts[0], Array) and _is_mask(parts[0]) and parts[0].shape == x.shape:
+        return masked(x, parts[0])
     selection = _Selection(x, parts)
     axis = selection.first_axis
     source = selection.moved(axis)

@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from anycl.array import complex_math, indexing, linalg, random  # noqa: F401
+from anycl.array import complex_math, fft, indexing, linalg, random  # noqa: F401
 from anycl.array.core import API_VERSIONS, Array
 from anycl.array.creation import (
     arange,
@@ -224,6 +224,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",

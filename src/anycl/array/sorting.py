@@ -8,7 +8,7 @@ from anycl.array.complex_parts import parts, promoted
 from anycl.array.core import Array, ComplexArray, on_array
 from anycl.array.creation import arange, asarray, full, zeros_like
 from anycl.array.elementwise import isnan, logical_not, minimum, where
-from anycl.array.gathering import flat_nonzero, index_node, scatter, take, take_along_axis
+from anycl.array.gathering import flat_nonzero, index_node, masked, scatter, take, take_along_axis
 from anycl.array.manipulation import broadcast_to, concat, flip, moveaxis, reshape
 from anycl.array.promotion import checked_axis
 from anycl.array.statistics import any as any_of
@@ -43,7 +43,10 @@ def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bo
 
 @on_array
 def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
-    return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
+    rows = moveaxis(x, axis, -1)
+    rows = flip(rows, axis=-1) if descending else rows
+    rising = take_along_axis(rows, argsort(rows))
+    return +moveaxis(flip(rising, axis=-1) if descending else rising, -1, axis)
 
 
 @on_array
@@ -127,25 +130,32 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Array
 
 
+def run_starts(ordered: Array) -> Array:
+    """Whether each element of a vector differs from the one before it."""
+    return concat([full(min(ordered.size, 1), True, device=ordered.device), ordered[1:] != ordered[:-1]])
+
+
+def run_lengths(starts: Array, total: int) -> Array:
+    return concat([starts[1:], full(min(starts.size, 1), total, dtype=INT64, device=starts.device)]) - starts
+
+
 @on_array
 def unique_all(x: Array, /) -> UniqueAll:
     """The values rise. Each NaN is distinct."""
     flat = reshape(x, (x.size,))
     order = argsort(flat)
-    ordered = take(flat, order)
-    first = full(min(x.size, 1), True, device=x.device)
-    begins = concat([first, ordered[1:] != ordered[:-1]])
+    begins = run_starts(take(flat, order))
     starts = flat_nonzero(begins)
     indices = take(order, starts)
     inverse = scatter(zeros_like(order), [order], cumulative_sum(begins) - 1, distinct=True)
-    ends = concat([starts[1:], full(first.size, x.size, dtype=INT64, device=x.device)])
-    return UniqueAll(take(flat, indices), indices, reshape(inverse, x.shape), ends - starts)
+    return UniqueAll(take(flat, indices), indices, reshape(inverse, x.shape), run_lengths(starts, x.size))
 
 
 @on_array
 def unique_counts(x: Array, /) -> UniqueCounts:
-    result = unique_all(x)
-    return UniqueCounts(result.values, result.counts)
+    ordered = sort(reshape(x, (x.size,)))
+    starts = flat_nonzero(run_starts(ordered))
+    return UniqueCounts(take(ordered, starts), run_lengths(starts, x.size))
 
 
 @on_array
@@ -156,4 +166,5 @@ def unique_inverse(x: Array, /) -> UniqueInverse:
 
 @on_array
 def unique_values(x: Array, /) -> Array:
-    return unique_all(x).values
+    ordered = sort(reshape(x, (x.size,)))
+    return masked(ordered, run_starts(ordered))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anycl.array.context import Recording, is_tracing, recording
-from anycl.array.core import Array, constant, from_stored
+from anycl.array.core import Array, common_device, constant, from_stored
 from anycl.array.storage import Versioned, data_node
 from anycl.compiler.static import followed_sizes, is_constant
 from anycl.execution.cache import PlanCache, Runner, current_runner
@@ -202,6 +202,18 @@ class Staged:
         wiring = Wiring(read, overwritten, tuple(written), tuple(places), is_plain, note, supplies)
         inputs, overwritable = ([given[number] for number in numbers] for numbers in (read, overwritten))
         return Trace(scope, inputs, outputs, overwritable, tuple(sizes), wiring)
+
+
+def replayed(function: Callable[..., Sequence[Array]]) -> Callable[..., Sequence[Array]]:
+    """`Staged`, on whichever device has the arrays, and with one plan for any numbers."""
+
+    def call(arrays: Sequence[Array], *others: Any) -> Sequence[Array]:
+        device, name = common_device(arrays), f"{function.__module__}.{function.__name__}"
+        if name not in device.staged:
+            device.staged[name] = Staged(function, device, fold=False, numbers_vary=True)
+        return device.staged[name](arrays, *others)
+
+    return call
 
 
 def _versions(node: Node) -> list[Node]:

@@ -2,9 +2,10 @@
 
 import anycl.array as xp
 from anycl.array import Array
+from anycl.array.linalg.triangular import solve_triangular
 from anycl.blas.arithmetic import Factor, combined, conjugated, product, without_imaginary
 from anycl.blas.calling import routine
-from anycl.blas.solving import solve, solve_band
+from anycl.blas.solving import solve_band
 from anycl.blas.storage import Band, band, half_band, in_triangle, unpacked, with_real_diagonal
 from anycl.errors import InputError
 
@@ -159,7 +160,7 @@ def trsv(
     a: Array, x: Array, *, lower: bool = False, unit_diagonal: bool = False, conjugate: bool = False
 ) -> Array:
     """x = inverse(A) @ x, where A is one triangle of `a`."""
-    return solve(conjugated(a, conjugate), x[:, None], lower, unit_diagonal)[:, 0]
+    return solve_triangular(conjugated(a, conjugate), x[:, None], lower, unit_diagonal)[:, 0]
 
 
 @routine(ap="p", x="n", writes="x")
@@ -189,7 +190,7 @@ def tpsv(
 ) -> Array:
     """As `trsv`, with the triangle packed column by column."""
     a = unpacked(conjugated(ap, conjugate), x.size, lower)
-    return solve(a, x[:, None], lower != transpose, unit_diagonal)[:, 0]
+    return solve_triangular(a, x[:, None], lower != transpose, unit_diagonal)[:, 0]
 
 
 def _with_unit_diagonal(matrix: Band) -> Band:

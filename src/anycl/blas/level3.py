@@ -5,6 +5,7 @@ from typing import Literal
 
 import anycl.array as xp
 from anycl.array import Array
+from anycl.array.linalg.triangular import solve_triangular
 from anycl.blas.arithmetic import (
     Factor,
     combined,
@@ -19,7 +20,6 @@ from anycl.blas.arithmetic import (
     without_imaginary,
 )
 from anycl.blas.calling import routine
-from anycl.blas.solving import solve
 from anycl.blas.storage import in_triangle, mirrored, on_diagonal, triangular
 from anycl.errors import InputError
 
@@ -196,7 +196,7 @@ def trsm(
     """b = alpha * inverse(A) @ b, or alpha * b @ inverse(A), where A is one triangle of `a`."""
     a = conjugated(a, conjugate)
     if _is_left(side, a, b):
-        solution = solve(a, times(alpha, b), lower, unit_diagonal)
+        solution = solve_triangular(a, times(alpha, b), lower, unit_diagonal)
     else:
-        solution = solve(a.T, times(alpha, b).T, not lower, unit_diagonal).T
+        solution = solve_triangular(a.T, times(alpha, b).T, not lower, unit_diagonal).T
     return unless_zero(alpha, solution, xp.zeros_like(b))

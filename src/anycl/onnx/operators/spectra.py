@@ -4,12 +4,24 @@ import math
 
 import anycl.array as xp
 from anycl.array import Array
-from anycl.array.fft import fft, ifft, irfft
+from anycl.array.complex_parts import from_pairs, pairs
 from anycl.array.promotion import checked_axis
 from anycl.errors import InputError
 from anycl.graph.dtypes import FLOAT32, FLOAT64, computed_as
 from anycl.onnx.registry import operator
 from anycl.onnx.values import dtype_of, known_scalar
+
+
+def _transformed(x: Array, length: int, axis: int, inverse: bool, onesided: bool) -> Array:
+    """The last axis of `x` and of the result has the real part, and perhaps the imaginary one."""
+    wide = xp.astype(x, computed_as(x.dtype))
+    signal = from_pairs(wide) if x.shape[-1] == 2 else wide[..., 0]
+    if inverse and onesided:
+        return xp.astype(xp.fft.irfft(signal, length, axis)[..., None], x.dtype)
+    if onesided and x.shape[-1] == 1:
+        return xp.astype(pairs(xp.fft.rfft(signal, length, axis)), x.dtype)
+    result = pairs((xp.fft.ifft if inverse else xp.fft.fft)(signal, length, axis))
+    return xp.astype(result[(*[slice(None)] * axis, slice(length // 2 + 1 if onesided else None))], x.dtype)
 
 
 @operator("DFT", since=20)
@@ -34,12 +46,7 @@ def fourier_transform_by_attribute(
         raise InputError(f"axis {axis} of shape {x.shape} is not a signal of real or complex numbers")
     natural = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
     length = natural if dft_length is None else known_scalar(dft_length)
-    signal = xp.moveaxis(xp.astype(x, computed_as(x.dtype)), axis, -2)
-    if inverse:
-        result = irfft(signal, length) if onesided else ifft(signal, length)
-    else:
-        result = fft(signal, length, onesided=bool(onesided))
-    return xp.astype(xp.moveaxis(result, -2, axis), x.dtype)
+    return _transformed(x, length, axis, bool(inverse), bool(onesided))
 
 
 @operator("STFT", since=17)
@@ -69,7 +76,7 @@ def short_time_transform(
     places = xp.arange((signal.shape[1] - length) // step + 1)[:, None] * step + xp.arange(length)
     frames = xp.take(xp.astype(signal, computed_as(signal.dtype)), places, axis=1)
     frames = frames if window is None else frames * window[:, None]
-    return xp.astype(fft(frames, length, onesided=bool(onesided)), signal.dtype)
+    return xp.astype(_transformed(frames, length, 2, False, bool(onesided)), signal.dtype)
 
 
 def _cosine_window(size: Array, periodic: int, datatype: int, *coefficients: float) -> Array:
