@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 def _import_functions() -> None:
     namespace = vars(import_module("anycl.array.namespace"))
-    if "__all__" in namespace:  # which it lacks while it is being imported
-        names = [*namespace["__all__"], "__all__", "__array_api_version__", "__array_namespace_info__"]
-        globals().update({name: namespace[name] for name in names})
+    if "__array_api_version__" in namespace:  # which it lacks while it is being imported
+        names = [name for name in namespace if name[0] != "_" or name.startswith("__array_")]
+        globals().update({name: namespace[name] for name in names}, __all__=sorted(names))
         globals().pop("__getattr__", None)  # Python is slower to find any name in a module that has one
 
 

@@ -14,7 +14,7 @@ import anycl.array.elementwise as real
 from anycl.array.complex_parts import as_array, from_parts, parts
 from anycl.array.core import COMPLEX_FORMS, Array
 from anycl.array.elementwise import copysign, hypot, isfinite, isinf, where
-from anycl.array.promotion import real_dtype
+from anycl.array.promotion import ignoring_default_float, real_dtype
 from anycl.runtime import Device
 
 Parts = tuple[Array, Array]
@@ -26,7 +26,9 @@ _MOST_SQUARINGS = 100  # the largest whole exponent that is done by multiplying
 
 def _form(name: str, function: Callable[..., Any]) -> None:
     def form(operands: tuple[Any, ...], dtype: np.dtype, device: Device) -> Array:
-        result = function(*[part for operand in operands for part in parts(as_array(operand, dtype, device))])
+        given = [part for operand in operands for part in parts(as_array(operand, dtype, device))]
+        with ignoring_default_float():  # or a choice between two numbers would widen the result
+            result = function(*given)
         return from_parts(*result) if isinstance(result, tuple) else result
 
     COMPLEX_FORMS[name] = form

@@ -9,15 +9,15 @@ from anycl.array.core import (
     Array,
     ComplexArray,
     as_node,
+    as_operands,
     broadcast_nodes,
     common_device,
     common_dtype,
     from_numpy,
 )
-from anycl.array.promotion import category, complex_dtype, real_dtype
+from anycl.array.promotion import category, complex_dtype, default_float, real_dtype
 from anycl.errors import DtypeError
 from anycl.graph import primitives
-from anycl.graph.dtypes import FLOAT32
 from anycl.runtime import Device
 
 
@@ -77,10 +77,11 @@ def as_array(operand: Any, dtype: np.dtype, device: Device) -> Array:
 
 
 def promoted(*operands: Any) -> list[Array]:
-    device, dtype = common_device(operands), common_dtype(operands)
-    return [as_array(operand, dtype, device) for operand in operands]
+    given = as_operands(*operands)
+    device, dtype = common_device(given), common_dtype(given)
+    return [as_array(operand, dtype, device) for operand in given]
 
 
 def inexact(dtype: np.dtype) -> np.dtype:
     """The dtype itself if it is a real or complex float, else the default float."""
-    return dtype if category(dtype) in ("float", "complex") else FLOAT32
+    return dtype if category(dtype) in ("float", "complex") else default_float()

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from anycl.array.promotion import ignoring_default_float
 from anycl.errors import Error
 from anycl.graph.node import Node
 from anycl.runtime import Device, get_device
@@ -65,7 +66,8 @@ def using(device: Device, *, tracing: bool = False) -> Iterator[None]:
     """Make `device` the default for new arrays."""
     tokens = _device.set(device), _tracing.set(tracing or is_tracing())
     try:
-        yield
+        with ignoring_default_float():
+            yield
     finally:
         _device.reset(tokens[0])
         _tracing.reset(tokens[1])

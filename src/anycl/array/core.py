@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from anycl.array.context import NeedsValueError, chosen_device, current_recording, is_tracing
+from anycl.array.methods import Methods
 from anycl.array.pending import count_new_data
 from anycl.array.promotion import (
     broadcast_shapes,
@@ -86,11 +87,10 @@ def _operators(name: str) -> tuple[Callable[..., Array], Callable[..., Array], C
     return forward, _binary(name, reflected=True), in_place
 
 
-class Array(Versioned):
+class Array(Methods, Versioned):
     """An array on a device. Its shape and dtype are known at once, and its values when they are read."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # so that `ndarray + Array` comes to us
     __hash__ = None  # type: ignore[assignment]
 
     def like(self, node: Node) -> Array:
@@ -427,13 +427,40 @@ def broadcast_nodes(nodes: Sequence[Node]) -> list[Node]:
     return [primitives.broadcast(node, shape) for node in nodes]
 
 
+def as_arrays(*values: Any) -> tuple[Array, ...]:
+    """Whatever `asarray` takes goes to the device of the arrays among the values."""
+    device = common_device(values)
+    return tuple(x if isinstance(x, Array) else _namespace.asarray(x, device=device) for x in values)
+
+
+def as_operands(*values: Any) -> list[Any]:
+    """As `as_arrays`, but numbers stay, since they take the dtype of the arrays beside them."""
+    return [
+        x if isinstance(x, _OPERANDS) else _namespace.asarray(x, device=common_device(values)) for x in values
+    ]
+
+
+def written(result: Array, out: Any) -> Any:
+    """The `result`, or NumPy's argument `out` once that has been given it."""
+    if out is None:
+        return result
+    if not isinstance(out, Array | np.ndarray):
+        raise DtypeError(f"out must be an array, got {type(out).__name__}")
+    if result.shape != out.shape:
+        raise InputError(f"a result of shape {result.shape} does not fit an array of shape {out.shape}")
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise DtypeError(f"a result of dtype {result.dtype} does not fit an array of dtype {out.dtype}")
+    out[...] = result
+    return out
+
+
 def on_array(function: Function) -> Function:
-    """Let a function's first argument be whatever `asarray` takes. It goes to the other arguments' device."""
+    """Let a function take `out`, and as its first argument whatever `asarray` takes."""
 
     @wraps(function)
-    def wrapper(x: Any, /, *arguments: Any, **options: Any) -> Any:
+    def wrapper(x: Any, /, *arguments: Any, out: Any = None, **options: Any) -> Any:
         if not isinstance(x, Array):
             x = _namespace.asarray(x, device=common_device(arguments))
-        return function(x, *arguments, **options)
+        return written(function(x, *arguments, **options), out)
 
     return cast(Function, wrapper)

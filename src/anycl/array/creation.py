@@ -7,24 +7,24 @@ import numpy as np
 
 from anycl.array.complex_parts import as_array, from_parts, inexact
 from anycl.array.context import chosen_device, is_tracing
-from anycl.array.core import Array, as_node, common_dtype, from_numpy, on_array
+from anycl.array.core import Array, as_arrays, as_node, common_device, common_dtype, from_numpy, on_array
 from anycl.array.elementwise import where
 from anycl.array.external import from_pyopencl, is_pyopencl
 from anycl.array.manipulation import broadcast_to, reshape, stack
-from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, as_size, category, real_dtype
+from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, as_size, real_dtype
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, computed_as
+from anycl.graph.dtypes import BOOL, FLOAT64, INT64, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import Symbolic
 from anycl.graph.stand_ins import NumberStandIn
 from anycl.runtime import Device
 
-_DEFAULTS = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
+_PYTHON_TYPES: dict[np.dtype, type] = {FLOAT64: float, COMPLEX128: complex}
 
 
 def asarray(
-    value: Any, /, *, dtype: Any = None, device: Device | str | None = None, copy: bool | None = None
+    value: Any, /, dtype: Any = None, *, device: Device | str | None = None, copy: bool | None = None
 ) -> Array:
     """An array from NumPy's or pyopencl's, from numbers or nested lists, or from another device."""
     dtype = None if dtype is None else as_dtype(dtype)
@@ -69,7 +69,7 @@ def _on_host(value: Any, dtype: np.dtype | None) -> np.ndarray:
             while isinstance(first, list | tuple) and first:
                 first = first[0]
             if dtype is None and first.__class__ in (bool, int, float, complex, list, tuple):
-                host = host.astype(_DEFAULTS.get(host.dtype, host.dtype), copy=False)
+                host = host.astype(as_dtype(_PYTHON_TYPES.get(host.dtype, host.dtype)), copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise DtypeError(f"cannot make an array from {type(value).__name__}: {error}") from error
     return host.astype(as_dtype(host.dtype), copy=False)
@@ -101,7 +101,7 @@ def _varying(node: Node, device: Device) -> Array:
     return Array(node, device)
 
 
-def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
     shape, dtype = as_shape(shape), common_dtype([fill_value]) if dtype is None else as_dtype(dtype)
     if isinstance(fill_value, Array):
         return +broadcast_to(asarray(fill_value, dtype=dtype, device=device), shape)
@@ -114,48 +114,49 @@ def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Device | str
     return _varying(primitives.broadcast(as_node(fill_value, dtype, device), shape), device)
 
 
-def zeros(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def zeros(shape: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
-def ones(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def ones(shape: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
 @on_array
 def full_like(
-    x: Array, /, fill_value: Any, *, dtype: Any = None, device: Device | str | None = None
+    x: Array, /, fill_value: Any, dtype: Any = None, *, device: Device | str | None = None
 ) -> Array:
     return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
 
 
 @on_array
-def zeros_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def zeros_like(x: Array, /, dtype: Any = None, *, device: Device | str | None = None) -> Array:
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 @on_array
-def ones_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def ones_like(x: Array, /, dtype: Any = None, *, device: Device | str | None = None) -> Array:
     return full_like(x, 1, dtype=dtype, device=device)
 
 
-def empty(shape: Any, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def empty(shape: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
     return zeros(shape, dtype=dtype, device=device)
 
 
 @on_array
-def empty_like(x: Array, /, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def empty_like(x: Array, /, dtype: Any = None, *, device: Device | str | None = None) -> Array:
     return zeros_like(x, dtype=dtype, device=device)
 
 
 def arange(
-    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Device | str | None = None
+    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Device | str | None = None
 ) -> Array:
+    start, stop, step = (each.item() if isinstance(each, Array) else each for each in (start, stop, step))
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise InputError("arange needs a step other than 0")
     whole = not any(isinstance(number, float | np.floating) for number in (start, stop, step))
-    dtype = (INT64 if whole else FLOAT32) if dtype is None else as_dtype(dtype)
+    dtype = as_dtype((INT64 if whole else float) if dtype is None else dtype)
     count = as_size(-((start - stop) // step)) if whole else math.ceil((stop - start) / step)
     result = _varying(primitives.iota(max(count, 0)), chosen_device(device))
     if count <= 1:
@@ -172,17 +173,20 @@ def linspace(
     start: Any,
     stop: Any,
     /,
-    num: int,
+    num: int = 50,
+    endpoint: bool = True,
     *,
     dtype: Any = None,
     device: Device | str | None = None,
-    endpoint: bool = True,
 ) -> Array:
     (count,) = as_shape(num)
     dtype = common_dtype([0.0, start, stop]) if dtype is None else as_dtype(dtype)
-    if category(dtype) not in ("float", "complex"):
-        raise DtypeError(f"linspace does not make {dtype} arrays")
-    places = arange(count, device=device)
+    if dtype.kind in "biu":  # where a last digit decides the result
+        return asarray(
+            np.linspace(float(start), float(stop), int(count), endpoint, dtype=dtype), device=device
+        )
+    rank = max(getattr(end, "ndim", 0) for end in (start, stop))
+    places = arange(count, device=device or common_device((start, stop)))[(..., *[None] * rank)]
     steps = max(count - 1, 1) if endpoint else max(count, 1)
     # Each half counts from its own end, so both ends are exact and a wide range does not overflow.
     step = stop / int(steps) - start / int(steps)
@@ -207,13 +211,13 @@ def eye(
     n_rows: int,
     n_cols: int | None = None,
     /,
-    *,
     k: int = 0,
     dtype: Any = None,
+    *,
     device: Device | str | None = None,
 ) -> Array:
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    return astype(_diagonal_numbers(rows, columns, device) == _nearby(k), FLOAT32 if dtype is None else dtype)
+    return astype(_diagonal_numbers(rows, columns, device) == _nearby(k), float if dtype is None else dtype)
 
 
 def _diagonals_of(x: Array) -> Array:
@@ -223,19 +227,19 @@ def _diagonals_of(x: Array) -> Array:
 
 
 @on_array
-def tril(x: Array, /, *, k: int = 0) -> Array:
+def tril(x: Array, /, k: int = 0) -> Array:
     return where(_diagonals_of(x) <= _nearby(k), x, False)
 
 
 @on_array
-def triu(x: Array, /, *, k: int = 0) -> Array:
+def triu(x: Array, /, k: int = 0) -> Array:
     return where(_diagonals_of(x) >= _nearby(k), x, False)
 
 
-def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
+def meshgrid(*arrays: Array, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise InputError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
-    axes = list(range(len(arrays)))
+    arrays, axes = as_arrays(*arrays), list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     shape = [arrays[axis].size for axis in axes]
@@ -243,4 +247,4 @@ def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
         reshape(array, primitives.replaced((1,) * len(arrays), axis, array.size))
         for array, axis in zip(arrays, axes, strict=True)
     ]
-    return tuple(+broadcast_to(line, shape) for line in lines)
+    return tuple(+(line if sparse else broadcast_to(line, shape)) for line in lines)

@@ -13,22 +13,23 @@ from anycl.array.core import (
     ComplexArray,
     apply,
     as_node,
+    as_operands,
     broadcast_nodes,
     common_device,
     common_dtype,
     on_array,
 )
+from anycl.array.ufuncs import ufunc
 from anycl.errors import DtypeError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, INT64, computed_as
 
-Unary = Callable[[Any], Array]
-Binary = Callable[[Any, Any], Array]
+Unary = Binary = Callable[..., Array]
 
 
 def _named(name: str, function: Any) -> Any:
     function.__name__ = function.__qualname__ = name
-    return function
+    return ufunc(function)
 
 
 def _unary(name: str, row: str | None = None) -> Unary:
@@ -79,7 +80,7 @@ bitwise_left_shift = _binary("bitwise_left_shift", "left_shift")
 bitwise_right_shift = _binary("bitwise_right_shift", "right_shift")
 logical_and, logical_or = _logical("logical_and", "and"), _logical("logical_or", "or")
 logical_xor = _logical("logical_xor", "xor")
-floor, ceil, trunc, round = map(_rounding, ("floor", "ceil", "trunc", "round"))
+floor, ceil, trunc, _round = map(_rounding, ("floor", "ceil", "trunc", "round"))
 divide, hypot, copysign, atan2 = map(_of_floats, ("divide", "hypot", "copysign", "atan2"))
 exp, expm1, log, log1p, log2, log10 = map(_of_a_float, ("exp", "expm1", "log", "log1p", "log2", "log10"))
 sqrt, sin, cos, tan, asin, acos, atan = map(
@@ -89,6 +90,7 @@ sinh, cosh, tanh, asinh, acosh, atanh = map(_of_a_float, ("sinh", "cosh", "tanh"
 isnan, isinf, signbit = map(_of_a_float, ("isnan", "isinf", "signbit"))
 
 
+@ufunc
 def floor_divide(x1: Any, x2: Any, /) -> Array:
     quotient = apply("floor_divide", x1, x2)
     if quotient.dtype.kind in "iu":
@@ -98,6 +100,7 @@ def floor_divide(x1: Any, x2: Any, /) -> Array:
     return where(isinf(a) | isinf(b), a / b, quotient)
 
 
+@ufunc
 def nextafter(x1: Any, x2: Any, /) -> Array:
     dtype, device = inexact(common_dtype((x1, x2))), common_device((x1, x2))
     if dtype.itemsize > 2:
@@ -111,10 +114,12 @@ def nextafter(x1: Any, x2: Any, /) -> Array:
     )
 
 
+@ufunc
 def logical_not(x: Any, /) -> Array:
     return apply("not", x, dtype=BOOL)
 
 
+@ufunc
 def positive(x: Array, /) -> Array:
     x = as_array(x, common_dtype((x,)), common_device((x,)))
     return ComplexArray(+x.pairs) if isinstance(x, ComplexArray) else x.like(x.node)
@@ -132,14 +137,15 @@ def imag(x: Array, /) -> Array:
     return part_view(x, 1) if isinstance(x, ComplexArray) else x.like(primitives.fill(0, x.shape, x.dtype))
 
 
-@on_array
-def conj(x: Array, /) -> Array:
-    if not isinstance(x, ComplexArray):
-        return positive(x)
+@ufunc
+def conj(x: Any, /) -> Array:
+    if not isinstance(x := positive(x), ComplexArray):
+        return x
     real_part, imaginary = parts(x)
     return from_parts(real_part, -imaginary)
 
 
+@ufunc
 def logaddexp(x1: Any, x2: Any, /) -> Array:
     dtype, device = inexact(common_dtype((x1, x2))), common_device((x1, x2))
     if dtype.kind == "c":
@@ -150,34 +156,54 @@ def logaddexp(x1: Any, x2: Any, /) -> Array:
     return as_array(larger + where(a == b, math.log(2), log1p(exp(-abs(a - b)))), dtype, device)
 
 
+@ufunc
 def greater(x1: Any, x2: Any, /) -> Array:
     return less(x2, x1)
 
 
+@ufunc
 def greater_equal(x1: Any, x2: Any, /) -> Array:
     return less_equal(x2, x1)
 
 
+@ufunc
 def isfinite(x: Array, /) -> Array:
     return ~(isnan(x) | isinf(x))
 
 
-@on_array
-def square(x: Array, /) -> Array:
-    return x * x
+@ufunc
+def square(x: Any, /) -> Array:
+    return multiply(x, x)
+
+
+@ufunc
+def reciprocal(x: Any, /) -> Array:
+    return divide(1, x)
 
 
 @on_array
-def reciprocal(x: Array, /) -> Array:
-    return 1 / x
+def round(x: Array, /, decimals: int = 0) -> Array:
+    if decimals == 0 or (decimals > 0 and x.dtype.kind in "biu"):
+        return _round(x)
+    if x.dtype.kind == "c":
+        return from_parts(*[round(part, decimals) for part in parts(x)])
+    unit = 10 ** builtins.abs(int(decimals))
+    if x.dtype.kind not in "iu":
+        return _round(x * unit) / unit if decimals > 0 else _round(x / unit) * unit
+    if unit > np.iinfo(x.dtype).max:
+        return x * 0
+    rest = x % unit
+    rises = (rest > unit // 2) | ((rest == unit // 2) & (x // unit % 2 == 1))
+    return where(rises, x - rest + unit, x - rest)
 
 
 @on_array
-def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
-    result = positive(x)
+def clip(x: Array, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Array:
+    result, min, max = positive(x), a_min if min is None else min, a_max if max is None else max
     for function, limit in (("maximum", min), ("minimum", max)):
         if limit is None:
             continue
+        limit = as_operands(x, limit)[1]
         if x.dtype.kind in "iu":
             limit = _within(limit, x.dtype)
             if isinstance(limit, float):

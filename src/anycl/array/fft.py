@@ -1,8 +1,8 @@
 """The standard's `fft` extension, with NumPy's arguments.
 
-A length with only small prime factors has a kernel. Any other becomes a convolution whose length is a power of
-two (Bluestein). A short transform is instead a product with a table, unless there are many of a length that has
-a kernel: products need no build for each length.
+A length with only small prime factors has a kernel. Any other becomes a convolution whose length is a power
+of two (Bluestein). A short transform is instead a product with a table, unless there are many of a length
+that has a kernel: products need no build for each length.
 """
 
 import math

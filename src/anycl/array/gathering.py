@@ -9,7 +9,7 @@ from anycl.array.complex_parts import as_array
 from anycl.array.context import is_tracing
 from anycl.array.core import Array, ComplexArray, apply, as_node, common_device, on_array
 from anycl.array.creation import arange, asarray, astype, zeros
-from anycl.array.elementwise import where
+from anycl.array.elementwise import clip, where
 from anycl.array.manipulation import broadcast_to, reshape
 from anycl.array.promotion import broadcast_shapes, checked_axis
 from anycl.array.staging import replayed
@@ -27,7 +27,7 @@ def index_node(x: Array, indices: Array) -> Node:
 
 
 @on_array
-def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
+def take_along_axis(x: Array, indices: Array, /, axis: int = -1) -> Array:
     indices = indices if isinstance(indices, Array) else asarray(indices, device=x.device)
     axis = checked_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
@@ -47,12 +47,17 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
 
 
 @on_array
-def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
+def take(x: Array, indices: Array, /, axis: int | None = None, *, mode: str = "raise") -> Array:
     """As in NumPy, `indices` may have any number of axes, which take the place of `axis`."""
     indices = indices if isinstance(indices, Array) else asarray(indices, device=x.device)
     if axis is None:
         x, axis = reshape(x, (x.size,)), 0
     axis = checked_axis(axis, x.ndim)
+    if mode not in ("raise", "wrap", "clip"):
+        raise InputError(f"mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
+    if mode != "raise":
+        indices = x.like(index_node(x, indices))
+        indices = indices % x.shape[axis] if mode == "wrap" else clip(indices, 0, x.shape[axis] - 1)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     source = reshape(x, (*before, x.shape[axis], *[1] * (indices.ndim - 1), *after))
     index = reshape(indices, (*[1] * len(before), *(indices.shape or (1,)), *[1] * len(after)))

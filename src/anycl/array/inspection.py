@@ -6,7 +6,7 @@ import numpy as np
 
 import anycl.array.data_types as types
 from anycl.array.context import chosen_device
-from anycl.array.promotion import real_dtype
+from anycl.array.promotion import as_dtype, real_dtype
 from anycl.runtime import Device, devices
 
 _STANDARD_DTYPES = [
@@ -26,8 +26,8 @@ class Info:
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, np.dtype]:
         return {
-            "real floating": types.float32,
-            "complex floating": types.complex64,
+            "real floating": as_dtype(float),
+            "complex floating": as_dtype(complex),
             "integral": types.int64,
             "indexing": types.int64,
         }

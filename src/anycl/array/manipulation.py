@@ -5,7 +5,7 @@ from typing import Any
 
 import anycl.array.promotion as promotion
 from anycl.array.complex_parts import promoted
-from anycl.array.core import Array, ComplexArray, on_array
+from anycl.array.core import Array, ComplexArray, as_arrays, on_array, written
 from anycl.array.promotion import as_shape, as_sizes, checked_axes, checked_axis
 from anycl.errors import InputError
 from anycl.graph import primitives
@@ -15,8 +15,12 @@ Axes = int | Sequence[int]
 
 
 @on_array
-def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
+def reshape(x: Array, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     sizes = list(as_sizes(shape))
+    if order == "F":
+        return reshape(x.T, sizes[::-1], copy=copy).T
+    if order != "C":
+        raise InputError(f"order must be 'C' or 'F', got {order!r}")
     if -1 in sizes:
         axis = sizes.index(-1)
         rest = product(sizes[:axis] + sizes[axis + 1 :])
@@ -58,8 +62,9 @@ def expand_dims(x: Array, /, axis: Axes = 0) -> Array:
 
 
 @on_array
-def squeeze(x: Array, /, axis: Axes) -> Array:
-    axes = checked_axes(axis, x.ndim)
+def squeeze(x: Array, /, axis: Axes | None = None) -> Array:
+    ones = [place for place, size in enumerate(x.shape) if axis is None and size == 1]
+    axes = checked_axes(ones if axis is None else axis, x.ndim)
     if any(x.shape[place] != 1 for place in axes):
         raise InputError(f"cannot squeeze axis {axis} of an array of shape {x.shape}")
     return reshape(x, [size for place, size in enumerate(x.shape) if place not in axes])
@@ -75,11 +80,12 @@ def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[Any, ...]:
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+    arrays = as_arrays(*arrays)
     shape = broadcast_shapes(*[array.shape for array in arrays])
     return tuple(broadcast_to(array, shape) for array in arrays)
 
 
-def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
+def concat(arrays: Sequence[Array], /, axis: int | None = 0, out: Any = None) -> Array:
     if len(arrays) == 0:
         raise InputError("there are no arrays to join")
     arrays = promoted(*arrays)
@@ -92,15 +98,15 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
         ):
             raise InputError(f"shapes {first.shape} and {array.shape} cannot be joined along axis {axis}")
     joined = first.like(primitives.concat([array._real.node for array in arrays], axis))
-    return ComplexArray(joined) if isinstance(arrays[0], ComplexArray) else joined
+    return written(ComplexArray(joined) if isinstance(arrays[0], ComplexArray) else joined, out)
 
 
-def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
+def stack(arrays: Sequence[Array], /, axis: int = 0, out: Any = None) -> Array:
     arrays = promoted(*arrays) if len(arrays) else []
     for array in arrays:
         if array.shape != arrays[0].shape:
             raise InputError(f"arrays of shapes {arrays[0].shape} and {array.shape} cannot be stacked")
-    return concat([expand_dims(array, axis) for array in arrays], axis=axis)
+    return concat([expand_dims(array, axis) for array in arrays], axis, out)
 
 
 @on_array
@@ -110,7 +116,7 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
 
 
 @on_array
-def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
+def roll(x: Array, /, shift: Axes, axis: Axes | None = None) -> Array:
     if axis is None:
         return reshape(roll(reshape(x, (x.size,)), shift, axis=0), x.shape)
     axes = axis if isinstance(axis, Sequence) else (axis,)
@@ -126,13 +132,14 @@ def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
 
 
 @on_array
-def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
+def flip(x: Array, /, axis: Axes | None = None) -> Array:
     axes = checked_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if place in axes else 1) for place in range(x.ndim)) or ...]
 
 
 @on_array
-def tile(x: Array, repetitions: Sequence[Any], /) -> Array:
+def tile(x: Array, repetitions: Any, /) -> Array:
+    repetitions = as_shape(repetitions)
     rank = max(x.ndim, len(repetitions))
     sizes, counts = ((1,) * (rank - len(given)) + tuple(given) for given in (x.shape, repetitions))
     spaced = reshape(x, [part for size in sizes for part in (1, size)])

@@ -10,12 +10,14 @@ from anycl.array.elementwise import conj
 from anycl.array.manipulation import concat, moveaxis, permute_dims, reshape, stack
 from anycl.array.promotion import broadcast_shapes, checked_axes, checked_axis
 from anycl.array.statistics import sum
+from anycl.array.ufuncs import ufunc
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, FLOAT32
 from anycl.graph.sizes import current, product
 
 
+@ufunc
 def matmul(x1: Any, x2: Any, /) -> Array:
     a, b = promoted(x1, x2)
     if a.dtype == BOOL:
@@ -56,7 +58,7 @@ def _complex_product(a: ComplexArray, b: ComplexArray) -> Array:
 
 
 @on_array
-def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Any] = 2) -> Array:
+def tensordot(x1: Array, x2: Array, /, axes: int | Sequence[Any] = 2) -> Array:
     x1, x2 = promoted(x1, x2)
     if not isinstance(axes, Sequence):
         if not 0 <= axes <= min(x1.ndim, x2.ndim):

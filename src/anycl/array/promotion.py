@@ -1,6 +1,8 @@
 """Which dtype and shape a mix of operands has."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -12,7 +14,30 @@ from anycl.graph.sizes import Shape, Size, Symbolic
 
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 _PARTS: dict[np.dtype, np.dtype] = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
-_PYTHON_TYPES = {float: FLOAT32, complex: COMPLEX64}
+_default_float = FLOAT32
+_ignores_setting: ContextVar[bool] = ContextVar("ignores_setting", default=False)
+
+
+def default_float() -> np.dtype:
+    return FLOAT32 if _default_float is FLOAT32 or _ignores_setting.get() else _default_float
+
+
+def set_default_float(dtype: Any, /) -> None:
+    """Make float32 or float64 the dtype of floats that are given no other, in all threads."""
+    global _default_float
+    if dtype is float or as_dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise DtypeError(f"the default float is float32 or float64, got {dtype!r}")
+    _default_float = FLOAT32 if as_dtype(dtype) == FLOAT32 else FLOAT64
+
+
+@contextmanager
+def ignoring_default_float(ignores: bool = True) -> Iterator[None]:
+    """The setting is for the user's own code. A model's results must not depend on it."""
+    token = _ignores_setting.set(ignores)
+    try:
+        yield
+    finally:
+        _ignores_setting.reset(token)
 
 
 def category(dtype: np.dtype) -> str:
@@ -30,8 +55,10 @@ def complex_dtype(dtype: np.dtype) -> np.dtype:
 
 def as_dtype(given: Any) -> np.dtype:
     """Python's `float` and `complex` stand for the default types."""
+    if given is float or given is complex:
+        return default_float() if given is float else complex_dtype(default_float())
     try:
-        dtype = _PYTHON_TYPES[given] if given is float or given is complex else np.dtype(given)
+        dtype = np.dtype(given)
     except TypeError as error:
         raise DtypeError(f"{given!r} is not a dtype") from error
     category(dtype)
@@ -64,8 +91,8 @@ def with_number(dtype: np.dtype | None, number: Any) -> np.dtype:
     if isinstance(number, int | Symbolic):
         return INT64 if dtype is None or dtype == BOOL else dtype
     if isinstance(number, complex):
-        return COMPLEX64 if dtype is None else complex_dtype(dtype)
-    return dtype if dtype is not None and category(dtype) in ("float", "complex") else FLOAT32
+        return complex_dtype(with_number(dtype, 0.0))
+    return dtype if dtype is not None and category(dtype) in ("float", "complex") else default_float()
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -11,7 +11,7 @@ import numpy as np
 
 from anycl.array.core import Array, apply
 from anycl.array.creation import arange, astype, full_like
-from anycl.array.elementwise import cos, log, sqrt
+from anycl.array.elementwise import cos, log, minimum, sqrt
 from anycl.array.manipulation import reshape
 from anycl.array.promotion import as_shape
 from anycl.graph.dtypes import FLOAT32, FLOAT64, computed_as
@@ -62,6 +62,12 @@ def uniform(key: Array, shape: Any, dtype: np.dtype = FLOAT32) -> Array:
     if dtype == FLOAT64:
         return _fraction(joined(first, second), 53, dtype)
     return astype(_fraction(first, _SIGNIFICANT_BITS[dtype.name], dtype), dtype)
+
+
+def positive(key: Array, shape: Any, dtype: np.dtype) -> Array:
+    """Between 0 and 1, but neither, and with all its digits near 0. Its logarithm has the whole tail."""
+    bits = astype(joined(*random_words(key, shape)) >> 1, computed_as(dtype))
+    return astype(minimum((bits + 0.5) * 2.0**-63, 1 - float(np.finfo(bits.dtype).epsneg)), dtype)
 
 
 def normal(key: Array, shape: Any, dtype: np.dtype = FLOAT32) -> Array:

@@ -25,8 +25,18 @@ def _sorted_parts(x: Array) -> tuple[Array, Array]:
 
 
 @on_array
-def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
-    """Always stable."""
+def argsort(
+    x: Array,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+) -> Array:
+    """Always stable, whatever the `kind`."""
+    if axis is None:
+        x, axis = reshape(x, (x.size,)), 0
     if isinstance(x, ComplexArray):
         real, imaginary = _sorted_parts(x)
         order = argsort(imaginary, axis=axis, descending=descending)
@@ -42,7 +52,17 @@ def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bo
 
 
 @on_array
-def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+def sort(
+    x: Array,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+) -> Array:
+    if axis is None:
+        x, axis = reshape(x, (x.size,)), 0
     rows = moveaxis(x, axis, -1)
     rows = flip(rows, axis=-1) if descending else rows
     rising = take_along_axis(rows, argsort(rows))
@@ -68,7 +88,7 @@ def _sorts_before(left: Array, right: Array) -> Array:
 
 
 @on_array
-def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | None = None) -> Array:
+def searchsorted(x1: Array, x2: Any, /, side: str = "left", sorter: Array | None = None) -> Array:
     if side not in ("left", "right"):
         raise InputError(f"side must be 'left' or 'right', got {side!r}")
     if x1.ndim != 1:
@@ -78,7 +98,7 @@ def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | N
     table, wanted = promoted(x1 if sorter is None else take(x1, sorter), x2)
     count, step = table.shape[0], 1
     while step * 2 <= count:
-        step *= 2
+        step *= 16  # spare steps do no harm, and let one kernel serve many lengths
     position = zeros_like(wanted, dtype=INT64)
     while step and count > 0:
         candidate = minimum(position + step, count)
@@ -88,7 +108,7 @@ def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | N
     return position
 
 
-def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
+def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Array:
     wanted, members = promoted(x1, x2)
     if members.size == 0:
         return full(wanted.shape, invert, dtype=BOOL, device=wanted.device)
@@ -98,7 +118,7 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
 
 
 @on_array
-def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
+def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
     if axis is None:
         x, axis = reshape(x, (x.size,)), 0
     axis = checked_axis(axis, x.ndim)
@@ -130,9 +150,11 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Array
 
 
-def run_starts(ordered: Array) -> Array:
-    """Whether each element of a vector differs from the one before it."""
-    return concat([full(min(ordered.size, 1), True, device=ordered.device), ordered[1:] != ordered[:-1]])
+def run_starts(ordered: Array, *, equal_nan: bool = False) -> Array:
+    """Whether each element of a sorted vector differs from the one before it."""
+    differs = ordered[1:] != ordered[:-1]
+    differs = differs & ~isnan(ordered[:-1]) if equal_nan and ordered.dtype.kind not in "biu" else differs
+    return concat([full(min(ordered.size, 1), True, device=ordered.device), differs])
 
 
 def run_lengths(starts: Array, total: int) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from anycl.array.context import Recording, is_tracing, recording
 from anycl.array.core import Array, common_device, constant, from_stored
+from anycl.array.promotion import ignoring_default_float
 from anycl.array.storage import Versioned, data_node
 from anycl.compiler.static import followed_sizes, is_constant
 from anycl.execution.cache import PlanCache, Runner, current_runner
@@ -84,7 +85,8 @@ class Staged:
 
     def __call__(self, arrays: Sequence[Array], *others: Any) -> Results:
         if is_tracing():
-            results = self._function(list(arrays), *others)
+            with ignoring_default_float():
+                results = self._function(list(arrays), *others)
             return results if isinstance(results, Results) else Results.noted(results)
         with self._device.lock:
             # Most calls are like the last, and must cost little more than their launches.

@@ -1,19 +1,29 @@
 """Reductions and running reductions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from anycl.array.complex_parts import each_part, inexact, parts, promoted
 from anycl.array.core import Array, ComplexArray, evaluate, on_array
-from anycl.array.creation import arange, astype, full, ones
-from anycl.array.elementwise import isnan, maximum, minimum, sqrt, where
+from anycl.array.creation import arange, asarray, astype, full, ones
+from anycl.array.elementwise import (
+    add,
+    isnan,
+    logical_not,
+    logical_or,
+    maximum,
+    minimum,
+    multiply,
+    sqrt,
+    where,
+)
 from anycl.array.manipulation import broadcast_to, concat, moveaxis, reshape
 from anycl.array.promotion import checked_axes, checked_axis, real_dtype
 from anycl.errors import InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, FLOAT32, INT64, computed_as, identity, is_float, kind_of
+from anycl.graph.dtypes import BOOL, INT64, computed_as, identity, is_float, kind_of
 from anycl.graph.sizes import product
 
 Axes = int | Sequence[int] | None
@@ -41,7 +51,7 @@ def _complex_product(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     return +rows[0] if rows.shape[0] else ones(kept, dtype=x.dtype, device=x.device)
 
 
-def _accumulated(x: Array, dtype: Any) -> Array:
+def accumulated(x: Array, dtype: Any) -> Array:
     if dtype is None and x.dtype.kind in "biu":
         dtype = np.uint64 if kind_of(x.dtype) == "unsigned" else INT64
     return x if dtype is None else astype(x, dtype, copy=False)
@@ -57,34 +67,75 @@ def _extreme(x: Array, reduction: str, axis: Axes, keepdims: bool) -> Array:
     return reduce(x, reduction, axis, keepdims)
 
 
-@on_array
-def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    return reduce(_accumulated(x, dtype), "sum", axis, keepdims)
+def _reduction(x: Array, reduction: str, axis: Axes, keepdims: bool, initial: Any, counted: Any) -> Array:
+    if counted is not True:
+        neutral = identity(reduction, real_dtype(x.dtype))
+        x = where(asarray(counted, device=x.device), x, full((), neutral, x.dtype, device=x.device))
+    if initial is not None:
+        combined = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}[reduction]
+        return combined(reduce(x, reduction, axis, keepdims), full((), initial, x.dtype, device=x.device))
+    if reduction in ("sum", "prod"):
+        return reduce(x, reduction, axis, keepdims)
+    if counted is not True:
+        raise InputError(f"a {reduction} with `where` needs an `initial` value")
+    return _extreme(x, reduction, axis, keepdims)
 
 
 @on_array
-def prod(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    return reduce(_accumulated(x, dtype), "prod", axis, keepdims)
+def sum(
+    x: Array,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    return _reduction(accumulated(x, dtype), "sum", axis, keepdims, initial, where)
 
 
 @on_array
-def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    return _extreme(x, "max", axis, keepdims)
+def prod(
+    x: Array,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    return _reduction(accumulated(x, dtype), "prod", axis, keepdims, initial, where)
 
 
 @on_array
-def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    return _extreme(x, "min", axis, keepdims)
+def max(
+    x: Array, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _reduction(x, "max", axis, keepdims, initial, where)
 
 
 @on_array
-def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    return reduce(astype(x, BOOL), "max", axis, keepdims)
+def min(
+    x: Array, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _reduction(x, "min", axis, keepdims, initial, where)
 
 
 @on_array
-def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
-    return reduce(astype(x, BOOL), "min", axis, keepdims)
+def any(x: Array, /, axis: Axes = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return reduce(astype(x, BOOL) if where is True else astype(x, BOOL) & where, "max", axis, keepdims)
+
+
+@on_array
+def all(x: Array, /, axis: Axes = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return reduce(
+        astype(x, BOOL) if where is True else logical_or(x, logical_not(asarray(where, device=x.device))),
+        "min",
+        axis,
+        keepdims,
+    )
 
 
 def _working(dtype: np.dtype) -> np.dtype:
@@ -111,24 +162,56 @@ def integer_mean(x: Array, axis: Axes, keepdims: bool) -> tuple[Array, Array]:
 
 
 @on_array
-def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def mean(
+    x: Array, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
+    if dtype is not None:
+        return astype(mean(astype(x, dtype, copy=False), axis, keepdims=keepdims, where=where), dtype)
+    if where is not True:
+        total = sum(x, axis, _working(x.dtype), keepdims=keepdims, where=where)
+        return astype(total / _counted(x, axis, keepdims, where), inexact(x.dtype))
     if has_wide_integers(x) and (count := _count(x, axis)) > 0:
         whole, rest = integer_mean(x, axis, keepdims)
         # With both parts of one sign, a small negative mean does not cancel.
         is_negative = astype(whole < 0, whole.dtype)
-        return astype(whole + is_negative, FLOAT32) + astype(rest - is_negative * count, FLOAT32) / count
+        return astype(whole + is_negative, float) + astype(rest - is_negative * count, float) / count
     total = sum(x, axis=axis, dtype=_working(x.dtype), keepdims=keepdims)
     return astype(total / _count(x, axis), inexact(x.dtype), copy=False)
 
 
-@on_array
-def var(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
-    return astype(_variance(x, axis, correction, keepdims), real_dtype(inexact(x.dtype)), copy=False)
+def _counted(x: Array, axis: Axes, keepdims: bool, counted: Any) -> Array:
+    return count_nonzero(broadcast_to(asarray(counted, device=x.device), x.shape), axis, keepdims=keepdims)
 
 
-@on_array
-def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
-    return astype(sqrt(_variance(x, axis, correction, keepdims)), real_dtype(inexact(x.dtype)), copy=False)
+def _spread(name: str, finish: Callable[[Array], Array]) -> Callable[..., Array]:
+    def spread(
+        x: Array,
+        /,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        correction: float = 0.0,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Any = True,
+    ) -> Array:
+        if ddof and correction:
+            raise InputError(f"{name} takes ddof or correction, not both")
+        x, correction = x if dtype is None else astype(x, dtype, copy=False), correction or ddof
+        if where is True:
+            variance = _variance(x, axis, correction, keepdims)
+        else:
+            wide = astype(x, _working(x.dtype), copy=False)
+            squares = abs(wide - mean(wide, axis, keepdims=True, where=where)) ** 2
+            freedom = astype(_counted(x, axis, keepdims, where), squares.dtype) - correction
+            variance = sum(squares, axis, keepdims=keepdims, where=where) / maximum(freedom, 0)
+        return astype(finish(variance), real_dtype(inexact(x.dtype)), copy=False)
+
+    spread.__name__ = spread.__qualname__ = name
+    return on_array(spread)
+
+
+var, std = _spread("var", lambda variance: variance), _spread("std", sqrt)
 
 
 def _deviations(x: Array, axis: Axes) -> Array:
@@ -139,8 +222,8 @@ def _deviations(x: Array, axis: Axes) -> Array:
     whole, rest = integer_mean(x, axis, True)
     whole = astype(whole, x.dtype)
     # Only the unsigned type holds the distance between any two values.
-    distances = astype(astype(maximum(x, whole) - minimum(x, whole), f"uint{8 * x.dtype.itemsize}"), FLOAT32)
-    return where(x < whole, -distances, distances) - astype(rest, FLOAT32) / _count(x, axis)
+    distances = astype(astype(maximum(x, whole) - minimum(x, whole), f"uint{8 * x.dtype.itemsize}"), float)
+    return where(x < whole, -distances, distances) - astype(rest, float) / _count(x, axis)
 
 
 def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
@@ -156,7 +239,7 @@ def _variance(x: Array, axis: Axes, correction: float, keepdims: bool) -> Array:
 
 
 @on_array
-def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def count_nonzero(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return sum(astype(x, BOOL), axis=axis, keepdims=keepdims)
 
 
@@ -173,16 +256,16 @@ def _position(x: Array, reduction: str, axis: int | None, keepdims: bool) -> Arr
 
 
 @on_array
-def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+def argmax(x: Array, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position(x, "max", axis, keepdims)
 
 
 @on_array
-def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+def argmin(x: Array, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position(x, "min", axis, keepdims)
 
 
-def _running(x: Array, reduction: str, axis: int | None, include_initial: bool) -> Array:
+def running(x: Array, reduction: str, axis: int | None, include_initial: bool) -> Array:
     if axis is None and x.ndim > 1:
         raise InputError(f"a running {reduction} of an array of shape {x.shape} needs an axis")
     rows = moveaxis(x if x.ndim else x[None], axis or 0, -1)
@@ -211,20 +294,18 @@ def _scan(rows: Array, reduction: str) -> Array:
 def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    return _running(_accumulated(x, dtype), "sum", axis, include_initial)
+    return running(accumulated(x, dtype), "sum", axis, include_initial)
 
 
 @on_array
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    return _running(_accumulated(x, dtype), "prod", axis, include_initial)
+    return running(accumulated(x, dtype), "prod", axis, include_initial)
 
 
 @on_array
-def diff(
-    x: Array, /, *, axis: int = -1, n: int = 1, prepend: Array | None = None, append: Array | None = None
-) -> Array:
+def diff(x: Array, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     axis = checked_axis(axis, x.ndim)
     if n < 0:
         raise InputError(f"diff needs an order of 0 or more, got {n}")

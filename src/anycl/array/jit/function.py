@@ -24,6 +24,7 @@ from anycl.array.jit.nesting import (
 )
 from anycl.array.jit.outline import outline
 from anycl.array.jit.outside import Outside, UntraceableError
+from anycl.array.promotion import default_float, ignoring_default_float
 from anycl.array.staging import Results, Staged
 from anycl.array.storage import Versioned, watchers
 from anycl.errors import InputError
@@ -68,7 +69,7 @@ class _Body:
         before = [contents_of(value) for value in objects]
         # The object of a bound method, or one that is called itself, is as good as an argument.
         owner = getattr(self.function, "__self__", None) if isroutine(self.function) else self.function
-        with self.outside.watching([*objects, owner] if is_tracing() else ()):
+        with self.outside.watching([*objects, owner] if is_tracing() else ()), ignoring_default_float(False):
             result = self.function(*arguments, **dict(options))
         leaves = Leaves(objects)
         contents = [
@@ -231,7 +232,11 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
     vary, one trace serves its other values too. `precision` is as in `anycl.load`.
     """
     on_device = partial(_Jitted, function, precision=checked_precision(precision))
-    jitted: dict[Device, _Jitted] = {}
+    jitted: dict[tuple[Device, int], _Jitted] = {}
+
+    def target_on(device: Device) -> _Jitted:
+        key = device, default_float().itemsize
+        return jitted.get(key) or jitted.setdefault(key, on_device(device))
 
     @wraps(function)
     def wrapper(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -239,8 +244,7 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
             return function(*arguments, **options)
         arrays: list[Any] = [argument for argument in arguments if type(argument) is Array]
         if arrays and len(arrays) == len(arguments) and not options:
-            device = common_device(arrays)
-            target = jitted.get(device) or jitted.setdefault(device, on_device(device))
+            target = target_on(common_device(arrays))
             return _finish(target.call(arrays, _only_arrays(len(arrays)), (), arrays), arrays, arrays)
         leaves = Leaves()
         structure = leaves.take((arguments, tuple(options.items())))
@@ -249,7 +253,7 @@ def jit(function: Callable[Arguments, Result], *, precision: str = "native") -> 
         except TypeError as error:
             raise InputError(f"an argument of a jit function must be an array or hashable: {error}") from None
         device = common_device(leaves.arrays)
-        target = jitted.get(device) or jitted.setdefault(device, on_device(device))
+        target = target_on(device)
         if all(type(array) is Array for array in leaves.arrays):
             results = target.call(leaves.arrays, structure, leaves.numbers, leaves.objects)
             return _finish(results, leaves.objects, leaves.objects)

@@ -183,4 +183,4 @@ def lstsq(a: Array, /, b: Any, rcond: float | None = None) -> tuple[Array, Array
     residuals = zeros(0, dtype=values.dtype, device=a.device)
     if a.shape[-2] > a.shape[-1] and statistics.all(rank == a.shape[-1]):
         residuals = statistics.sum(abs(sides - a @ x) ** 2, axis=-2)
-    return +x[..., 0] if b.ndim == 1 else x, residuals, rank, values
+    return +x[..., 0] if b.ndim == 1 else x, residuals, astype(rank, np.int32), values

@@ -1,0 +1,1 @@
+"""NumPy's functions beyond the standard, each a short one over the standard's."""

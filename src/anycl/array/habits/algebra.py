@@ -1,0 +1,180 @@
+"""Products, polynomials, and calculus on samples."""
+
+from typing import Any
+
+import numpy as np
+
+import anycl.array as xp
+from anycl.array.complex_parts import from_parts, parts, promoted
+from anycl.array.core import Array, as_arrays, on_array, written
+from anycl.array.habits.arithmetic import as_inexact
+from anycl.array.promotion import checked_axes
+from anycl.errors import InputError
+from anycl.graph.layout import Layout
+
+
+def dot(a: Any, b: Any, out: Any = None) -> Array:
+    a, b = promoted(a, b)
+    return written(xp.tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b, out)
+
+
+def inner(a: Any, b: Any, /) -> Array:
+    a, b = promoted(a, b)
+    return xp.tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
+
+
+def vdot(a: Any, b: Any, /) -> Array:
+    return xp.vecdot(*[x.ravel() for x in promoted(a, b)])
+
+
+def outer(a: Any, b: Any, out: Any = None) -> Array:
+    return written(xp.linalg.outer(*[x.ravel() for x in promoted(a, b)]), out)
+
+
+def kron(a: Any, b: Any) -> Array:
+    a, b = promoted(a, b)
+    a, b = (xp.array(x, ndmin=max(a.ndim, b.ndim)) for x in (a, b))
+    blocks = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * b.ndim]
+    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+def cross(a: Any, b: Any, *, axis: int = -1) -> Array:
+    return xp.linalg.cross(*promoted(a, b), axis=axis)
+
+
+@on_array
+def diagonal(x: Array, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return xp.linalg.diagonal(xp.moveaxis(x, (axis1, axis2), (-2, -1)), offset=offset)
+
+
+@on_array
+def trace(x: Array, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return xp.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+
+
+def _slid(a: Array, v: Array, before: int, count: int) -> Array:
+    """`count` sums of products with `v`, of which the first begins `before` places ahead of `a`."""
+    if a.dtype.kind == "c":
+        (real, imaginary), (c, d) = parts(a), parts(v)
+        products = [
+            _slid(*pair, before, count) for pair in ((real, c), (imaginary, d), (real, d), (imaginary, c))
+        ]
+        return from_parts(products[0] - products[1], products[2] + products[3])
+    if a.dtype == bool:
+        return _slid(a.astype(int), v.astype(int), before, count) != 0
+    padded = xp.pad(a, (before, count + v.size - 1 - before - a.size))
+    return a.like(Layout(0, (count, v.size), (1, 1)).read(padded.node)) @ v
+
+
+def _convolved(a: Any, v: Any, mode: str, *, leans_right: bool = False) -> Array:
+    shorter, longer = sorted(map(xp.atleast_1d, promoted(a, v)), key=len)
+    if shorter.ndim != 1 or longer.ndim != 1 or not shorter.size:
+        raise InputError(f"expected two vectors with elements, got shapes {longer.shape} and {shorter.shape}")
+    reach = shorter.size - 1
+    spans = {"full": (reach, reach), "same": ((reach + (not leans_right)) // 2, 0), "valid": (0, -reach)}
+    if mode not in spans:
+        raise InputError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
+    return _slid(longer, shorter[::-1], spans[mode][0], longer.size + spans[mode][1])
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Array:
+    return _convolved(a, v, mode)
+
+
+def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+    a, v = promoted(a, v)
+    return _convolved(a, xp.flip(xp.conj(v)), mode, leans_right=a.size < v.size)
+
+
+def interp(
+    x: Any, known: Any, values: Any, /, left: Any = None, right: Any = None, period: float | None = None
+) -> Array:
+    x, known, values = as_arrays(x, known, values)
+    (x, known), values = map(as_inexact, promoted(x, known)), as_inexact(values)
+    if known.ndim != 1 or known.shape != values.shape or not known.size:
+        raise InputError(f"points of shape {known.shape} do not match values of shape {values.shape}")
+    if period is not None:
+        if not (period := abs(period)):
+            raise InputError("a period cannot be 0")
+        order = xp.argsort(known % period)
+        x, known, values = x % period, (known % period)[order], xp.pad(values[order], 1, "wrap")
+        known = xp.concat([known[-1:] - period, known, known[:1] + period])
+    after = xp.searchsorted(known, x, "right")
+    x0, x1, y0, y1 = (
+        xp.take(table, after + step, mode="clip") for table in (known, values) for step in (-1, 0)
+    )
+    between = xp.where((x0 == x1) | (x == x0) | (y0 == y1), y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    between = between if left is None else xp.where(x < known[0], left, between)
+    return xp.where(xp.isnan(x), x, between if right is None else xp.where(x > known[-1], right, between))
+
+
+def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
+    """Along the last axis."""
+    if edge_order not in (1, 2) or f.shape[-1] <= edge_order:
+        raise InputError(f"an axis of {f.shape[-1]} elements has no gradient with edge_order={edge_order}")
+    if np.ndim(spacing) == 0:
+        steps = xp.full(f.shape[-1] - 1, spacing, f.real.dtype, device=f.device)
+    elif np.shape(spacing) == f.shape[-1:]:
+        steps = xp.diff(xp.asarray(spacing, device=f.device)).astype(f.real.dtype)
+    else:
+        raise InputError(
+            f"coordinates of shape {np.shape(spacing)} do not match an axis of {f.shape[-1]} elements"
+        )
+    # The parabola through three neighbours, in Newton's form.
+    slopes = xp.diff(f) / steps
+    bends, first, last = xp.diff(slopes) / (steps[:-1] + steps[1:]), slopes[..., :1], slopes[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
+    is_even = np.ndim(spacing) == 0
+    middle = (
+        (f[..., 2:] - f[..., :-2]) / (2 * steps[1:]) if is_even else slopes[..., :-1] + bends * steps[:-1]
+    )
+    return xp.concat([first, middle, last], -1)
+
+
+@on_array
+def gradient(f: Array, /, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    axes = checked_axes(axis, f.ndim)
+    spacings = (spacings or (1,)) * len(axes) if len(spacings) <= 1 else spacings
+    if len(spacings) != len(axes):
+        raise InputError(f"{len(spacings)} spacings do not match {len(axes)} axes")
+    results = [
+        xp.moveaxis(_slopes(xp.moveaxis(as_inexact(f), place, -1), spacing, edge_order), -1, place)
+        for place, spacing in zip(axes, spacings, strict=True)
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@on_array
+def trapezoid(y: Array, /, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    if x is not None:
+        y, x = as_arrays(y, x)
+        dx = xp.diff(x if x.ndim == 1 else xp.moveaxis(x, axis, -1))
+    y = xp.moveaxis(as_inexact(y), axis, -1)
+    return xp.sum(dx * (y[..., 1:] + y[..., :-1]) / 2, -1)
+
+
+@on_array
+def vander(x: Array, /, N: int | None = None, increasing: bool = False) -> Array:
+    if x.ndim != 1:
+        raise InputError(f"vander takes a vector, got shape {x.shape}")
+    count = x.size if N is None else N
+    powers = xp.cumulative_prod(xp.where(xp.arange(count, device=x.device) == 0, 1, x[:, None]), axis=1)
+    return powers if increasing else +powers[:, ::-1]
+
+
+def polyval(p: Any, x: Any) -> Array:
+    p, x = promoted(p, x)
+    result = xp.zeros_like(x)
+    for coefficient in p:
+        result = result * x + coefficient
+    return result
+
+
+def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Array:
+    x, y = map(as_inexact, promoted(x, y))
+    weights = 1 if w is None else xp.asarray(w, device=x.device)
+    powers = vander(x, deg + 1).T * weights
+    scales = xp.linalg.vector_norm(powers, axis=1)
+    rcond = len(x) * xp.finfo(x).eps if rcond is None else rcond
+    return (xp.linalg.lstsq(powers.T / scales, (y.T * weights).T, rcond)[0].T / scales).T
