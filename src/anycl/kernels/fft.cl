@@ -77,7 +77,7 @@ KERNEL(PARAMETERS) {
 #define POINT(row, at) tile[(row) * PITCH + PADDED(at)]
 #else
 #define EACH_COPY(is_across) for (uint at = 0; at < LENGTH; at++) UNROLL for (uint row = 0; row < ROWS; row++)
-#define POINT(row, at) ((PAIR *)tile)[PADDED(at) * LANES + (row)]
+#define POINT(row, at) ((PAIR *)tile)[((row) / LANES * PITCH + PADDED(at)) * LANES + (row) % LANES]
 #endif
 #if !DIRECT
         EACH_COPY(SOURCE_ACROSS) POINT(row, at) = load_point(ARGUMENTS, top + row, at);

@@ -21,6 +21,7 @@ from anycl.runtime import Capabilities
 
 _RADICES = (16, 14, 13, 12, 11, 10, 8, 7, 6, 5, 4, 3, 2)
 _MOST_POINTS = 4096  # of a GPU's tile, and of a CPU's row
+_LINE = 64  # bytes
 _SECTOR = 32  # bytes: the least that a GPU should read from one place
 
 
@@ -115,7 +116,8 @@ def fft(
     spans = list(itertools.accumulate(radices, int.__floordiv__, initial=length))[:-1]
     stages = list(zip(radices, spans, itertools.accumulate(spans, initial=0), strict=False))
     across, rows = (is_across(source), is_across(output)), product(source.shape[:-2])
-    tile_rows, group_size = lanes, 1
+    # A CPU that reads across rows should use all of each cache line that it fetches.
+    tile_rows, group_size = max(lanes, _LINE // (2 * dtype.itemsize) * any(across)), 1
     if on_gpu:
         points = _tile_points(dtype, capabilities) // (1 if any(across) and length > 64 else 2)
         tile_rows = max(power_of_two(points // max(length, 4) + 1) // 2, 1)

@@ -85,7 +85,12 @@ def _tile_panel(name: str, capabilities: Capabilities, team: int, **stacks: Fiel
 
 
 def cholesky(a: Field, capabilities: Capabilities) -> Kernel:
-    return _tile_panel("cholesky", capabilities, 64, a=a).kernel(int(a.shape[3]) ** 3)
+    order = int(a.shape[3])
+    side = next(side for side in (16 if order > 32 else 8, 8, 4, 1) if side**2 <= capabilities.max_group_size)
+    panel = _tile_panel("cholesky", capabilities, side**2, a=a)
+    if panel.team > 1:
+        panel.define(SIDE=side, LEAF=max(32, power_of_two(order)))
+    return panel.kernel(order**3)
 
 
 def diagonalize(a: Field, result: Field, sweeps: int, capabilities: Capabilities) -> Kernel:
