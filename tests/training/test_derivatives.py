@@ -1,5 +1,7 @@
 """Every derivative against central differences in float64, on the NumPy device."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -103,6 +105,13 @@ CASES = {
     "complex": (lambda x: xp.abs(xp.exp(x * (1 + 2j)) + 1j), (5,)),
     "logaddexp": (lambda x: xp.logaddexp(x, x[::-1]), (5,)),
     "solve": (solved, (3, 3), (3, 2)),
+    "linear systems": (lambda a, b: xp.linalg.solve(a, b) + xp.linalg.inv(a) @ b, (2, 3, 3), (3, 2)),
+    "determinants": (lambda a: xp.linalg.det(a) + math.prod(xp.linalg.slogdet(a)), (2, 3, 3)),
+    "cholesky": (lambda a: xp.linalg.cholesky(a + 9 * xp.eye(3), upper=True), (2, 3, 3)),
+    "fft": (
+        lambda x: xp.fft.irfft(xp.fft.rfft(x, axis=0) ** 2, axis=0) + abs(xp.fft.fft(x, 67)[:, :2]),
+        (70, 2),
+    ),
     **{f"scatter {name}": (scattered(name), (3, 2), (4, 2)) for name in (None, "sum", "prod", "max", "min")},
     "conv": (lambda x, w, b: nn.conv(x, w, b, padding=1), IMAGES, (3, 4, 3, 3), (3,)),
     "pointwise": (nn.conv, IMAGES, (3, 4, 1, 1)),
@@ -159,6 +168,12 @@ def test_second_derivatives(name):
     function, *shapes = CASES[name]
     gradient = anycl.grad(lambda *arrays: weighed(function)(*arrays) ** 2, argnums=range(len(shapes)))
     check_slopes(lambda *xs: xp.concat([xp.reshape(g, (-1,)) for g in gradient(*xs)]), normal(*shapes))
+
+
+@pytest.mark.parametrize("name", ["qr", "eigh", "svd"])
+def test_factorisations_with_no_derivative_are_named(name):
+    with pytest.raises(anycl.InputError, match=f"{name} has no derivative"):
+        anycl.grad(lambda x: getattr(xp.linalg, name)(x)[0].sum())(xp.eye(3))
 
 
 def test_attention_in_several_blocks_of_queries(monkeypatch):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from anycl.array.context import current_recording
 from anycl.array.core import Array, ComplexArray
+from anycl.errors import InputError
 from anycl.graph import primitives
 from anycl.graph.node import Node
 
@@ -17,9 +18,10 @@ def with_derivative(
 ) -> Array:
     """`result`, for which `rule(result, its cotangent)` gives the cotangents of the `sources`.
 
-    The rule must not read an array that may be written to before the backward pass.
+    The rule must not read an array that may be written to before the backward pass. A complex result keeps
+    the derivatives of its steps.
     """
-    if not is_differentiating() or result.node.static:
+    if not is_differentiating() or isinstance(result, ComplexArray) or result.node.static:
         return result
     like = result.like(result.node).like
 
@@ -35,3 +37,12 @@ def stop_gradient(x: Array) -> Array:
     if isinstance(x, ComplexArray):
         return ComplexArray(stop_gradient(x.pairs))
     return with_derivative(x.like(x.node), [], lambda result, g: [])
+
+
+def require_constant(name: str, x: Array) -> None:
+    """Refuse an argument of a function that has no derivative, if one is being taken with respect to it."""
+    if (recording := current_recording()) and recording.sources:
+        from anycl.graph.derivatives.sweep import depends_on
+
+        if depends_on(x._real.node, recording.sources):
+            raise InputError(f"{name} has no derivative; pass its argument through anycl.nn.stop_gradient")

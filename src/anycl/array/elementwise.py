@@ -24,7 +24,7 @@ from anycl.errors import DtypeError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, INT64, computed_as
 
-Unary = Binary = Callable[..., Array]
+Ufunc = Callable[..., Array]
 
 
 def _named(name: str, function: Any) -> Any:
@@ -32,31 +32,31 @@ def _named(name: str, function: Any) -> Any:
     return ufunc(function)
 
 
-def _unary(name: str, row: str | None = None) -> Unary:
+def _unary(name: str, row: str | None = None) -> Ufunc:
     return _named(name, lambda x, /: apply(row or name, x))
 
 
-def _binary(name: str, row: str | None = None) -> Binary:
+def _binary(name: str, row: str | None = None) -> Ufunc:
     return _named(name, lambda x1, x2, /: apply(row or name, x1, x2))
 
 
-def _of_a_float(name: str) -> Unary:
+def _of_a_float(name: str) -> Ufunc:
     return _named(name, lambda x, /: apply(name, x, dtype=inexact(common_dtype((x,)))))
 
 
-def _of_floats(name: str) -> Binary:
+def _of_floats(name: str) -> Ufunc:
     return _named(name, lambda x1, x2, /: apply(name, x1, x2, dtype=inexact(common_dtype((x1, x2)))))
 
 
-def _rounding(name: str) -> Unary:
+def _rounding(name: str) -> Ufunc:
     return _named(name, lambda x, /: positive(x) if common_dtype((x,)).kind in "biu" else apply(name, x))
 
 
-def _logical(name: str, row: str) -> Binary:
+def _logical(name: str, row: str) -> Ufunc:
     return _named(name, lambda x1, x2, /: apply(row, x1, x2, dtype=BOOL))
 
 
-def _comparison(name: str) -> Binary:
+def _comparison(name: str) -> Ufunc:
     def compare(x1: Any, x2: Any, /) -> Array:
         dtype = common_dtype((x1, x2))
         # A number that the array's type cannot hold can still be compared with it.

@@ -66,11 +66,14 @@ def _table(length: int, inverse: bool, dtype: np.dtype) -> Node:
 
 @lru_cache(maxsize=4)
 def _chirps(length: int, inverse: bool, dtype: np.dtype) -> tuple[Node, Node]:
-    """The factors before and after Bluestein's convolution, and the spectrum of its kernel."""
+    """The factors before and after Bluestein's convolution, and its kernel's spectrum; each also times i."""
     room = 1 << (2 * length - 2).bit_length()
     chirp = numerics.roots_of_unity(np.arange(length) ** 2 * (-1) ** inverse, 2 * length)
     kernel = np.concatenate([chirp, np.zeros(room - 2 * length + 1), chirp[:0:-1]]).conj()
-    return _constant(chirp, dtype), _constant(np.fft.fft(kernel) / room, dtype)
+    spectrum = np.fft.fft(kernel) / room
+    return _constant(np.stack([chirp, 1j * chirp]), dtype), _constant(
+        np.stack([spectrum, 1j * spectrum]), dtype
+    )
 
 
 def _resized(x: Array, axis: int, length: Size) -> Array:
@@ -94,12 +97,16 @@ def _transform(x: Array, axis: int, bins: int, parts: int, inverse: bool, scale:
         table = x.like(_table(length, inverse, x.dtype))[:, : x.shape[-1], :bins, :parts]
         flat = reshape(rows, (*rows.shape[:-2], length * x.shape[-1])) @ reshape(table, (-1, bins * parts))
         return moveaxis(reshape(flat * scale, (*rows.shape[:-2], bins, parts)), -2, axis)
-    chirp, kernel = (from_pairs(x.like(node)) for node in _chirps(length, inverse, x.dtype))
-    room, last = kernel.size, x.ndim - 2
-    turned = (from_pairs(rows) if x.shape[-1] == 2 else rows[..., 0]) * chirp
-    spectrum = from_pairs(_transform(_resized(pairs(turned), last, room), last, room, 2, False, 1)) * kernel
-    result = from_pairs(_transform(pairs(spectrum), last, bins, 2, True, scale)) * chirp[:bins]
-    return moveaxis(pairs(result)[..., :parts], -2, axis)
+    chirp, kernel = map(x.like, _chirps(length, inverse, x.dtype))
+    room, last = kernel.shape[1], x.ndim - 2
+
+    def times(z: Array, factors: Array) -> Array:
+        """An expression of pairs, which a transform computes as it loads them."""
+        return z * factors[0] if z.shape[-1] == 1 else z[..., :1] * factors[0] + z[..., 1:] * factors[1]
+
+    spectrum = _transform(_resized(times(rows, chirp), last, room), last, room, 2, False, 1)
+    result = times(_transform(times(spectrum, kernel), last, bins, 2, True, scale), chirp[:, :bins])
+    return moveaxis(result[..., :parts], -2, axis)
 
 
 def _along(x: Array, n: Any, axis: int, norm: str | None, *, inverse: bool, real: str = "") -> Array:

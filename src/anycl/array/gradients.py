@@ -12,6 +12,7 @@ from anycl.array.context import Recording, current_recording, recording
 from anycl.array.core import NUMBERS, Array, common_device, evaluate
 from anycl.array.creation import asarray
 from anycl.array.loss_scale import LossScale
+from anycl.array.promotion import ignoring_default_float
 from anycl.array.storage import data_node, detached
 from anycl.compiler.passes.precision import rounds_to_half
 from anycl.errors import DtypeError, InputError
@@ -131,7 +132,10 @@ def value_and_grad(
             return trees.mapped(lambda path, _: by_path[path], chosen)
 
         def call(stand_ins: list[Array]) -> list[tuple[Array, Array]]:
-            results.append(function(*(dict(enumerate(arguments)) | nested(stand_ins)).values(), **options))
+            with ignoring_default_float(False):
+                results.append(
+                    function(*(dict(enumerate(arguments)) | nested(stand_ins)).values(), **options)
+                )
             value = _checked_value(results[0], has_aux)
             return [(value, value.like(primitives.fill(1, value.shape, value.dtype)))]
 

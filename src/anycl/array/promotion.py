@@ -14,7 +14,7 @@ from anycl.graph.sizes import Shape, Size, Symbolic
 
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 _PARTS: dict[np.dtype, np.dtype] = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
-_default_float = FLOAT32
+_default_float: np.dtype = FLOAT32
 _ignores_setting: ContextVar[bool] = ContextVar("ignores_setting", default=False)
 
 

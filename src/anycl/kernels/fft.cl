@@ -87,7 +87,20 @@ KERNEL(PARAMETERS) {
 #endif
 #define RUN_STAGE(radix, span, roots_at) stage(ARGUMENTS, tile, top, radix, span, roots_at);
         STAGES(RUN_STAGE)
-#if !DIRECT
+#if IS_HALVED
+        // The even and the odd points were transformed as one. Each bin and its mirror image tell them apart.
+        for (uint at = 0; at <= LENGTH / 2; at++) UNROLL for (uint row = 0; row < ROWS; row += LANES) {
+            const PAIR root = ((global const PAIR *)(roots + roots_offset))[HALVES_AT + at];
+            const COMPLEX halving = (COMPLEX)(((PAIR)((SCALAR)0.5f, (SCALAR)-0.5f)).SPREAD);
+            const COMPLEX own = *(COMPLEX *)&POINT(row, place_of(at)) * (SCALAR)0.5f;
+            const COMPLEX mirrored = *(COMPLEX *)&POINT(row, place_of(at ? LENGTH - at : 0)) * halving;
+            const COMPLEX even = own + mirrored, odd = TURNED(own - mirrored) * root.x + (own - mirrored) * root.y;
+            const COMPLEX bins_of_rows[] = {even + odd, (even - odd) * 2 * halving};
+            UNROLL for (uint lane = 0; lane < 2 * LANES; lane++)
+                store_point(ARGUMENTS, ((const PAIR *)bins_of_rows)[lane], top + row + lane % LANES,
+                            lane < LANES ? at : LENGTH - at);
+        }
+#elif !DIRECT
         EACH_COPY(OUTPUT_ACROSS) store_point(ARGUMENTS, POINT(row, place_of(at)), top + row, at);
 #endif
     }

@@ -4,7 +4,7 @@ Fields are [..., length, parts], with one part if they are real. A kernel is bui
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -44,7 +44,7 @@ def _butterfly(radix: int, suffix: str) -> str:
         lines.append(f"const COMPLEX v{len(lines)} = {expression};")
         return f"v{len(lines) - 1}"
 
-    def combination(terms: Sequence[str], factors: Sequence[float]) -> str:
+    def combination(terms: Sequence[str], factors: Iterable[float]) -> str:
         pairs = zip(terms, map(float, factors), strict=True)
         return " + ".join(term + f" * {factor}{suffix}" * (factor != 1) for term, factor in pairs if factor)
 
@@ -62,7 +62,7 @@ def _butterfly(radix: int, suffix: str) -> str:
             return [named(f"{a} {sign} {b}") for sign in "+-" for a, b in zip(even, odd, strict=True)]
         # Opposite points of a prime length share their cosines, and their sines but for the sign.
         places = np.arange(1, half + 1)
-        sums, differences = ([named(f"{x[at]} {sign} {x[-at]}") for at in places] for sign in "+-")
+        sums, differences = ([named(f"{x[at]} {sign} {x[-at]}") for at in places.tolist()] for sign in "+-")
         results = [named(" + ".join([x[0], *sums]))] * count
         for at in places:
             cosines = named(f"{x[0]} + {combination(sums, roots[at * places % count].real)}")
@@ -111,6 +111,13 @@ def fft(
     """
     dtype, length, at = source.dtype, int(source.shape[-2]), len(source.shape) - 2
     on_gpu, lanes = capabilities.uses_work_groups, _lanes(dtype, capabilities)
+    # A CPU is bound by arithmetic, so it takes a real row as a complex one of half the length.
+    is_halved = (
+        not on_gpu and source.shape[-1] == 1 and length % 2 == 0 and output.shape[at] <= length // 2 + 1
+    )
+    if is_halved:
+        length, conjugates = length // 2, (False, conjugates[1])
+        source = source.split((*source.shape[:at], length, 2))
     is_roomy = dtype.itemsize == 4 if on_gpu else capabilities.vector_registers >= 32
     radices = _radices(length, 16 if is_roomy else 8) or (1,)
     spans = list(itertools.accumulate(radices, int.__floordiv__, initial=length))[:-1]
@@ -134,14 +141,17 @@ def fft(
     builder.define(SOURCE_PARTS=int(source.shape[-1]), OUTPUT_PARTS=int(output.shape[-1]))
     builder.define(SOURCE_ACROSS=across[0], OUTPUT_ACROSS=across[1], HAS_TWIDDLES=twiddles is not None)
     builder.define(
-        DIRECT=on_gpu and (all(across) or length >= 4 * radices[0]), IS_CUT=output.shape[at] != length
+        DIRECT=on_gpu and (all(across) or length >= 4 * radices[0]),
+        IS_CUT=is_halved or output.shape[at] != length,
     )
     builder.sizes(rows=rows, bins=output.shape[at])
     builder.number("source_sign", -1 if conjugates[0] else 1, dtype)
     builder.number("scale", scale, dtype)
     builder.number("imaginary_scale", -scale if conjugates[1] else scale, dtype)
     turns = [np.outer(np.arange(radix), np.arange(span // radix)).ravel() for radix, span, _ in stages]
-    roots = table(np.concatenate(list(map(roots_of_unity, turns, spans))))
+    halves = roots_of_unity(np.arange((length // 2 + 1) * is_halved), 2 * length)
+    roots = table(np.concatenate([*map(roots_of_unity, turns, spans), halves]))
+    builder.define(IS_HALVED=is_halved, HALVES_AT=sum(spans))
     builder.tensor("roots", roots.shape, roots.term)
     branches = (
         f"    if (radix == {radix}) {{\n        {_butterfly(radix, 'f' * (dtype.itemsize == 4))}\n    }}\n"

@@ -53,7 +53,7 @@ def lu(shape: Extents, dtype: np.dtype, x: Array) -> Array:
 
 def qr(shape: Extents, dtype: np.dtype, x: Array) -> Array:
     if shape[3] == x.shape[3]:
-        return _parted(np.linalg.qr(_joined(x, 1), "r"), 1, shape[1])
+        return _parted(np.asarray(np.linalg.qr(_joined(x, 1), "r")), 1, shape[1])
     q, r = np.linalg.qr(_joined(x, 1), "complete" if shape[2] == x.shape[2] else "reduced")
     return _parted(np.concatenate([q.swapaxes(1, 2), r], 2), 1, shape[1])
 

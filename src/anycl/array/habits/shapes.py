@@ -14,6 +14,7 @@ from anycl.array.manipulation import concat
 from anycl.array.promotion import as_dtype, as_shape, as_size, checked_axes, checked_axis, real_dtype
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
+from anycl.graph.sizes import product
 from anycl.runtime import Device
 
 concatenate, asanyarray = concat, asarray
@@ -264,7 +265,7 @@ def dsplit(x: Any, /, indices_or_sections: Any) -> list[Array]:
 
 @on_array
 def resize(x: Array, /, new_shape: Any) -> Array:
-    places = xp.arange(int(np.prod(as_shape(new_shape))), device=x.device)
+    places = xp.arange(product(as_shape(new_shape)), device=x.device)
     return (
         xp.take(x, places, mode="wrap").reshape(new_shape)
         if x.size

@@ -248,8 +248,8 @@ def histogram_bin_edges(x: Array, /, bins: Any = 10, range: Any = None) -> Array
         raise InputError(f"a histogram has 1 to {_MOST_BINS} bins, got {bins}")
     dtype = as_inexact(x).dtype
     # NumPy's own edges, to the last digit, put each value in NumPy's bin.
-    edges = np.histogram_bin_edges(np.array(ends, dtype), bins, None if range is None else (low, high))
-    return xp.asarray(edges, device=x.device)
+    even = np.histogram_bin_edges(np.array(ends, dtype), bins, None if range is None else (low, high))
+    return xp.asarray(even, device=x.device)
 
 
 def _histogram(samples: list[Array], edges: list[Array], density: bool, weights: Any) -> Array:

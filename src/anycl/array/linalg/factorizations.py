@@ -8,6 +8,7 @@ from anycl.array.complex_parts import from_parts, parts, promoted
 from anycl.array.context import is_tracing
 from anycl.array.core import Array, evaluate, on_array
 from anycl.array.creation import arange, asarray, astype, eye, tril, triu, zeros
+from anycl.array.custom_derivatives import stop_gradient, with_derivative
 from anycl.array.elementwise import atan2, cos, exp, isfinite, isnan, log, real, sign, sin, where
 from anycl.array.linalg.products import diagonal
 from anycl.array.linalg.stacks import (
@@ -49,18 +50,30 @@ def _unless(failures: Array, message: str, result: Array) -> Array:
 
 @on_array
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
-    x = matrices("cholesky", x, square=True)
+    x = matrices("cholesky", x, square=True, has_derivative=True)
     if x.size == 0:
         return +x
-    factor = on_stack(numerics.cholesky, adjoint(x) if upper else x)
-    result, failures = triu(adjoint(factor)) if upper else tril(factor), isnan(real(diagonal(factor)))
+    x = adjoint(x) if upper else x
+    factor = on_stack(numerics.cholesky, x)
+    result, failures = with_derivative(tril(factor), [x], _cholesky_slopes), isnan(real(diagonal(factor)))
     del factor  # or it would be kept as a result of its own
-    return _unless(failures, "Matrix is not positive definite", result)
+    return _unless(failures, "Matrix is not positive definite", adjoint(result) if upper else result)
+
+
+def _cholesky_slopes(factor: Array, g: Array) -> list[Array]:
+    upper = reshape(factor.mT, (-1, *factor.shape[-2:]))
+    halved = 1 - eye(upper.shape[-1], dtype=upper.dtype, device=upper.device) / 2
+    inner = tril(upper @ tril(reshape(g, upper.shape))) * halved
+    both = solve_triangular(upper, solve_triangular(upper, inner, False, False).mT, False, False)
+    return [reshape(tril(both + both.mT) * halved, g.shape)]
 
 
 @on_array
 def solve(x1: Array, x2: Array, /) -> Array:
-    a, b = map(as_floats, promoted(matrices("solve", x1, square=True), asarray(x2, device=x1.device)))
+    a, b = map(
+        as_floats,
+        promoted(matrices("solve", x1, square=True, has_derivative=True), asarray(x2, device=x1.device)),
+    )
     if b.ndim == 1:
         return reshape(x := solve(a, b[:, None]), x.shape[:-1], copy=True)
     order = a.shape[-1]
@@ -70,25 +83,31 @@ def solve(x1: Array, x2: Array, /) -> Array:
     shape = (*batch, *b.shape[-2:])
     if product(shape) == 0:
         return zeros(shape, dtype=a.dtype, device=a.device)
-    system = concat([broadcast_to(a, (*batch, order, order)), broadcast_to(b, shape)], axis=-1)
+    a, b = broadcast_to(a, (*batch, order, order)), broadcast_to(b, shape)
+    system = concat([a, b], axis=-1)
     reduced = on_stack(numerics.lu, reshape(system, (-1, *system.shape[-2:])))
     x = reshape(
         solve_triangular(reduced[..., :order], reduced[..., order:-1], False, False), shape, copy=True
     )
     failures = diagonal(reduced[..., :order]) == 0
     del system, reduced  # or they would be kept as results of their own
-    return _unless(failures, "Singular matrix", x)
+
+    def slopes(x: Array, g: Array) -> list[Array]:
+        share = solve(a.mT, g)
+        return [-share @ x.mT, share]
+
+    return _unless(failures, "Singular matrix", with_derivative(x, [a, b], slopes))
 
 
 @on_array
 def inv(x: Array, /) -> Array:
-    x = matrices("inv", x, square=True)
+    x = matrices("inv", x, square=True, has_derivative=True)
     return solve(x, eye(x.shape[-1], dtype=x.dtype, device=x.device))
 
 
-def _pivots(name: str, x: Array) -> Array:
+def _pivots(x: Array) -> Array:
     """Numbers whose product is the determinant."""
-    reduced = on_stack(numerics.lu, matrices(name, x, square=True))
+    reduced = on_stack(numerics.lu, x)
     pivots, chosen_rows = diagonal(reduced), real(reduced[..., -1])
     return where(chosen_rows == arange(x.shape[-1], device=x.device), pivots, -pivots)
 
@@ -105,18 +124,23 @@ def _signed_logarithm(pivots: Array) -> Slogdet:
 
 @on_array
 def slogdet(x: Array, /) -> Slogdet:
-    result = _signed_logarithm(_pivots("slogdet", x))
+    x = matrices("slogdet", x, square=True, has_derivative=True)
+    phase, logarithm = _signed_logarithm(_pivots(x))
+    logarithm = with_derivative(logarithm, [x], lambda _, g: [inv(x).mT * g[..., None, None]])
+    result = Slogdet(stop_gradient(phase), logarithm)
     evaluate(*result)
     return result
 
 
 @on_array
 def det(x: Array, /) -> Array:
-    pivots = _pivots("det", x)
+    x = matrices("det", x, square=True, has_derivative=True)
+    pivots = _pivots(x)
     phase, logarithm = _signed_logarithm(pivots)
     rough, direct = phase * exp(logarithm), statistics.prod(pivots, axis=-1)
     # The plain product has more digits, unless it has left the range of floats on its way.
-    return where(isfinite(direct) & (abs(direct - rough) < abs(rough) / 256), direct, rough)
+    result = where(isfinite(direct) & (abs(direct - rough) < abs(rough) / 256), direct, rough)
+    return with_derivative(result, [x], lambda result, g: [inv(x).mT * (result * g)[..., None, None]])
 
 
 @on_array

@@ -71,7 +71,7 @@ def _swept(a: Array, u: Array, is_one_sided: bool) -> Array:
     extra, state = -order % size, [x._real for x in (a, u)]
     state = [x.like(primitives.pad(x.node, (0,) * x.ndim, (0, extra, extra, 0)[: x.ndim])) for x in state]
     for _ in range(2 * (order + extra) // size - 1):
-        state = _round(state, is_one_sided, is_complex)
+        state = list(_round(state, is_one_sided, is_complex))
     return (from_pairs(state[1]) if is_complex else state[1])[:, :order, :order]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from anycl.array.complex_parts import from_pairs, inexact, pairs
 from anycl.array.core import Array
 from anycl.array.creation import astype
+from anycl.array.custom_derivatives import require_constant
 from anycl.array.elementwise import clip, conj, imag, maximum, real
 from anycl.array.manipulation import moveaxis, reshape
 from anycl.array.statistics import Axes, reduce
@@ -33,9 +34,12 @@ def as_floats(x: Array) -> Array:
     return x if x.dtype.kind == "c" else astype(x, computed_as(inexact(x.dtype)), copy=False)
 
 
-def matrices(name: str, x: Array, *, square: bool = False) -> Array:
+def matrices(name: str, x: Array, *, square: bool = False, has_derivative: bool = False) -> Array:
+    """A copy, which later writes to `x` do not reach."""
     require_matrices(name, x, square=square)
-    return as_floats(x)
+    if not has_derivative or x.dtype.kind == "c":
+        require_constant(f"{name} of {x.dtype} matrices" if has_derivative else name, x)
+    return +as_floats(x)
 
 
 def adjoint(x: Array) -> Array:

@@ -27,7 +27,7 @@ class _Stack:
     def fresh(cls, like: Node, rows: Size, columns: Size, *, by_columns: bool) -> "_Stack":
         outer, inner = (columns, rows) if by_columns else (rows, columns)
         # An odd number of lines keeps neighbouring rows out of one cache set.
-        room = inner if inner <= panels.TINY + 2 else (divide_up(int(inner), _LINE) | 1) * _LINE
+        room = inner if inner <= panels.TINY + 2 else (int(divide_up(inner, _LINE)) | 1) * _LINE
         stack = cls(Field.fresh((*like.shape[:2], outer, room), like.dtype))[:, :inner]
         return stack.T if by_columns else stack
 

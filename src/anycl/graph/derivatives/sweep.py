@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from anycl.graph import primitives
-from anycl.graph.derivatives import indexing, products, reductions, windows  # noqa: F401
+from anycl.graph.derivatives import fourier, indexing, products, reductions, windows  # noqa: F401
 from anycl.graph.derivatives.attention import attention_gradients, recognised
 from anycl.graph.derivatives.formulas import Formula
 from anycl.graph.derivatives.recurrences import unrolled_cells, unrolled_linear_attention
