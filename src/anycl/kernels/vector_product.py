@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import Size, Symbolic, current, divide_up
 from anycl.kernels.codegen.accessors import reader, writer
-from anycl.kernels.codegen.builder import Builder, Kernel
+from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.c_types import converted, decoded, storage_type
 from anycl.kernels.codegen.fields import Epilogue, Field
-from anycl.kernels.matmul.cpu import Tile
 from anycl.kernels.teams import power_of_two, teams
 from anycl.kernels.tuning.results import Results
 from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
@@ -78,23 +77,24 @@ def on_gpu(
 
 
 def on_cpu(
-    vector: Vector, panels: Field, tile: Tile, columns: Size, epilogue: Epilogue, capabilities: Capabilities
+    vector: Vector, panels: Field, columns: Size, epilogue: Epilogue, capabilities: Capabilities
 ) -> Kernel:
     """`panels` are the weights as a product of many rows packs them, so that both share one copy."""
     builder, depth = Builder(FAMILY, capabilities), vector.values.shape[1]
-    builder.vectors(FLOAT32, tile.width, columns)
+    width, panel = vector_width(FLOAT32, capabilities), current(panels.shape[-1])
+    builder.vectors(FLOAT32, width, columns)
     builder.tensor("panels", panels.shape, panels.term)
-    stored = decoded(f"vload{tile.width}(0, at)", panels.dtype, tile.width)
-    builder.define(**{"DECODED(at)": converted(stored, panels.dtype, FLOAT32, tile.width)})
-    builder.define(VECTORS=tile.vectors, STORED=storage_type(panels.dtype))
+    stored = decoded(f"vload{width}(0, at)", panels.dtype, width)
+    builder.define(**{"DECODED(at)": converted(stored, panels.dtype, FLOAT32, width)})
+    builder.define(VECTORS=panel // width, STORED=storage_type(panels.dtype))
     builder.sizes(columns=columns)
-    templates = [*teams(builder, FLOAT32, tile.width, 1), vector.declare(builder, tile.width)]
+    templates = [*teams(builder, FLOAT32, width, 1), vector.declare(builder, width)]
     builder.fused.append("matmul")
-    writer(builder, "store", epilogue, ["batch", "row", "column"], tile.width)
+    writer(builder, "store", epilogue, ["batch", "row", "column"], width)
     return builder.finish(
         [*templates, "prefetch", "vector_product"],
         extents=(columns, depth),
-        tasks=divide_up(columns, tile.panel),
+        tasks=divide_up(columns, panel),
         work=16 * depth * columns,
         linkable=True,
     )

@@ -61,6 +61,6 @@ def vector_product(lowering: Lowering, node: Node) -> Field | None:
         if capabilities.uses_work_groups:
             lowering.add(*on_gpu(vector, matrix, epilogue, capabilities, lowering.tuning))
         else:
-            lowering.add(on_cpu(vector, matrix, tile, b.shape[1], epilogue, capabilities))
+            lowering.add(on_cpu(vector, matrix, b.shape[1], epilogue, capabilities))
 
     return lowering.defer(node, (1, *node.shape), emit, gives_pairs=True)

@@ -251,6 +251,21 @@ def sorted_values(node: Node, context: Context) -> Node | None:
     return Node("sort", (x,), x.shape, x.dtype) if is_sort else None
 
 
+def update_before_merging(node: Node, context: Context) -> Node | None:
+    """Joining the last two axes may need a copy, as after a rotation. A write can split its own instead."""
+    if node.op != "strided_update":
+        return None
+    base, value = node.inputs
+    merged = value.inputs[0] if value.op == "cast" else value
+    if merged.op != "reshape" or (source := merged.inputs[0]).op != "map" or source.ndim != merged.ndim + 1:
+        return None
+    if not all(map(same, source.shape[:-2], merged.shape[:-1])) or not merged.ndim:
+        return None
+    *outer, step = node["strides"]
+    strides = (*outer, step * source.shape[-1], step)
+    return graph.strided_update(base, graph.cast(source, value.dtype), node["offset"], strides)
+
+
 CANONICAL = (
     derivative_marks,
     scalars,
@@ -264,4 +279,4 @@ CANONICAL = (
     pointwise_convolution,
     whole_image_pool,
 )
-FUSING = (views, sorted_values)
+FUSING = (views, sorted_values, update_before_merging)

@@ -48,6 +48,10 @@ def _part_keys(keys: int, block: int, most_parts: int) -> int:
     return max(1, blocks if keys <= _MOST_UNSPLIT else -(-blocks // most_parts)) * block
 
 
+def _parts(keys: int, part_keys: int) -> int:
+    return -(-keys // part_keys)
+
+
 def _unless_whole(parts: int, tasks: int) -> int:
     return tasks if parts > 1 else 0
 
@@ -63,7 +67,7 @@ def kernels(
     score_width = 1 if on_gpu else value_width
     most_parts = derive(_most_parts, batch // heads, capabilities.cores * (2 if on_gpu else 3))
     part_keys = derive(_part_keys, keys, blocks.keys, most_parts)
-    parts = derive(divide_up, keys, part_keys)
+    parts = derive(_parts, keys, part_keys)
     lines = Memory(FLOAT32, batch * most_parts * (value_depth + 4))
 
     def begin(*, joins: bool) -> tuple[Builder, list[str]]:
