@@ -1,6 +1,7 @@
 # `make run` and `make test` set everything up in .venv, with only Python 3.11+ and make, and without root.
 PYTHON ?= python3
 VENV ?= .venv
+CHAT_ARGS ?=
 PYTEST_ARGS ?=
 VENDORS_ARGS ?=
 BIN := $(VENV)/bin
@@ -9,11 +10,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: conformance exports peers run sentences test test-slow lint vendors clean
+.PHONY: chat conformance exports language peers run sentences test test-slow lint vendors clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
 	$(BIN)/anycl run examples/digits/digits.onnx examples/digits/seven.png --labels examples/digits/labels.txt
+
+chat: $(VENV)/.installed-language
+	$(BIN)/anycl chat hf:HuggingFaceTB/SmolLM2-135M-Instruct $(CHAT_ARGS)
 
 sentences: $(VENV)/.installed-examples
 	$(BIN)/python examples/rank_sentences.py
@@ -30,6 +34,9 @@ vendors: $(VENV)/.installed-test
 
 conformance: $(VENV)/.installed-test
 	$(BIN)/python -m tests.onnx.conformance
+
+language: $(VENV)/.installed-test $(VENV)/.installed-exports
+	$(BIN)/python -m tests.language.against_transformers
 
 exports: $(VENV)/.installed-test $(VENV)/.installed-exports
 	$(BIN)/python -m tests.onnx.export_sweep $(EXPORTS_ARGS)

@@ -42,7 +42,7 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("nn", "optimizers", "sheet"):
+    if name in ("language", "nn", "optimizers", "sheet"):
         return import_module(f"anycl.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'anycl' has no attribute {name!r}")

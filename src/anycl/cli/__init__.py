@@ -23,6 +23,7 @@ __all__: list[str] = []
 COMMANDS: dict[str, str] = {
     # name: the summary that `anycl --help` shows
     "run": "Run a model on pictures or arrays, or on a folder of them.",
+    "chat": "Talk to a language model, or have it answer one prompt.",
     "explain": "Print a model's plan: its steps, what they fuse, and its memory.",
     "bench": "Time a model, and profile its steps.",
     "compile": "Build a model's kernels ahead of time, into a cache folder.",
