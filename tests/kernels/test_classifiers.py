@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import anycl
-from anycl.graph import primitives
+from anycl.graph import classifiers
 from tests.comparing import assert_close, check, random
 from tests.onnx import forests
 
@@ -34,6 +34,6 @@ def test_coupling(opencl_device, classes):
     roots = random(70, classes, classes)
     forms = roots @ roots.mT / classes + np.eye(classes, dtype=np.float32)
     compiled = check(
-        lambda q: q.like(primitives.couple(q.node, 1e-6, 100)), opencl_device, forms, tolerance=1e-4
+        lambda q: q.like(classifiers.couple(q.node, 1e-6, 100)), opencl_device, forms, tolerance=1e-4
     )
     assert compiled.steps == ["coupling"]

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+import anycl
 import anycl.array as xp
 from anycl.array import nn
-from tests.comparing import check, random
+from tests.comparing import assert_close, check, random
 
 
 @pytest.mark.parametrize(
@@ -78,3 +79,22 @@ def test_very_long_rows_are_spread_over_the_device(real_device):
 def test_pooling(opencl_device, reduction, channels, window, strides, dilations):
     placement = {"window": window, "strides": strides, "dilations": dilations, "pads": [(0, 1), (1, 1)]}
     check(lambda x: nn.pool(x, reduction, **placement) * 2, opencl_device, random(2, channels, 7, 19))
+
+
+@pytest.mark.sweep(every=2)
+@pytest.mark.parametrize(("channels", "side", "stride"), [(21, 3, 1), (16, 5, 2)])
+def test_a_depthwise_convolution_added_in_place(opencl_device, channels, side, stride):
+    """A ragged last vector may be stored twice, but not where that would add it twice."""
+    placement = {"strides": (1, stride), "dilations": (1, 1), "pads": [(1, 0), (side - 1, 0)]}
+
+    def convolved(x, taps):
+        return xp.moveaxis(nn.conv(xp.moveaxis(x, 3, 1), taps, groups=channels, **placement), 1, 3)
+
+    def added(total, x, taps):
+        total += convolved(x, taps)
+        return total
+
+    x, taps = random(2, 3, 19, channels), random(channels, 1, 2, side)
+    (once,) = check(convolved, opencl_device, x, taps).run(x, taps)
+    arrays = [xp.asarray(value, device=opencl_device) for value in (once, x, taps)]
+    assert_close(np.asarray(anycl.jit(added)(*arrays)), 2 * once)

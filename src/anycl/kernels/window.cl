@@ -27,6 +27,11 @@ INLINE VECTOR pixel(PARAMETERS, INDEX image, INDEX y, INDEX x, INDEX channel, in
 INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDEX channel) {
     const int count = LANES_BEFORE(channel, channels);
     const INDEX first_x = out_x * STRIDE_X - left;
+#if SPAN > 1 && !USES_WORK_GROUPS
+    // A bit for each input of the line that lies in the image.
+    const int begin = clamp(-first_x, (INDEX)0, (INDEX)REACH), end = clamp(width - first_x, (INDEX)0, (INDEX)REACH);
+    const uint inside = ~0u << begin & ~(~0u << end);
+#endif
     VECTOR sums[SPAN];
     UNROLL for (int step = 0; step < SPAN; step++) sums[step] = (VECTOR)(IDENTITY);
     for (int tap_y = 0; tap_y < WINDOW_Y; tap_y++) {
@@ -36,15 +41,29 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
         VECTOR earlier_lines[SPAN];
         UNROLL for (int step = 0; step < SPAN; step++) earlier_lines[step] = sums[step], sums[step] = (VECTOR)0;
 #endif
+#if SPAN > 1 && !USES_WORK_GROUPS
+        // The sums and a row of weights fill a CPU's registers, and the inputs pass by them one at a time.
+        VECTOR row_weights[WINDOW_X];
+#if WEIGHTED
+        UNROLL for (int tap_x = 0; tap_x < WINDOW_X; tap_x++)
+            row_weights[tap_x] = weights(ARGUMENTS, tap_y * WINDOW_X + tap_x, channel, count);
+#endif
+        UNROLL for (int x = 0; x < REACH; x++) {
+            const bool is_inside = (inside >> x & 1) && HAS_ROW(y);
+            if (!HAS_OUTSIDE && !is_inside) continue;
+            const VECTOR value =
+                is_inside ? source(ARGUMENTS, image, y, first_x + x, channel, count) : (VECTOR)(OUTSIDE);
+            UNROLL for (int tap_x = 0; tap_x < WINDOW_X; tap_x++) {
+                const int start = x - tap_x * DILATION_X;
+                const VECTOR weight = row_weights[tap_x];
+                if (start >= 0 && start % STRIDE_X == 0 && start / STRIDE_X < SPAN)
+                    TAKE_IN(sums[start / STRIDE_X], value);
+            }
+        }
+#else
 #if SPAN > 1
         VECTOR line[REACH];
-        if (!USES_WORK_GROUPS && first_x >= 0 && first_x + REACH <= width && HAS_ROW(y)) {
-            UNROLL for (int x = 0; x < REACH; x++)
-                line[x] = source(ARGUMENTS, image, y, first_x + x, channel, count);
-        } else {
-            UNROLL for (int x = 0; x < REACH; x++)
-                line[x] = pixel(ARGUMENTS, image, y, first_x + x, channel, count);
-        }
+        UNROLL for (int x = 0; x < REACH; x++) line[x] = pixel(ARGUMENTS, image, y, first_x + x, channel, count);
         UNROLL
 #endif
         for (int tap_x = 0; tap_x < WINDOW_X; tap_x++) {
@@ -59,16 +78,22 @@ INLINE void compute_span(PARAMETERS, INDEX image, INDEX out_y, INDEX out_x, INDE
             TAKE_IN(sums[0], value);
 #endif
         }
+#endif
 #if SUMS_LINES
         UNROLL for (int step = 0; step < SPAN; step++) sums[step] += earlier_lines[step];
 #endif
     }
     const INDEX first_row = (image * out_height + out_y) * out_width + out_x;
 #if USES_WORK_GROUPS
-    UNROLL
-#endif
-    for (int step = 0; step < SPAN; step++)
+    UNROLL for (int step = 0; step < SPAN; step++)
         if (out_x + step < out_width) store(ARGUMENTS, sums[step], first_row + step, channel, count);
+#else
+    // A loop keeps the epilogue to one copy, and runs over a copy of the sums so that they stay in registers.
+    VECTOR results[SPAN];
+    UNROLL for (int step = 0; step < SPAN; step++) results[step] = sums[step];
+    _Pragma("unroll 1") for (int step = 0; step < min((INDEX)SPAN, out_width - out_x); step++)
+        store(ARGUMENTS, results[step], first_row + step, channel, count);
+#endif
 }
 
 KERNEL(PARAMETERS) {
@@ -84,7 +109,7 @@ KERNEL(PARAMETERS) {
         if (image < images) compute_span(ARGUMENTS, image, out_y, out_x, (item - span * channel_vectors) * WIDTH);
 #else
         for (INDEX channel = 0; channel < channels; channel += WIDTH)
-            compute_span(ARGUMENTS, image, out_y, out_x, channel);
+            compute_span(ARGUMENTS, image, out_y, out_x, OVERLAPS ? min(channel, channels - WIDTH) : channel);
 #endif
     }
 }

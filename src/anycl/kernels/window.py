@@ -14,6 +14,7 @@ from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
 _LONGEST_LINE = 16  # vectors of one input row that an item holds in registers
+_LONGEST_CPU_LINE = 31  # each has a bit in a mask
 _LONGEST_SUM = 64  # taps
 
 
@@ -45,13 +46,19 @@ def slide(
     lanes = fitting_width(channels, vector_width(dtype, capabilities))
     if lanes > 8 and not always_multiple(channels, lanes) and always_multiple(channels, 8):
         lanes = 8
+    on_gpu, is_whole = capabilities.uses_work_groups, always_multiple(channels, lanes)
+    in_place = any(load.memory is epilogue.output.memory for load in epilogue.field.loads())
+    # A CPU moves a ragged last vector back until it is whole. Some results are then stored twice.
+    overlaps = not (on_gpu or is_whole or in_place) and channels >= lanes
+    longest, share = (_LONGEST_LINE, 4 if weights else 1) if on_gpu else (_LONGEST_CPU_LINE, 8)
 
     def make(grouping: Grouping) -> list[Kernel]:
         builder = Builder(family, capabilities)
-        reach = (grouping.share - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
+        reach = window.reach(1, grouping.share)
         # Ragged loads are too much code to repeat for a whole line.
-        span = grouping.share if reach <= _LONGEST_LINE and always_multiple(channels, lanes) else 1
-        builder.vectors(dtype, lanes, channels)
+        span = grouping.share if reach <= longest and (is_whole or overlaps) else 1
+        builder.vectors(dtype, lanes, lanes if overlaps else channels)
+        builder.define(OVERLAPS=overlaps)
         declare_window(builder, window, before)
         start = f"({value_type(dtype)}){literal(identity(reduction, dtype), dtype)}"
         builder.define(SPAN=span, WEIGHTED=weights is not None, COMBINE=reduction.upper(), IDENTITY=start)
@@ -89,7 +96,7 @@ def slide(
     return tuned(
         f"{family} {epilogue.output.dtype.name}",
         (images * product(extents), channels, taps, window.strides[1]),
-        groupings(128, 1 if capabilities.uses_work_groups and not weights else 4, (1, 2, 4, 8), capabilities),
+        groupings(128, share, (1, 2, 4, 8), capabilities),
         make,
         results,
     )

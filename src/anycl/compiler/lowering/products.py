@@ -90,6 +90,8 @@ def _depthwise(lowering: Lowering, node: Node) -> Field:
 
 def padded_with(lowering: Lowering, field: Field, shape: Shape, before: Shape, outside: int) -> Field:
     """A dense tensor of `shape` with `field` at `before`, and `outside` all round."""
+    if all(map(same, shape, field.shape)):
+        return lowering.stored(field, range(len(shape)))
     tensor = Field.fresh(shape, field.dtype)
     lowering.store(Field(shape, Term("number", field.dtype, value=outside)), tensor)
     lowering.store(field, tensor.sliced(before, (1,) * len(shape), field.shape))
@@ -140,15 +142,20 @@ def _conv(lowering: Lowering, node: Node) -> Field:
     widened = (*grouped[:4], channels + extra)
     if on_gpu and (joined := _joined_pixels(lowering, node, patches)):
         (a, weights, patches), extra = joined, 0
-    elif not on_gpu and groups == 1 and channels < _FEW_CHANNELS:
+    elif not on_gpu and groups == 1 and channels < _FEW_CHANNELS and min(patches.before) >= 0:
         # With the border in memory, a whole row of a window is one run of the inner loop.
-        window, left = patches.window, patches.before[1]
-        reach = (node.shape[2] - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
-        shape = primitives.replaced(widened, 2, max(reach, left + images.shape[2]))
+        height, width = (
+            max(
+                patches.window.reach(axis, patches.extents[axis]),
+                patches.before[axis] + images.shape[1 + axis],
+            )
+            for axis in (0, 1)
+        )
+        shape = (widened[0], height, width, *widened[3:])
         dtype = images.dtype if multiplies_bytes(lowering, node) else computed_as(node.dtype)
         source = lowering.field(images).cast(dtype).split(grouped)
-        a = padded_with(lowering, source, shape, (0, 0, left, 0, 0), patches.outside)
-        patches = replace(patches, before=(patches.before[0], 0))
+        a = padded_with(lowering, source, shape, (0, *patches.before, 0, 0), patches.outside)
+        patches = replace(patches, before=(0, 0))
     elif extra:
         a = padded_with(lowering, lowering.field(images).split(grouped), widened, (0,) * 5, 0)
     else:

@@ -112,6 +112,8 @@ class _Body:
             stride = term.strides[run.axis]
             if not same(stride, 0):
                 factor = "1" if same(stride, 1) else self.builder.size(f"{name}_stride{len(parts)}", stride)
+                if not self.builder.capabilities.uses_work_groups:
+                    coordinate = f"(long){coordinate}"  # so that a loop can step a pointer
                 parts.append(coordinate if factor == "1" else f"{coordinate} * {factor}")
                 step = factor if run.axis == self.lane_axis else step
         return " + ".join(parts) or "0", step

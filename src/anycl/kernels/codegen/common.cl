@@ -1,7 +1,10 @@
 // What every kernel may use. INDEX is int unless some array has 2^31 elements.
 
 // Division by an argument that came with its multiplier and shift.
-#if INDEX_BITS == 32
+#if INDEX_BITS == 32 && !USES_WORK_GROUPS
+// PoCL's mul_hi is four multiplications of 16 bits.
+#define DIVIDE(n, by) ((int)(((uint)((ulong)(uint)(n) * by##_multiplier >> 32) + (uint)(n)) >> by##_shift))
+#elif INDEX_BITS == 32
 #define DIVIDE(n, by) ((int)((mul_hi((uint)(n), by##_multiplier) + (uint)(n)) >> by##_shift))
 #else
 #define DIVIDE(n, by) ((n) / by)
@@ -34,6 +37,9 @@
 #define WORKING 1
 #define LOCAL_ARRAY(type, name, count) local type name[count]
 #endif
+
+// A function for CPUs that is never inlined, so that its constants cannot take the registers of a caller's loop.
+#define APART static __attribute__((noinline))
 
 // How many lanes of the vector that starts at `at` lie before `end`.
 #define LANES_BEFORE(at, end) (RAGGED ? (int)min((INDEX)WIDTH, (end) - (at)) : WIDTH)

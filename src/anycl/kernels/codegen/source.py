@@ -11,7 +11,7 @@ from anycl.kernels.codegen.c_types import vector_of
 from anycl.runtime import KernelSource
 
 _TYPES = r"(u?(?:char|short|int|long)|float|double)(2|4|8|16)?"
-_OWN_NAME = re.compile(r"^INLINE [\w *]+?(\w+)\(|^\} (\w+);", re.MULTILINE)
+_OWN_NAME = re.compile(r"^(?:INLINE|APART) [\w *]+?(\w+)\(|^\} (\w+);", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 _BODY = "KERNEL(PARAMETERS) {"
 

@@ -27,6 +27,12 @@
         } \
     }
 
+APART void finish_tile(PARAMETERS, const VECTOR *sums, INDEX batch, INDEX first_row, int row_count, INDEX column) {
+    _Pragma("unroll 1") for (INDEX at = column; at < min(column + PANEL, columns); at += WIDTH, sums++)
+        _Pragma("unroll 1") for (int row = 0; row < row_count; row++)
+            store(ARGUMENTS, sums[row * VECTORS], batch, first_row + row, at, LANES_BEFORE(at, columns));
+}
+
 KERNEL(PARAMETERS) {
     EACH_TASK(task) {
         const INDEX strip = DIVIDE(task, column_blocks), batch = DIVIDE(strip, row_blocks);
@@ -43,17 +49,26 @@ KERNEL(PARAMETERS) {
 
         // A tile that runs over the edge repeats the last row.
         Place places[MOST_ROWS];
-        for (int row = 0; row < (row_count + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS; row++) {
+        const int padded_count = (row_count + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+#if PATCHES && !PATCHES_TRANSPOSED
+        // Along a line of the result, each window is one stride after the last.
+        for (int row = 0; row < row_count;) {
+            Place window = window_at(ARGUMENTS, first_row + row);
+            const int line_end = min((DIVIDE(first_row + row, out_width) + 1) * out_width - first_row, (INDEX)row_count);
+            for (; row < line_end; row++, window += PLACE(step_x * x_stride, 0, step_x)) places[row] = window;
+        }
+        for (int row = row_count; row < padded_count; row++) places[row] = places[row_count - 1];
+#else
+        for (int row = 0; row < padded_count; row++) {
 #if PATCHES_TRANSPOSED
             places[row] = tap_at(ARGUMENTS, min(first_row + row, rows - 1));
-#elif PATCHES
-            places[row] = window_at(ARGUMENTS, min(first_row + row, rows - 1));
 #else
             places[row] = PLACE(min(first_row + row, rows - 1) * a_row_stride, 0, 0);
 #endif
         }
+#endif
 
-        VECTOR partial[MOST_ROWS][VECTORS];
+        VECTOR partial[MOST_ROWS * VECTORS];
         for (INDEX column = first_column; column < end_column; column += PANEL)
             for (INDEX begin = 0, end; begin < steps; begin = end) {
                 // A panel that nobody needs is passed over in one block, and still runs the epilogue.
@@ -87,7 +102,7 @@ KERNEL(PARAMETERS) {
                         run = min(end, (DIVIDE(at * STEP_DEPTH, channels) + 1) * channels / STEP_DEPTH) - at;
                         UNROLL for (int row = 0; row < TILE_ROWS; row++) {
                             const Place window = places[tile + row];
-                            from[row] = IN_IMAGE(window, tap) ?
+                            from[row] = !OVERHANGS || IN_IMAGE(window, tap) ?
                                 matrix + OFFSET(window) + OFFSET(tap) : border + border_offset;
                         }
 #else
@@ -129,23 +144,18 @@ KERNEL(PARAMETERS) {
 #endif
                     }
                     // With one block there is nothing to carry over, so every tile uses the same few cache lines.
-                    const int slot = steps <= block_steps ? 0 : tile;
+                    VECTOR *const slot = partial + (steps <= block_steps ? 0 : tile * VECTORS);
                     if (begin) {
                         UNROLL for (int row = 0; row < TILE_ROWS; row++)
                             UNROLL for (int part = 0; part < VECTORS; part++)
-                                sums[row][part] += partial[slot + row][part];
+                                sums[row][part] += slot[row * VECTORS + part];
                     }
                     UNROLL for (int row = 0; row < TILE_ROWS; row++)
                         UNROLL for (int part = 0; part < VECTORS; part++)
-                            partial[slot + row][part] = sums[row][part];
-                    if (end < steps) continue;
-                    for (int row = 0; row < min(TILE_ROWS, row_count - tile); row++)
-                        for (int part = 0; part < VECTORS; part++) {
-                            const INDEX at = column + part * WIDTH;
-                            if (at < columns)
-                                store(ARGUMENTS, partial[slot + row][part], batch, first_row + tile + row, at,
-                                    LANES_BEFORE(at, columns));
-                        }
+                            slot[row * VECTORS + part] = sums[row][part];
+                    if (end == steps)
+                        finish_tile(ARGUMENTS, slot, batch, first_row + tile,
+                            min(TILE_ROWS, row_count - tile), column);
                 }
 #if !B_PACKED
                 block = next_block;

@@ -26,7 +26,7 @@ _SECOND_LEVEL_BYTES = 400 * 1024  # of A, in one task
 _SHAPES = {
     (True, False): [(6, 4), (8, 3), (8, 2), (8, 1)],
     (True, True): [(4, 4), (6, 3), (8, 2), (8, 1)],
-    (False, False): [(6, 2), (8, 1)],
+    (False, False): [(6, 2), (4, 3), (8, 1)],
     (False, True): [(4, 2), (8, 1)],
 }
 
@@ -70,6 +70,8 @@ class Tile:
             return tiles[0]
         # A narrow tile makes more loads for each multiplication.
         slowness = {4: 1.0, 3: 1.04, 2: 1.12, 1: 1.6}
+        if capabilities.vector_registers < 32:
+            slowness[3] = 1.2  # with 4 rows it loads B more often, so it must save padding to win
         return min(tiles, key=lambda tile: -(-columns // tile.panel) * tile.panel * slowness[tile.vectors])
 
 
@@ -132,6 +134,17 @@ def _ahead_step(block_rows: int, tile_rows: int, line_bytes: int) -> int:
     return -(-line_bytes * tile_rows // block_rows)
 
 
+def _overhangs(problem: Problem, axis: int) -> bool:
+    """Whether a window reaches past the images, along their height (0) or their width (1)."""
+    assert problem.patches
+    window, before, extent = (
+        problem.patches.window,
+        problem.patches.before[axis],
+        problem.patches.extents[axis],
+    )
+    return not same(before, 0) or window.reach(axis, extent) > problem.a.shape[2 + axis]
+
+
 def _with_joined_taps(problem: Problem) -> Problem:
     """Where no window overhangs a side, a row of its taps is contiguous: one tap with more channels."""
     patches, a = problem.patches, problem.a
@@ -142,12 +155,9 @@ def _with_joined_taps(problem: Problem) -> Problem:
         or not same(a.strides[3], a.shape[4])
     ):
         return problem
-    window = patches.window
-    if (
-        not same(patches.before[1], 0)
-        or (patches.extents[1] - 1) * window.strides[1] + window.size[1] > a.shape[3]
-    ):
+    if _overhangs(problem, 1):
         return problem
+    window = patches.window
     joined = Window((window.size[0], 1), window.strides, window.dilations)
     a = Field((*a.shape[:3], a.shape[3] - window.size[1] + 1, a.shape[4] * window.size[1]), a.term)
     return replace(problem, a=a, patches=replace(patches, window=joined))
@@ -161,11 +171,14 @@ def multiply(
     capabilities: Capabilities,
 ) -> Kernel:
     """`problem.a` has a contiguous depth, and the sums' type or bytes. `packed` stands for `problem.b`."""
+    is_convolution = problem.patches and not problem.patches.is_transposed
+    overhangs = bool(is_convolution) and (_overhangs(problem, 1) or _overhangs(problem, 0))
     problem = _with_joined_taps(problem)
     sums, rank = problem.sums, len(problem.batch)
     builder = Builder("conv" if problem.patches else "matmul", capabilities)
     builder.vectors(sums, tile.width, problem.columns)
     declare_problem(builder, problem)
+    builder.define(OVERHANGS=overhangs)
     declare_operand(builder, "a", problem.a, rank)
     declare_operand(builder, "b", packed, rank)
     dtype, steps = (sums, problem.depth) if problem.packed else (packed.dtype, packed.shape[-2])

@@ -8,7 +8,7 @@ import anycl.array as xp
 from anycl.array import Array, nn
 from anycl.array.core import constant
 from anycl.errors import InputError, ModelError
-from anycl.graph import primitives
+from anycl.graph import classifiers
 from anycl.graph.dtypes import FLOAT32, INT32
 from anycl.onnx.classical import DOMAIN
 from anycl.onnx.limits import MOST_PAIRED_CLASSES
@@ -121,7 +121,7 @@ def _probabilities(margins: Array, slopes: Floats, offsets: Floats, count: int) 
     pairs = _against_each(wins, count)
     diagonal = xp.sum(pairs * pairs, axis=1)[:, None]
     forms = xp.where(xp.eye(count, dtype=bool), diagonal, -pairs * pairs.mT)
-    return forms.like(primitives.couple(forms.node, 0.005 / count, 100))
+    return forms.like(classifiers.couple(forms.node, 0.005 / count, 100))
 
 
 @operator("SVMClassifier", domain=DOMAIN)

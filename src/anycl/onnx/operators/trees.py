@@ -18,7 +18,7 @@ from anycl.array import Array, nn
 from anycl.array.core import constant
 from anycl.array.statistics import reduce
 from anycl.errors import InputError
-from anycl.graph import primitives
+from anycl.graph import classifiers, primitives
 from anycl.graph.dtypes import FLOAT32, FLOAT64
 from anycl.onnx.classical import DOMAIN
 from anycl.onnx.forests import BELOW, EQUAL, LEAF
@@ -71,7 +71,7 @@ def _scores(
         parts = math.ceil(int(trees) / _TREES_IN_A_PART)
         roots = xp.reshape(nn.pad(roots, [(0, 0), (0, -trees % _TREES_IN_A_PART)]), (groups * parts, -1))
     reduction = {"MIN": "min", "MAX": "max"}.get(aggregate, "sum")
-    found = x.like(primitives.forest(keys.node, ranges.node, roots.node, leaves.node, reduction, depth))
+    found = x.like(classifiers.forest(keys.node, ranges.node, roots.node, leaves.node, reduction, depth))
     found = reduce(xp.reshape(found, (x.shape[0], groups, parts, leaves.shape[1])), reduction, 2, False)
     scores = xp.reshape(found, (x.shape[0], groups * leaves.shape[1]))
     if reduction != "sum":  # a target that no leaf served
