@@ -42,7 +42,7 @@ exports: $(VENV)/.installed-test $(VENV)/.installed-exports
 	$(BIN)/python -m tests.onnx.export_sweep $(EXPORTS_ARGS)
 
 # optimum holds transformers back, so give this a VENV of its own.
-peers: $(VENV)/.installed-test $(VENV)/.installed-peers
+peers: $(VENV)/.installed-peers
 	$(BIN)/python -m tests.onnx.pipelines
 	$(BIN)/python -m tests.onnxruntime.programs
 

@@ -2,8 +2,8 @@
 
 python benchmarks/tflite_models.py [--models face_landmark,...] [--profile]
 
-The files come from the mediapipe wheel. Both sides take and give NumPy arrays, of a photograph. An output
-must be within 1e-4 of its peak, or else as near to LiteRT's as LiteRT's own kernels are to XNNPACK's.
+The files come from the mediapipe wheel. Both sides take and give NumPy arrays, of a photograph. Outputs must
+agree to 1e-4 of their peak, but for one in which LiteRT differs from itself by more.
 """
 
 import argparse
@@ -27,6 +27,8 @@ import anycl
 
 FOLDER = CACHE / "mediapipe"
 BEYOND_LITERT = "face_landmark_with_attention"  # it lacks three of MediaPipe's custom operators
+SENSITIVE = ("pose_landmark_full", "Identity_2")  # a mask, which magnifies differences of rounding
+WITHOUT_XNNPACK = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 PAUSE = 0.05  # XNNPACK's threads go on spinning after their work
 
 
@@ -65,14 +67,17 @@ def interpreter(path: Path, **options: Any) -> Callable[[np.ndarray], dict[str, 
 def compare(name: str, path: Path, device: anycl.Device, options: argparse.Namespace) -> float:
     model = anycl.load(path, device=device)
     peer = interpreter(path, num_threads=device.capabilities.compute_units)
-    plain = interpreter(path, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     picture = portrait(*model.inputs[0].shape[1:3])
-    found, expected, again, error = model.run(picture), peer(picture), plain(picture), 0.0
-    for key, value in expected.items():
-        spread = require_close(f"LiteRT's {key}", again[key], value, 1e-2)
-        error = max(error, require_close(f"{name}'s {key}", found[key], value, max(1e-4, spread)))
+    found, error = model.run(picture), 0.0
+    for key, value in peer(picture).items():
+        tolerance = 1e-4
+        if (name, key) == SENSITIVE:
+            plain = interpreter(path, experimental_op_resolver_type=WITHOUT_XNNPACK)
+            tolerance = require_close("LiteRT", plain(picture)[key], value, 1e-2)
+            print(f"LiteRT's own kernels differ from XNNPACK's by {tolerance:.0e} in {name}'s {key}")
+        error = max(error, require_close(f"{name}'s {key}", found[key], value, tolerance))
     contenders = {"ours": (lambda: model.run(picture), nothing), "peer": (lambda: peer(picture), nothing)}
-    times = alternating(contenders, rounds=options.rounds, seconds=0.05, pause=PAUSE)
+    times = alternating(contenders, rounds=options.rounds, seconds=0.1, pause=PAUSE)
     ours, theirs = times["ours"], times["peer"]
     print(f"{name:34} {ours * 1e3:7.2f} {theirs * 1e3:7.2f} {theirs / ours:6.2f} {error:8.0e}", flush=True)
     if options.profile:

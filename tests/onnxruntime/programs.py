@@ -115,8 +115,10 @@ def background():
     random = np.random.default_rng(0)
     text = "g (float[1, 3, 320, 320] x) => (float[1, 1, 318, 318] y) { y = Conv(x, w) }"
     source = parsed(text, w=random.standard_normal((1, 3, 3, 3), np.float32)).SerializeToString()
-    session = type("Session", (U2netSession,), {"download_models": lambda *_: source})
-    session = session("u2net", onnxruntime.SessionOptions())
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "u2net.onnx").write_bytes(source)
+        kind = type("Session", (U2netSession,), {"download_models": lambda *_: path})
+        session = kind("u2net", onnxruntime.SessionOptions())
     picture = Image.fromarray(random.integers(0, 256, (90, 70, 3), np.uint8))
     assert session.predict(picture)[0].size == picture.size
     return session.inner_session.run(None, session.normalize(picture, (0.5,) * 3, (1,) * 3, (320, 320)))
