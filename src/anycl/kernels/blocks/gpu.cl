@@ -11,10 +11,17 @@
 #define FETCH_ACTIVATIONS(first) EACH_ROW EACH_TURN \
     fetched[row][turn] = activations_at(ARGUMENTS, first_row + row, (first) * STEP_WEIGHTS + place * WIDTH, &squares)
 #define FEW (GROUP_SIZE < 8 ? GROUP_SIZE : 8)
-// A vector and a float for each item's sums and squares, and the staged rows. One spare vector after each of their
-// steps spreads the members over the banks.
+// One spare vector after each staged step spreads the members over the banks.
+#define ROW_VECTORS (VALUE_PITCH / WIDTH)
+// A vector for each item's sums, the staged rows, a float for each item's squares, and the rounded rows.
 #undef LOCAL_CHUNKS
-#define LOCAL_CHUNKS (GROUP_SIZE + ROWS * VALUE_PITCH / WIDTH + NORMALIZES * (GROUP_SIZE + 3) / 4)
+#define LOCAL_CHUNKS (GROUP_SIZE + ROWS * ROW_VECTORS + (4 * GROUP_SIZE + INT8 * TEAM * ROWS * sizeof(Summary) + 15) / 16)
+
+INLINE void summarize_staged(SUMMARY_SPACE Summary *to, local const VECTOR *from) {
+    VECTOR values[STEP_VECTORS];
+    UNROLL for (int at = 0; at < STEP_VECTORS; at++) values[at] = from[at];
+    summarize(to, values);
+}
 
 #ifndef IS_LINK
 KERNEL_ATTRIBUTES
@@ -22,7 +29,8 @@ KERNEL_ATTRIBUTES
 KERNEL(PARAMETERS) {
     LOCAL_ARRAY(VECTOR, scratch, LOCAL_CHUNKS);
     local VECTOR *const staged = scratch + GROUP_SIZE, *const own = staged + MEMBER * (STEP_VECTORS + 1);
-    local float *const all_squares = (local float *)(staged + ROWS * VALUE_PITCH / WIDTH);
+    local float *const all_squares = (local float *)(staged + ROWS * ROW_VECTORS);
+    local Summary *const summaries = (local Summary *)(all_squares + GROUP_SIZE);
     EACH_TASK(task)
     // Groups that read the same weights are neighbours, so that they meet in the cache.
     const INDEX strip = DIVIDE(task, row_blocks), first_row = (task - strip * row_blocks) * ROWS;
@@ -36,24 +44,30 @@ KERNEL(PARAMETERS) {
     FETCH_ACTIVATIONS(0);
     EACH_ROW sums[row][0] = 0;
     _Pragma("unroll 1") for (INDEX first = 0; first < step_count; first += TEAM) {
-        EACH_ROW EACH_TURN staged[row * VALUE_PITCH / WIDTH + place + place / STEP_VECTORS] = fetched[row][turn];
+        EACH_ROW EACH_TURN staged[row * ROW_VECTORS + place + place / STEP_VECTORS] = fetched[row][turn];
         if (NORMALIZES) FOLD_LANES(SUM, all_squares[ITEM], squares)
         barrier(CLK_LOCAL_MEM_FENCE);
+#if INT8
+        // Rounding takes longer than multiplying, so it is done once for all the items that share a step.
+        for (int slot = ITEM; slot < TEAM * ROWS; slot += GROUP_SIZE)
+            summarize_staged(summaries + slot, staged + slot % ROWS * ROW_VECTORS + slot / ROWS * (STEP_VECTORS + 1));
+        barrier(CLK_LOCAL_MEM_FENCE);
+#endif
         const Step step = next;
         if (first + TEAM < step_count) {
             FETCH_WEIGHTS(first + TEAM);
             FETCH_ACTIVATIONS(first + TEAM);
         }
+#if INT8
+        if (first + MEMBER < step_count) add_step(ARGUMENTS, sums, &step, summaries + MEMBER * ROWS, 0);
+#else
         if (first + MEMBER < step_count) {
-            Summary summaries[ROWS];
-            if (INT8 || OFFSET_SIGN) EACH_ROW {
-                VECTOR values[STEP_VECTORS];
-                UNROLL for (int at = 0; at < STEP_VECTORS; at++) values[at] = own[row * VALUE_PITCH / WIDTH + at];
-                summarize(summaries + row, values);
-            }
-            add_step(ARGUMENTS, sums, &step, summaries, (local const float *)own);
+            Summary totals[ROWS];
+            if (OFFSET_SIGN) EACH_ROW summarize_staged(totals + row, own + row * ROW_VECTORS);
+            add_step(ARGUMENTS, sums, &step, totals, (local const float *)own);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+#endif
     }
     if (NORMALIZES && ITEM < FEW) {
         float total = 0;

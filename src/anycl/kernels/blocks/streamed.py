@@ -21,6 +21,7 @@ from anycl.runtime import Capabilities
 _SECOND_LEVEL_BYTES = 256 << 10  # of activations, in one task of a CPU
 _MOST_ROWS = 8
 _AHEAD_BYTES = 4096
+_STAGED_BYTES = 200  # on a GPU, for a step of a row: its floats, and their rounded form
 _GROUP_SIZE = 256
 _ITEMS_ACROSS = 0
 _TILE = 6, 2
@@ -123,10 +124,10 @@ def _on_gpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
     )
     across = min(_ITEMS_ACROSS or max(across, 2 * tile_rows), group_size)
     team = min(group_size // across, power_of_two(steps))
-    while team > 1 and team * (tile_rows * (STEP + 4) * 4 + across * 16) > capabilities.local_memory // 2:
+    while team > 1 and team * (tile_rows * _STAGED_BYTES + across * 20) > capabilities.local_memory * 2 // 3:
         team //= 2
     builder.define(ROWS=tile_rows, VECTORS=1, VALUE_PITCH=team * (STEP + 4))
-    builder.define(SUMMARY_SPACE="private", VALUE_SPACE="local")
+    builder.define(SUMMARY_SPACE="local" if unit else "private", VALUE_SPACE="local")
     builder.divisor("row_blocks", row_blocks := divide_up(rows, tile_rows))
     builder.needs_registers(8 * packed.format.bits + 24 * tile_rows + 24)
     return builder.finish(

@@ -9,7 +9,8 @@
 #if ${X}_PACKED
 // Neighbouring lines are neighbours in memory. An item takes a run of chunks, which share words and parameters.
 #define ${X}_LINE(turn) INDEX_WITHIN((turn) / ${X}_RUN, ${X}_LINES)
-#define ${X}_DEPTH(turn) ((INDEX_OVER((turn) / ${X}_RUN, ${X}_LINES) * ${X}_RUN + (turn) % ${X}_RUN) * ${X}_CHUNK)
+#define ${X}_RUN_NUMBER(turn) (((turn) / ${X}_RUN * LOADERS + (uint)LOADER % LOADERS) / ${X}_LINES)
+#define ${X}_DEPTH(turn) (int)((${X}_RUN_NUMBER(turn) * ${X}_RUN + (turn) % ${X}_RUN) * ${X}_CHUNK)
 #elif ${X}_ALONG_DEPTH
 #define ${X}_ACROSS (TILE_DEPTH / ${X}_CHUNK)
 #define ${X}_LINE(turn) INDEX_OVER(turn, ${X}_ACROSS)

@@ -15,10 +15,9 @@
 #define EACH_SLICE(at) _Pragma("unroll 1") for (INDEX at = block.begin; at < block.end; at += TILE_DEPTH)
 // Items that only start bulk copies hand most of their registers to the others.
 #define HANDS_OVER_REGISTERS (TMA && GROUP_SIZE == 384 && !B_PACKED)
-// Each loader that has stored unpacked weights says so.
-#define SIGNAL_STORES(stage) \
-    PUBLISH_COPIES; \
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(FULL(stage)) : "memory")
+// Each loader that has stored unpacked weights says so. Those who multiply then publish them, since that fence would
+// make a loader wait for the weights that it is fetching ahead.
+#define SIGNAL_STORES(stage) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(FULL(stage)) : "memory")
 
 #if TMA
 #define OWN_MAPS (maps + maps_offset + GROUP_INDEX * 2 * MAP_WORDS)
@@ -99,7 +98,7 @@ INLINE void multiply_tiles(PARAMETERS, uint ring, uint signals, local uint4 *roo
         uint previous = 0;
         EACH_SLICE(at) {
             AWAIT(FULL(stage), phase);
-            if (!TMA) PUBLISH_COPIES;
+            if (!TMA || B_PACKED) PUBLISH_COPIES;
             multiply_slice(sums, A_TILE(stage), B_TILE(stage), warp, lane);
             AWAIT_SLICES(1, sums);
             if (at != block.begin) RELEASE(previous);
