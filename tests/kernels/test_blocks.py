@@ -1,5 +1,6 @@
 """Block-quantised weights, against the gguf package and the reference."""
 
+from dataclasses import replace
 from functools import partial
 
 import ml_dtypes
@@ -10,9 +11,16 @@ import anycl
 import anycl.array as xp
 from anycl.array.core import constant
 from anycl.array.nn import packed
+from anycl.compiler.probes import matrix_unit
 from anycl.graph.block_formats import GGUF_FORMATS
+from anycl.kernels import tile_selection
+from anycl.kernels.units.registry import UNITS
 from tests.comparing import Compiled, assert_close, random
 from tests.conftest import needed
+from tests.kernels.emulated_units import SMALL, emulated
+from tests.kernels.test_integer_products import on_unit  # noqa: F401
+from tests.kernels.test_nvidia_generations import AMPERE, TURING, simulated
+from tests.kernels.test_units import emulation, gpu_form_of
 
 gguf = needed("gguf")
 NUMPY = anycl.get_device("numpy")
@@ -143,3 +151,54 @@ def test_a_norm_and_its_products_with_one_row_are_one_launch(opencl_device, dept
     before = opencl_device.stats().launches
     compiled.run(x)
     assert opencl_device.stats().launches - before == 1
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_1", "Q5_0", "Q6_K"])
+def test_the_largest_codes_and_activations_do_not_overflow_short_sums(real_device, name):
+    raw, _ = stored(name, 16, 256)
+    file, blocks = GGUF_FORMATS[name], raw.reshape(16, -1, GGUF_FORMATS[name].size)
+    for field in file.streams["codes"]:
+        blocks[..., field.start : field.start + field.length] = 0x7F if name == "Q8_0" else 0xFF
+    x = np.repeat(np.array([[1], [-1]], np.float32), 256, 1)
+    found = packed.from_gguf(name, [raw], real_device).linear(xp.asarray(x, device=real_device), int8=True)
+    assert_close(np.asarray(found), x @ gguf.dequantize(raw, gguf.GGMLQuantizationType[name]).T)
+
+
+def test_a_nan_is_not_lost_in_rounding(real_device):
+    x = random(2, 256)
+    x[1, 70] = np.nan
+    weights = packed.from_gguf("Q8_0", [stored("Q8_0", 16, 256)[0]], real_device)
+    found = np.asarray(weights.linear(xp.asarray(x, device=real_device), int8=True))
+    assert np.isnan(found).sum(1).tolist() == [0, 16]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("vector_bytes", "rows"), [(16, 1), (64, 1), (64, 13)])
+def test_other_widths_of_a_cpus_vectors(real_device, on_unit, vector_bytes, rows):  # noqa: F811
+    if real_device.capabilities.uses_work_groups:
+        pytest.skip("the device is no CPU")
+    on_unit(UNITS["plain_dot"])
+    capabilities = replace(real_device.capabilities, vector_bytes=vector_bytes, vector_registers=32)
+    make = partial(packed.from_gguf, "Q5_K", [stored("Q5_K", 53, 512)[0]])
+    check_linear(real_device.simulating(capabilities), make, random(rows, 512), int8=True)
+
+
+@emulation
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["wmma-gfx11", "xmx16"])
+def test_other_vendors_tiles_unpack(real_device, on_unit, name):  # noqa: F811
+    on_unit(emulated(name, shapes=SMALL))
+    make, x = partial(packed.quantize, [random(37, 104)], "int4"), random(21, 104, dtype=np.float16)
+    assert f"[{name} " in check_linear(gpu_form_of(real_device), make, x, 2e-3).report.steps[-1].description
+
+
+@pytest.mark.parametrize("generation", [TURING, AMPERE, 90])
+def test_each_of_nvidias_tiles_unpacks(real_device, monkeypatch, generation):
+    device = simulated(real_device, generation)
+    make = partial(packed.from_gguf, "Q4_K", [stored("Q4_K", 2200, 768)[0]])
+    tiles = matrix_unit(device, "float16", device.capabilities).tiles("float16", device.capabilities)
+    for number, tile in enumerate(tile for tile, share in tiles.items() if share):
+        monkeypatch.setattr(tile_selection, "choose", lambda *_, choice=(tile, 1 + number % 2): choice)
+        steps = check_linear(device, make, random(2100, 768, dtype=np.float16), 2e-3).report.steps
+        assert str(tile) in steps[0].description
