@@ -66,75 +66,92 @@ INLINE void summarize(SUMMARY_SPACE Summary *to, const VECTOR values[STEP_VECTOR
 
 #define QUAD(part, quad) quad_of(steps[part].words[LOW_WORD(quad)], steps[part].words[HIGH_WORD(quad)], quad)
 #define RUN_QUADS (RUN_WEIGHTS / 4)
+// EACH_RUN and EACH_QUAD write their calls out. Intel's compiler unrolls no loop so long, and leaves its arrays in memory.
 
 #if INT8
 // Short sums hold 8 quads of 4 bits, 4 of 5 bits or 2 of 6. A whole byte is taken as two digits of 4 bits.
 #define DIGITS (HAS_SHORT_DOTS && CODE_BITS == 8 ? 2 : 1)
-#define QUADS_AT_ONCE (HAS_SHORT_DOTS && CODE_BITS == 6 ? 2 : HAS_SHORT_DOTS && CODE_BITS == 5 ? 4 : RUN_QUADS)
+#define QUADS_AT_ONCE (CODE_BITS == 6 ? 2 : CODE_BITS == 5 ? 4 : RUN_QUADS)
 
-INLINE void sum_run(VECTOR to[ROWS][VECTORS], const Step steps[VECTORS], int run,
-    SUMMARY_SPACE const Summary *summaries) {
+INLINE void add_quad(INTS whole[ROWS][VECTORS], INTS shorts[ROWS][VECTORS], const Step steps[VECTORS], int quad,
+    uint digit, SUMMARY_SPACE const Summary *summaries) {
+    INTS codes[VECTORS];
+    EACH_PART codes[part] =
+        JOIN(as_, INTS)(DIGITS > 1 ? FIELD(QUAD(part, quad), 4, digit) : QUAD(part, quad) ^ CENTER * EACH_BYTE);
+    EACH_ROW EACH_PART {
+        const INTS activations = as_int(summaries[row].quads[quad]);
+#if HAS_SHORT_DOTS
+        shorts[row][part] = add_short_dots(codes[part], activations, quad % QUADS_AT_ONCE ? shorts[row][part] : 0);
+        if ((quad + 1) % QUADS_AT_ONCE == 0) whole[row][part] += WIDENED_DOTS(shorts[row][part], 1 << 4 * digit);
+#else
+        whole[row][part] = add_dots(codes[part], activations, whole[row][part]);
+#endif
+    }
+}
+
+INLINE void sum_run(PARAMETERS, VECTOR to[ROWS][VECTORS], const Step steps[VECTORS], int run,
+    SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
     INTS whole[ROWS][VECTORS], shorts[ROWS][VECTORS];
     EACH_ROW EACH_PART whole[row][part] = summaries[row].starts[run];
-    UNROLL for (int first = run * RUN_QUADS; first < (run + 1) * RUN_QUADS; first += QUADS_AT_ONCE)
-        UNROLL for (uint digit = 0; digit < DIGITS; digit++) {
-            EACH_ROW EACH_PART shorts[row][part] = HAS_SHORT_DOTS ? (INTS)0 : whole[row][part];
-            UNROLL for (int quad = first; quad < first + QUADS_AT_ONCE; quad++) {
-                INTS codes[VECTORS];
-                EACH_PART codes[part] = JOIN(as_, INTS)(
-                    DIGITS > 1 ? FIELD(QUAD(part, quad), 4, digit) : QUAD(part, quad) ^ CENTER * EACH_BYTE);
-                EACH_ROW EACH_PART shorts[row][part] =
-                    add_short_dots(codes[part], (INTS)as_int(summaries[row].quads[quad]), shorts[row][part]);
-            }
-            EACH_ROW EACH_PART whole[row][part] =
-                WIDENED_DOTS(shorts[row][part], 1 << 4 * digit) + (HAS_SHORT_DOTS ? whole[row][part] : (INTS)0);
-        }
+#define ADD_QUAD(quad) add_quad(whole, shorts, steps, run * RUN_QUADS + quad, digit, summaries);
+    UNROLL for (uint digit = 0; digit < DIGITS; digit++) { EACH_QUAD(ADD_QUAD) }
     EACH_ROW EACH_PART to[row][part] = JOIN(convert_, VECTOR)(whole[row][part]) * summaries[row].scales[run];
 }
 #else
 // A CPU's single row has too few sums to hide the latency of its multiplications, so it has two for each.
 #define CHAINS (ROWS == 1 && !USES_WORK_GROUPS ? 2 : 1)
+// A code that is all in one field is read where it lies.
+#define IS_ONE_FIELD (CODE_BITS == LOW_BITS)
+
+INLINE void add_quad(PARAMETERS, VECTOR chains[CHAINS][ROWS][VECTORS], const Step steps[VECTORS], int quad,
+    VALUE_SPACE const float *values) {
+    EACH_PART {
+        const WORDS word = IS_ONE_FIELD ? steps[part].words[LOW_WORD(quad)] : QUAD(part, quad);
+        const VECTOR zero_point = ZERO_POINT_OF(steps[part].scalings[quad / RUN_QUADS]);
+        UNROLL for (int byte = 0; byte < 4; byte++) {
+            const uint place = byte * 8 + IS_ONE_FIELD * (quad * LOW_BITS % 8);
+            const VECTOR level = level_of(ARGUMENTS, word, place, CODE_BITS, zero_point);
+            EACH_ROW chains[byte % CHAINS][row][part] = MULTIPLY_ADD(
+                level, (VECTOR)values[row * VALUE_PITCH + quad * 4 + byte], chains[byte % CHAINS][row][part]);
+        }
+    }
+}
 
 INLINE void sum_run(PARAMETERS, VECTOR to[ROWS][VECTORS], const Step steps[VECTORS], int run,
-    VALUE_SPACE const float *values) {
+    SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
     VECTOR chains[CHAINS][ROWS][VECTORS];
     EACH_ROW EACH_PART chains[0][row][part] = chains[CHAINS - 1][row][part] = 0;
-    UNROLL for (int at = run * RUN_WEIGHTS; at < (run + 1) * RUN_WEIGHTS; at++) EACH_PART {
-        // A code that is all in one field is read where it lies.
-        const bool is_whole = CODE_BITS == LOW_BITS;
-        const VECTOR level = level_of(ARGUMENTS, is_whole ? steps[part].words[LOW_WORD(at / 4)] : QUAD(part, at / 4),
-            at % 4 * 8 + is_whole * (at / 4 * LOW_BITS % 8), CODE_BITS, ZERO_POINT_OF(steps[part].scalings[run]));
-        EACH_ROW chains[at % CHAINS][row][part] =
-            MULTIPLY_ADD(level, (VECTOR)values[row * VALUE_PITCH + at], chains[at % CHAINS][row][part]);
-    }
-    EACH_ROW EACH_PART to[row][part] = CHAINS > 1 ? chains[0][row][part] + chains[CHAINS - 1][row][part] : chains[0][row][part];
+#define ADD_QUAD(quad) add_quad(ARGUMENTS, chains, steps, run * RUN_QUADS + quad, values);
+    EACH_QUAD(ADD_QUAD)
+    EACH_ROW EACH_PART
+        to[row][part] = CHAINS > 1 ? chains[0][row][part] + chains[CHAINS - 1][row][part] : chains[0][row][part];
 }
 #endif
 
-INLINE void add_step(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VECTORS],
+INLINE void add_run(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VECTORS], int run,
     SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
-    UNROLL for (int run = 0; run < RUNS; run++) {
-        VECTOR unscaled[ROWS][VECTORS];
-#if INT8
-        sum_run(unscaled, steps, run, summaries);
-#else
-        sum_run(ARGUMENTS, unscaled, steps, run, values);
-#endif
-        EACH_PART {
-            const Scaling scaling = steps[part].scalings[run];
-            const VECTOR scale = SCALE_OF(scaling);
-            // What each unit of the activations' total adds.
-            VECTOR offset = INT8 && HAS_ZERO_POINTS ? -scale * ZERO_POINT_OF(scaling) : (VECTOR)0;
+    VECTOR unscaled[ROWS][VECTORS];
+    sum_run(ARGUMENTS, unscaled, steps, run, summaries, values);
+    EACH_PART {
+        const Scaling scaling = steps[part].scalings[run];
+        const VECTOR scale = SCALE_OF(scaling);
+        // What each unit of the activations' total adds.
+        VECTOR offset = INT8 && HAS_ZERO_POINTS ? -scale * ZERO_POINT_OF(scaling) : (VECTOR)0;
 #if OFFSET_SIGN
-            offset = INT8 && HAS_ZERO_POINTS ? offset + OFFSET_OF(scaling) : OFFSET_OF(scaling);
+        offset = INT8 && HAS_ZERO_POINTS ? offset + OFFSET_OF(scaling) : OFFSET_OF(scaling);
 #endif
-            EACH_ROW {
-                sums[row][part] = MULTIPLY_ADD(unscaled[row][part], scale, sums[row][part]);
-                if (OFFSET_SIGN || (INT8 && HAS_ZERO_POINTS))
-                    sums[row][part] = MULTIPLY_ADD(offset, (VECTOR)summaries[row].totals[run], sums[row][part]);
-            }
+        EACH_ROW {
+            sums[row][part] = MULTIPLY_ADD(unscaled[row][part], scale, sums[row][part]);
+            if (OFFSET_SIGN || (INT8 && HAS_ZERO_POINTS))
+                sums[row][part] = MULTIPLY_ADD(offset, (VECTOR)summaries[row].totals[run], sums[row][part]);
         }
     }
+}
+
+INLINE void add_step(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VECTORS],
+    SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
+#define ADD_RUN(run) add_run(ARGUMENTS, sums, steps, run, summaries, values);
+    EACH_RUN(ADD_RUN)
 }
 
 // The activations at `at` of one row, with zeros past the depth. Rows past the last repeat it.

@@ -13,7 +13,7 @@ from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.fields import Epilogue, Memory
 from anycl.kernels.codegen.source import template
 from anycl.kernels.teams import power_of_two, teams
-from anycl.kernels.units.dots import DotUnit
+from anycl.kernels.units.dots import DOT_DEPTH, DotUnit
 from anycl.kernels.vector_product import FAMILY, Vector
 from anycl.reference.blocks import SMALLEST_PEAK
 from anycl.runtime import Capabilities
@@ -41,6 +41,8 @@ def _start(
     builder.sizes(rows=rows, columns=packed.outputs, depth=packed.depth)
     builder.size("step_count", divide_up(packed.depth, STEP))
     builder.define(INT8=bool(unit), RUN_WEIGHTS=packed.format.run, DEPTH_RAGGED=packed.depth % width != 0)
+    builder.repeat("EACH_RUN", STEP // packed.format.run)
+    builder.repeat("EACH_QUAD", packed.format.run // DOT_DEPTH)
     if a.norm_weights is None:
         builder.define(NORMALIZES=False)
         reader(builder, "source", a.values, {"row": [0], "at": [1]}, width)

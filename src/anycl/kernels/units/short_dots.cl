@@ -1,5 +1,5 @@
 // Follows dots.cl, for left bytes so small that several dot products can be added up in 16 bits. Where the unit widens
-// pairs of products in a step of its own, that step is then taken once for them all. Elsewhere these are plain sums.
+// pairs of products in a step of its own, that step is then taken once for them all.
 
 #ifdef PAIR_SUMS
 #define HAS_SHORT_DOTS 1
@@ -13,6 +13,4 @@ INLINE DOTS add_short_dots(DOTS left, DOTS right, DOTS shorts) {
 #define WIDENED_DOTS(shorts, factor) PAIR_SUMS(shorts, (DOTS)((factor) * 0x10001))
 #else
 #define HAS_SHORT_DOTS 0
-#define add_short_dots add_dots
-#define WIDENED_DOTS(shorts, factor) ((shorts) * (factor))
 #endif
