@@ -13,15 +13,9 @@
 #define FEW (GROUP_SIZE < 8 ? GROUP_SIZE : 8)
 // One spare vector after each staged step spreads the members over the banks.
 #define ROW_VECTORS (VALUE_PITCH / WIDTH)
-// A vector for each item's sums, the staged rows, a float for each item's squares, and the rounded rows.
+// A vector for each item's sums, the staged rows, a float for each item's squares, and the steps' summaries.
 #undef LOCAL_CHUNKS
-#define LOCAL_CHUNKS (GROUP_SIZE + ROWS * ROW_VECTORS + (4 * GROUP_SIZE + INT8 * TEAM * ROWS * sizeof(Summary) + 15) / 16)
-
-INLINE void summarize_staged(SUMMARY_SPACE Summary *to, local const VECTOR *from) {
-    VECTOR values[STEP_VECTORS];
-    UNROLL for (int at = 0; at < STEP_VECTORS; at++) values[at] = from[at];
-    summarize(to, values);
-}
+#define LOCAL_CHUNKS (GROUP_SIZE + ROWS * ROW_VECTORS + (4 * GROUP_SIZE + TEAM * ROWS * sizeof(Summary) + 15) / 16)
 
 #ifndef IS_LINK
 KERNEL_ATTRIBUTES
@@ -40,34 +34,32 @@ KERNEL(PARAMETERS) {
 
     VECTOR sums[ROWS][1], fetched[ROWS][TURNS], squares = 0;
     Step next;
-    FETCH_WEIGHTS(0);
+    if (FETCHES_AHEAD) FETCH_WEIGHTS(0);
     FETCH_ACTIVATIONS(0);
     EACH_ROW sums[row][0] = 0;
     _Pragma("unroll 1") for (INDEX first = 0; first < step_count; first += TEAM) {
         EACH_ROW EACH_TURN staged[row * ROW_VECTORS + place + place / STEP_VECTORS] = fetched[row][turn];
         if (NORMALIZES) FOLD_LANES(SUM, all_squares[ITEM], squares)
         barrier(CLK_LOCAL_MEM_FENCE);
-#if INT8
-        // Rounding takes longer than multiplying, so it is done once for all the items that share a step.
-        for (int slot = ITEM; slot < TEAM * ROWS; slot += GROUP_SIZE)
-            summarize_staged(summaries + slot, staged + slot % ROWS * ROW_VECTORS + slot / ROWS * (STEP_VECTORS + 1));
-        barrier(CLK_LOCAL_MEM_FENCE);
-#endif
+        if (INT8 || OFFSET_SIGN) {
+            // Rounding takes longer than multiplying, so it is done once for all the items that share a step.
+            for (int slot = ITEM; slot < TEAM * ROWS; slot += GROUP_SIZE) {
+                VECTOR values[STEP_VECTORS];
+                UNROLL for (int at = 0; at < STEP_VECTORS; at++)
+                    values[at] = staged[slot % ROWS * ROW_VECTORS + slot / ROWS * (STEP_VECTORS + 1) + at];
+                summarize(summaries + slot, values);
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        if (!FETCHES_AHEAD) FETCH_WEIGHTS(first);
         const Step step = next;
         if (first + TEAM < step_count) {
-            FETCH_WEIGHTS(first + TEAM);
+            if (FETCHES_AHEAD) FETCH_WEIGHTS(first + TEAM);
             FETCH_ACTIVATIONS(first + TEAM);
         }
-#if INT8
-        if (first + MEMBER < step_count) add_step(ARGUMENTS, sums, &step, summaries + MEMBER * ROWS, 0);
-#else
-        if (first + MEMBER < step_count) {
-            Summary totals[ROWS];
-            if (OFFSET_SIGN) EACH_ROW summarize_staged(totals + row, own + row * ROW_VECTORS);
-            add_step(ARGUMENTS, sums, &step, totals, (local const float *)own);
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
-#endif
+        if (first + MEMBER < step_count)
+            add_step(ARGUMENTS, sums, &step, summaries + MEMBER * ROWS, (local const float *)own);
+        if (!INT8) barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (NORMALIZES && ITEM < FEW) {
         float total = 0;

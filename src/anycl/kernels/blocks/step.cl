@@ -30,7 +30,7 @@ typedef struct {
     float totals[RUNS];
 } Summary;
 
-INLINE void summarize(SUMMARY_SPACE Summary *to, const VECTOR values[STEP_VECTORS]) {
+INLINE void summarize(ROW_SPACE Summary *to, const VECTOR values[STEP_VECTORS]) {
     UNROLL for (int run = 0; run < RUNS; run++) {
 #define EACH_VECTOR UNROLL for (int at = run * STEP_VECTORS / RUNS; at < (run + 1) * STEP_VECTORS / RUNS; at++)
         VECTOR totals = 0;
@@ -74,7 +74,7 @@ INLINE void summarize(SUMMARY_SPACE Summary *to, const VECTOR values[STEP_VECTOR
 #define QUADS_AT_ONCE (CODE_BITS == 6 ? 2 : CODE_BITS == 5 ? 4 : RUN_QUADS)
 
 INLINE void add_quad(INTS whole[ROWS][VECTORS], INTS shorts[ROWS][VECTORS], const Step steps[VECTORS], int quad,
-    uint digit, SUMMARY_SPACE const Summary *summaries) {
+    uint digit, ROW_SPACE const Summary *summaries) {
     INTS codes[VECTORS];
     EACH_PART codes[part] =
         JOIN(as_, INTS)(DIGITS > 1 ? FIELD(QUAD(part, quad), 4, digit) : QUAD(part, quad) ^ CENTER * EACH_BYTE);
@@ -90,7 +90,7 @@ INLINE void add_quad(INTS whole[ROWS][VECTORS], INTS shorts[ROWS][VECTORS], cons
 }
 
 INLINE void sum_run(PARAMETERS, VECTOR to[ROWS][VECTORS], const Step steps[VECTORS], int run,
-    SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
+    ROW_SPACE const Summary *summaries, ROW_SPACE const float *values) {
     INTS whole[ROWS][VECTORS], shorts[ROWS][VECTORS];
     EACH_ROW EACH_PART whole[row][part] = summaries[row].starts[run];
 #define ADD_QUAD(quad) add_quad(whole, shorts, steps, run * RUN_QUADS + quad, digit, summaries);
@@ -104,7 +104,7 @@ INLINE void sum_run(PARAMETERS, VECTOR to[ROWS][VECTORS], const Step steps[VECTO
 #define IS_ONE_FIELD (CODE_BITS == LOW_BITS)
 
 INLINE void add_quad(PARAMETERS, VECTOR chains[CHAINS][ROWS][VECTORS], const Step steps[VECTORS], int quad,
-    VALUE_SPACE const float *values) {
+    ROW_SPACE const float *values) {
     EACH_PART {
         const WORDS word = IS_ONE_FIELD ? steps[part].words[LOW_WORD(quad)] : QUAD(part, quad);
         const VECTOR zero_point = ZERO_POINT_OF(steps[part].scalings[quad / RUN_QUADS]);
@@ -118,7 +118,7 @@ INLINE void add_quad(PARAMETERS, VECTOR chains[CHAINS][ROWS][VECTORS], const Ste
 }
 
 INLINE void sum_run(PARAMETERS, VECTOR to[ROWS][VECTORS], const Step steps[VECTORS], int run,
-    SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
+    ROW_SPACE const Summary *summaries, ROW_SPACE const float *values) {
     VECTOR chains[CHAINS][ROWS][VECTORS];
     EACH_ROW EACH_PART chains[0][row][part] = chains[CHAINS - 1][row][part] = 0;
 #define ADD_QUAD(quad) add_quad(ARGUMENTS, chains, steps, run * RUN_QUADS + quad, values);
@@ -129,7 +129,7 @@ INLINE void sum_run(PARAMETERS, VECTOR to[ROWS][VECTORS], const Step steps[VECTO
 #endif
 
 INLINE void add_run(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VECTORS], int run,
-    SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
+    ROW_SPACE const Summary *summaries, ROW_SPACE const float *values) {
     VECTOR unscaled[ROWS][VECTORS];
     sum_run(ARGUMENTS, unscaled, steps, run, summaries, values);
     EACH_PART {
@@ -149,7 +149,7 @@ INLINE void add_run(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VEC
 }
 
 INLINE void add_step(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VECTORS],
-    SUMMARY_SPACE const Summary *summaries, VALUE_SPACE const float *values) {
+    ROW_SPACE const Summary *summaries, ROW_SPACE const float *values) {
 #define ADD_RUN(run) add_run(ARGUMENTS, sums, steps, run, summaries, values);
     EACH_RUN(ADD_RUN)
 }

@@ -105,7 +105,7 @@ def _on_cpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
     lines = -(-(packed.format.bits + 1) * vectors * width // PANEL)
     builder.define(AHEAD_LINES=lines if is_single else 2)
     builder.define(ROWS=tile_rows, VECTORS=vectors, VALUE_PITCH=STEP)
-    builder.define(SUMMARY_SPACE="global", VALUE_SPACE="global")
+    builder.define(ROW_SPACE="global")
     return builder.finish(
         [*teams(builder, FLOAT32, width, 1), "prefetch", "blocks/step", "blocks/cpu"],
         extents=(rows, packed.outputs, packed.depth),
@@ -118,7 +118,10 @@ def _on_cpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
 
 def _on_gpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) -> Kernel:
     capabilities, steps = builder.capabilities, -(-packed.depth // STEP)
-    tile_rows = 1 if same(rows, 1) else 2 if rows <= 2 else 4
+    # Intel's items have few registers, and its many threads hide the wait for memory without them.
+    has_room = not capabilities.narrowest_sub_group
+    builder.define(FETCHES_AHEAD=has_room)
+    tile_rows = 1 if same(rows, 1) else 4 if has_room and rows > 2 else 2
     group_size = min(_GROUP_SIZE, capabilities.max_group_size)
     # The wider a group, the fewer times the activations are read. But every core needs a few groups.
     across = max(
@@ -129,7 +132,7 @@ def _on_gpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
     while team > 1 and team * (tile_rows * _STAGED_BYTES + across * 20) > capabilities.local_memory * 2 // 3:
         team //= 2
     builder.define(ROWS=tile_rows, VECTORS=1, VALUE_PITCH=team * (STEP + 4))
-    builder.define(SUMMARY_SPACE="local" if unit else "private", VALUE_SPACE="local")
+    builder.define(ROW_SPACE="local")
     builder.divisor("row_blocks", row_blocks := divide_up(rows, tile_rows))
     builder.needs_registers(8 * packed.format.bits + 24 * tile_rows + 24)
     return builder.finish(
