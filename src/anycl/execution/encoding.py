@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from anycl.graph.dtypes import BFLOAT16_BITS
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Symbolic
 
@@ -47,6 +48,8 @@ def _record_type(name: str) -> Any:
 
 
 def _dtype(name: str) -> np.dtype:
+    if name == BFLOAT16_BITS.name:
+        return BFLOAT16_BITS
     return np.dtype(getattr(np, name, None) or getattr(import_module("ml_dtypes"), name))
 
 

@@ -17,6 +17,8 @@ INT64 = np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+# Weights in bfloat16 that only kernels compute with. Importing ml_dtypes can take most of a second.
+BFLOAT16_BITS = np.dtype("V2")
 
 _KINDS: dict[str, Kind] = {"b": "bool", "i": "signed", "u": "unsigned", "f": "float"}
 
@@ -24,7 +26,7 @@ _KINDS: dict[str, Kind] = {"b": "bool", "i": "signed", "u": "unsigned", "f": "fl
 @cache
 def kind_of(dtype: np.dtype) -> Kind:
     # By name, so that ml_dtypes, which is slow to import, loads only where bfloat16 is used.
-    if dtype.name == "bfloat16":
+    if dtype.name == "bfloat16" or dtype == BFLOAT16_BITS:
         return "float"
     if dtype.kind not in _KINDS or dtype.itemsize > 8 or dtype.type.__module__ != "numpy":
         raise DtypeError(f"arrays of {dtype} are not supported")

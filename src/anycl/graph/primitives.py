@@ -12,7 +12,7 @@ import numpy as np
 
 from anycl.errors import DtypeError, InputError
 from anycl.graph.block_formats import BlockFormat, Codes
-from anycl.graph.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, is_float, kind_of
+from anycl.graph.dtypes import BFLOAT16_BITS, BOOL, FLOAT32, INT8, INT32, INT64, is_float, kind_of
 from anycl.graph.functions import FUNCTIONS
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, current, product, same
@@ -37,7 +37,9 @@ def placeholder(shape: Shape, dtype: np.dtype) -> Node:
 def fill(value: Any, shape: Shape, dtype: np.dtype) -> Node:
     """One number, or one size, in every place."""
     if not isinstance(value, Symbolic):
-        if type(value) in (int, float) and -1e4 < value < 1e4:  # errstate takes longer than all the rest
+        if dtype == BFLOAT16_BITS and value == 0:  # padding
+            value = np.zeros((), dtype)[()]
+        elif type(value) in (int, float) and -1e4 < value < 1e4:  # errstate takes longer than all the rest
             value = dtype.type(value)
         else:
             with np.errstate(over="ignore"):

@@ -2,18 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from anycl.errors import ModelError
 from anycl.execution.model_files import Files
-from anycl.graph.dtypes import FLOAT16, FLOAT32
+from anycl.graph.dtypes import BFLOAT16_BITS, FLOAT16, FLOAT32
 from anycl.language.architecture import Architecture
 from anycl.language.tokenizer import Tokenizer
 
-FLOATS = {"F32": FLOAT32, "F16": FLOAT16, "BF16": np.dtype(ml_dtypes.bfloat16)}  # as both formats name them
+FLOATS = {"F32": FLOAT32, "F16": FLOAT16, "BF16": BFLOAT16_BITS}  # as both formats name them
+
+
+def for_arithmetic(dtype: np.dtype) -> np.dtype:
+    """The same type, as one that NumPy and matrix units compute with."""
+    return np.dtype(import_module("ml_dtypes").bfloat16) if dtype == BFLOAT16_BITS else dtype
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    if values.dtype == BFLOAT16_BITS:
+        return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(FLOAT32)
+    return values.astype(FLOAT32)
 
 
 @dataclass(frozen=True, eq=False)

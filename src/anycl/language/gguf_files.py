@@ -13,7 +13,7 @@ from anycl.errors import ModelError
 from anycl.execution.model_files import Files
 from anycl.graph.block_formats import GGUF_FORMATS
 from anycl.language.architecture import architecture_of, family_of
-from anycl.language.checkpoint import FLOATS, Checkpoint, Tensor
+from anycl.language.checkpoint import FLOATS, Checkpoint, Tensor, widened
 from anycl.language.gguf_vocabulary import tokenizer_of
 
 _CONFIG = {
@@ -122,7 +122,7 @@ def _config(name: str, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor
     rope["partial_rotary_factor"] = own.get("rope.dimension_count", width) / width
     for key, entry in _ROPE_TENSORS.items():
         if tensor := tensors.get(f"{key}.weight"):
-            rope |= {"rope_type": "linear", entry: tensor.data.astype(np.float64)}
+            rope |= {"rope_type": "linear", entry: widened(tensor.data)}
     if "long_factor" in rope:
         rope["attention_factor"] = own.get("rope.scaling.attn_factor")
     return config | {"rope_parameters": rope}

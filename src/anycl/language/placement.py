@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from anycl.errors import DeviceError
-from anycl.graph.dtypes import FLOAT16, FLOAT32
-from anycl.language.checkpoint import FLOATS, Checkpoint
+from anycl.graph.dtypes import BFLOAT16_BITS, FLOAT16, FLOAT32
+from anycl.language.checkpoint import Checkpoint, for_arithmetic
 from anycl.language.weights import bytes_of, embeddings_of, projections_of
 from anycl.runtime import Device
 from anycl.runtime.memory import format_bytes
@@ -34,8 +34,8 @@ def _dtypes(checkpoint: Checkpoint, quantize: str | None, device: Device) -> tup
     is_packed = bool(quantize or matrix.block_format)
     if not device.capabilities.uses_work_groups:
         return FLOAT32, FLOAT16 if is_packed else FLOAT32
-    narrow = FLOATS["BF16"] if checkpoint.architecture.family.passes_float16 else FLOAT16
-    operands = narrow if is_packed else matrix.data.dtype
+    narrow = BFLOAT16_BITS if checkpoint.architecture.family.passes_float16 else FLOAT16
+    operands = for_arithmetic(narrow if is_packed else matrix.data.dtype)
     return operands, FLOAT32 if operands == FLOAT32 else FLOAT16
 
 

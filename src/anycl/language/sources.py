@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from anycl.errors import ModelError
 from anycl.execution.model_files import HUB_NAME, fetching
 from anycl.language.checkpoint import Checkpoint
+from anycl.runtime import disk_cache
 
 _SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 # Nothing else is fetched: neither code, nor other copies of the weights.
@@ -40,6 +41,10 @@ def _only_model(names: Sequence[str]) -> str:
     return models[0]
 
 
+def _listing(folder: Path) -> bytes:
+    return repr([path for path in sorted(folder.iterdir()) if path.exists()]).encode()
+
+
 def _fetched(source: str) -> Path:
     match = HUB_NAME.fullmatch(source)
     if match is None or ".." in PureWindowsPath(match[3] or "").parts:
@@ -60,8 +65,15 @@ def _fetched(source: str) -> Path:
                 name = _only_model(hub.list_repo_files(repository, revision=revision))
     if name is None:
         read_config(folder)  # an unknown architecture is refused before its weights are fetched
-        with fetching("the weights", repository):
-            return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=_FOLDER_FILES))
+        # The folder is that of one commit, so once it has been filled there is nothing more to ask.
+        entry = disk_cache.entry_name("snapshot", folder, _FOLDER_FILES)
+        if disk_cache.read(entry) != _listing(folder):
+            with fetching("the weights", repository):
+                folder = Path(
+                    hub.snapshot_download(repository, revision=revision, allow_patterns=_FOLDER_FILES)
+                )
+            disk_cache.write(entry, _listing(folder), quiet=True)
+        return folder
     with fetching(name, repository):
         paths = [hub.hf_hub_download(repository, part, revision=revision) for part in _parts_of(name)]
     return Path(paths[0])

@@ -15,10 +15,9 @@ from anycl.array.core import Array, constant, from_numpy
 from anycl.array.nn import packed
 from anycl.array.products import matmul_as
 from anycl.compiler.static import name_weight
-from anycl.errors import ModelError
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.node import Node
-from anycl.language.checkpoint import Checkpoint, Tensor
+from anycl.language.checkpoint import Checkpoint, Tensor, for_arithmetic, widened
 from anycl.runtime import Device
 
 Projections = dict[str, tuple[Tensor, Tensor | None]]  # matrices and biases, by their names in a layer
@@ -67,7 +66,8 @@ class _Reordered:
         count = len(self._parts)
         own = slice(rows.start // count, rows.stop // count)
         parts = [part[own if self._order is None else self._order[own]] for part in self._parts]
-        return np.stack(parts, 1).reshape(-1, self.shape[1]) if parts[1:] else parts[0]
+        values = np.stack(parts, 1).reshape(-1, self.shape[1]) if parts[1:] else parts[0]
+        return values if values.dtype == np.uint8 else widened(values)
 
 
 def projections_of(checkpoint: Checkpoint, layer: int) -> Projections:
@@ -133,7 +133,12 @@ class Loader:
         return array
 
     def _vector(self, values: np.ndarray) -> Array:
-        return self._noted(from_numpy(values.astype(FLOAT32), self._device))
+        return self._noted(from_numpy(widened(values), self._device))
+
+    def _floats(self, values: np.ndarray) -> Array:
+        only_widens = self._device.kind != "numpy" and not self._device.capabilities.uses_work_groups
+        dtype = values.dtype if only_widens else for_arithmetic(values.dtype)
+        return self._noted(constant(values.view(dtype), self._device))
 
     def _packed(self, tensors: Sequence[Tensor], order: np.ndarray | None) -> packed.PackedWeights:
         rows = [_Reordered(tensors, order)]
@@ -153,7 +158,7 @@ class Loader:
         if tensors[0].block_format or self._quantize:
             matrix = self._packed(tensors, order)
         else:
-            matrix, *others = (self._noted(constant(tensor.data, self._device)) for tensor in tensors)
+            matrix, *others = (self._floats(tensor.data) for tensor in tensors)
             if others:
                 matrix = xp.reshape(xp.stack([matrix, *others], axis=1), (-1, matrix.shape[1]))
             if order is not None:
@@ -164,15 +169,13 @@ class Loader:
         return Linear(matrix, self._vector(bias if order is None else bias[order]))
 
     def norm(self, name: str, width: int, order: np.ndarray | None = None) -> Array:
-        values = self._checkpoint.tensor(f"{name}.weight", width).data.astype(FLOAT32)
+        values = widened(self._checkpoint.tensor(f"{name}.weight", width).data)
         return self._vector((values if order is None else values[order]) + self._checkpoint.norm_offset)
 
     def layer(self, number: int) -> Layer:
         architecture, found = self._checkpoint.architecture, projections_of(self._checkpoint, number)
         width, family = architecture.head_width, architecture.family
         turning = 2 * len(architecture.layers[number].rotary.frequencies)
-        if turning > width:
-            raise ModelError(f"heads of width {width} have no room for {turning // 2} rotations")
         pairs = np.r_[np.arange(turning).reshape(2, -1).T.reshape(-1), turning:width]
 
         def turned(name: str, heads: int) -> Linear:
