@@ -113,6 +113,9 @@ def on_unit(monkeypatch):
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", ["plain_dot", "pmaddwd", "vnni", "avx_vnni", "dp4a", "mma", "wgmma"])
 def test_each_unit_that_this_device_has(real_device, on_unit, name):
+    if name == "avx_vnni" and real_device.capabilities.vector_bytes > 32:
+        narrow = replace(real_device.capabilities, vector_bytes=32, vector_registers=16)
+        real_device = real_device.simulating(narrow)
     unit, capabilities = UNITS[name], real_device.capabilities
     arithmetic = DOT_ARITHMETIC if DOT_ARITHMETIC in unit.arithmetics else "int8"
     if name != "plain_dot" and unit not in candidates(arithmetic, capabilities):

@@ -136,7 +136,7 @@ class Quantized:
         if node["function"] == "multiply":
             return replace(inner, scale=graph.cast(node.inputs[1], FLOAT32)) if is_float(node.dtype) else None
         zero = _as_codes(node.inputs[1], inner.codes.dtype, steps - 1)
-        return zero and replace(inner, zero=zero)
+        return None if zero is None else replace(inner, zero=zero)
 
     def _in_border(self, update: Node) -> Quantized | None:
         """A border of zeros is one of zero points."""
