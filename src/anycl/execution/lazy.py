@@ -19,6 +19,7 @@ from anycl.execution.stored import Stored
 from anycl.execution.trace import Trace
 from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS, placeholder, unreshaped
+from anycl.graph.reuse import favouring_reuse
 from anycl.graph.sizes import Scope
 from anycl.reference.bodies import IN_PLACE
 from anycl.runtime import Device, OpenCLDevice
@@ -198,7 +199,9 @@ def _run(
             realize([node], device)
         outputs[0].in_loop = True
         return _run(_numbered(outputs), outputs, device)
-    return plans.add(structure, _trace(members, outputs, overwritten)).run(data)
+    with favouring_reuse(max(int(node.size) for node in members)):
+        plan = plans.add(structure, _trace(members, outputs, overwritten))
+    return plan.run(data)
 
 
 def _loop_tail(members: dict[Node, int], outputs: list[Node], structure: Any) -> list[Node]:

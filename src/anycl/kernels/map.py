@@ -1,5 +1,6 @@
 """The kernel that stores a field: any expression of element-wise functions, views and gathers."""
 
+from anycl.graph.reuse import favours_reuse
 from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, product
 from anycl.kernels.codegen.accessors import can_vectorize, runs_of, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
@@ -8,13 +9,14 @@ from anycl.kernels.tuning.results import Results
 from anycl.kernels.tuning.spaces import Grouping, groupings, tuned
 from anycl.runtime import Capabilities
 
+_TINY = 1 << 14  # elements
 _CPU_BLOCK = 4096  # elements of one task
 _BEYOND_CACHES = 1 << 22  # elements
 
 
 def fitting_width(extent: Size, widest: int) -> int:
     """The vector width for rows of `extent` elements. Few widths are used, as each is another kernel."""
-    if isinstance(extent, Symbolic) or extent >= widest:
+    if isinstance(extent, Symbolic) or extent >= widest or (extent > 1 and favours_reuse(_TINY)):
         return widest
     return 4 if extent >= 4 else 1
 

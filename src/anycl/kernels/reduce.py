@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anycl.graph.dtypes import BOOL, INT32, computed_as, identity, is_float
+from anycl.graph.reuse import favours_reuse
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product
 from anycl.kernels.codegen.accessors import can_vectorize, reader, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
@@ -48,7 +49,7 @@ class _Schedule:
 
 def _class_of(size: Size) -> int:
     """A size's value, or for a symbolic one a typical value of the wide range that a guard holds it to."""
-    if isinstance(size, Symbolic):
+    if isinstance(size, Symbolic) or favours_reuse():
         return 256 if size <= 2048 else 16384
     return size
 
@@ -171,7 +172,13 @@ def _in_parts(
 ) -> list[Kernel]:
     kept_count, count = (product(source.shape[axis] for axis in axes) for axes in (kept, reduced))
     blocks, units = divide_up(kept_count, schedule.outputs), capabilities.compute_units
-    shortest_run = (8 if schedule.along else 32) if capabilities.uses_work_groups else 256
+    shortest_run = (
+        (8 if schedule.along else 32)
+        if capabilities.uses_work_groups
+        else _LONGEST_RUN
+        if favours_reuse()
+        else 256
+    )
     part_size = derive(_part_size, count, blocks, schedule.accumulators, units * 4, shortest_run)
     if part_size >= count:
         whole = Epilogue(epilogue.field, epilogue.output, [[], *epilogue.groups])

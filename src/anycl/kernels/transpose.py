@@ -1,6 +1,6 @@
 """The kernel that stores a field whose memory runs along another axis than the output's does."""
 
-from anycl.graph.sizes import Symbolic, always_multiple, divide_up, product, same
+from anycl.graph.sizes import Symbolic, divide_up, product, same
 from anycl.kernels.codegen.accessors import can_vectorize, reader, runs_of, writer
 from anycl.kernels.codegen.builder import Builder, Kernel, vector_width
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
@@ -40,7 +40,7 @@ def transposed_store(
         side = grouping.share  # of a group's square
         builder = Builder("transpose", capabilities)
         builder.vectors(field.dtype, width, columns)
-        builder.define(BLOCK=side, WHOLE_ROWS=always_multiple(rows, width))
+        builder.define(BLOCK=side, WHOLE_ROWS=builder.counts_on_multiple(rows, width))
         builder.sizes(rows=rows, columns=columns)
         builder.divisor("row_blocks", row_blocks := divide_up(rows, side))
         builder.divisor("column_blocks", column_blocks := divide_up(columns, side))

@@ -92,7 +92,7 @@ class _Body:
             builder.counts_to(product(run.extent for run in runs))
             self._split(index, runs)
         self.lane_axis = runs[-1].axis if runs and width > 1 else None
-        self.ragged = width > 1 and not always_multiple(runs[-1].extent, width)
+        self.ragged = width > 1 and not builder.counts_on_multiple(runs[-1].extent, width)
         self.varying = _varying(terms, self.lane_axis) if width > 1 else set()
 
     def _split(self, index: str, runs: Sequence[Run]) -> None:
@@ -130,7 +130,7 @@ class _Body:
         steps = [term.offset, *others, *(term.displacement.strides if term.displacement else ())]
         # GPUs load 16 bytes at once only through a pointer that promises alignment. CPUs do not mind.
         aligned = self.builder.capabilities.uses_work_groups and all(
-            always_multiple(size, self.width) for size in steps
+            self.builder.counts_on_multiple(size, self.width) for size in steps
         )
         return address, step, aligned
 

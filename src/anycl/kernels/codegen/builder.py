@@ -11,6 +11,7 @@ import numpy as np
 from anycl.errors import InternalError
 from anycl.graph.dtypes import INT32, INT64
 from anycl.graph.primitives import reach
+from anycl.graph.reuse import favours_reuse
 from anycl.graph.sizes import Shape, Size, always_multiple, derive, divide_up
 from anycl.kernels.codegen.c_types import register_dtype, storage_type, value_type
 from anycl.kernels.codegen.fields import Memory, Term
@@ -21,6 +22,7 @@ from anycl.runtime import Capabilities, KernelSource
 LARGEST_32_BIT_SIZE = 2**31 - 2**24
 _GROUPS_PER_CORE = 32
 _REGISTERS_IN_WIDER_SUB_GROUPS = 64  # that a kernel can count on
+_LIGHT_FAMILIES = ("map", "reduce", "transpose", "pack", "scan", "scatter", "triangular_solve")
 _UINT32 = np.dtype(np.uint32)
 
 
@@ -119,6 +121,8 @@ class Builder:
     def __init__(self, family: str, capabilities: Capabilities) -> None:
         self.family = family
         self.capabilities = capabilities
+        is_light = family in _LIGHT_FAMILIES or (family == "matmul" and not capabilities.uses_work_groups)
+        self.serves_any_size = is_light and favours_reuse()
         self.fused: list[str] = []
         self._definitions: dict[str, Any] = {"USES_WORK_GROUPS": capabilities.uses_work_groups}
         self._pointers: dict[str, Pointer] = {}
@@ -148,9 +152,13 @@ class Builder:
         """Like `repeat`, with the hexadecimal digits that name a vector's lanes."""
         self._definitions[f"{name}(DO)"] = " ".join(f"DO({lane:x})" for lane in range(count))
 
+    def counts_on_multiple(self, size: Size, width: int) -> bool:
+        """Whether the kernel may be written for sizes that `width` divides, and no others."""
+        return always_multiple(size, width) and (width == 1 or not self.serves_any_size)
+
     def vectors(self, dtype: np.dtype, width: int, extent: Size) -> None:
         """Define the types of a kernel that walks `extent` elements, `width` at a time."""
-        ragged = not always_multiple(extent, width)
+        ragged = not self.counts_on_multiple(extent, width)
         self.define(SCALAR=value_type(dtype), VECTOR=value_type(dtype, width), WIDTH=width, RAGGED=ragged)
 
     def new_name(self, stem: str) -> str:

@@ -74,6 +74,7 @@ class Portable(Multiplier):
     """A GPU's ordinary arithmetic. Its subclasses multiply halves, and count a tile's depth in pairs."""
 
     name = "portable"
+    loads_any_operand = True
     packing = 1  # elements in the room of one float
     step_depth = 1  # elements of the depth that one multiply-add takes
 

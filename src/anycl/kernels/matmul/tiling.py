@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anycl.graph.reuse import favours_reuse
 from anycl.graph.sizes import Size, always_multiple, current, divide_up, product, same
 from anycl.kernels.blocks.format import Packed, declare_packed
 from anycl.kernels.codegen.accessors import writer
@@ -22,6 +23,9 @@ from anycl.kernels.matmul.tiles import Tile
 from anycl.runtime import Capabilities
 
 _BAND_ROWS = 1024  # that large tiles take together; see skeleton.cl
+
+
+_LAUNCH_BOUND = 1 << 18  # elements of an operand, below which a product takes about as long as its launch
 
 
 def is_along_depth(tensor: Field, depth_axis: int) -> bool:
@@ -59,8 +63,8 @@ def _declare_loader(builder: Builder, name: str, problem: Problem, lines: int, c
         "PACKED": packed is not None,
         "PROLOGUE": name == "a" and problem.prologue is not None,
         "ALONG_DEPTH": is_along,
-        "ALIGNED": is_aligned(tensor, inner, chunk),
-        "WHOLE_CHUNKS": always_multiple(tensor.shape[inner], chunk),
+        "ALIGNED": is_aligned(tensor, inner, chunk) and not builder.serves_any_size,
+        "WHOLE_CHUNKS": builder.counts_on_multiple(tensor.shape[inner], chunk),
         "STORED": storage_type(packed.words.dtype if packed else tensor.dtype),
         "STORED_CHUNK": storage_type(tensor.dtype, chunk),
         "DECODE(chunk)": converted(decoded("chunk", tensor.dtype, chunk), tensor.dtype, problem.sums, chunk),
@@ -76,6 +80,7 @@ class Multiplier(ABC):
     """What multiplies a tile: a GPU's ordinary arithmetic, or a matrix unit."""
 
     name: str
+    loads_any_operand = False  # rather than only whole, aligned chunks
 
     @property
     def label(self) -> str:
@@ -132,6 +137,10 @@ class Tiling:
         """Declare the operands and the tile, for an epilogue that stores `width` columns at a time."""
         problem, tile, dtype = self.problem, self.tile, self.problem.a.dtype
         builder = Builder("conv" if problem.patches else "matmul", self.capabilities)
+        is_plain = self.multiplier.loads_any_operand and not (
+            problem.prologue or problem.packed or problem.patches
+        )
+        builder.serves_any_size = is_plain and dtype.itemsize >= 4 and favours_reuse(_LAUNCH_BOUND)
         builder.vectors(problem.sums, width, problem.columns)
         declare_problem(builder, problem)
         if problem.prologue:
@@ -143,7 +152,8 @@ class Tiling:
             TILE_DEPTH=depth, TEAMS=tile.teams, ITEM_ROWS=tile.item_rows, ITEM_COLUMNS=tile.item_columns
         )
         builder.define(
-            DEPTH_RAGGED=not always_multiple(problem.depth, depth), LOADERS=tile.loaders or tile.group_size
+            DEPTH_RAGGED=not builder.counts_on_multiple(problem.depth, depth),
+            LOADERS=tile.loaders or tile.group_size,
         )
         if problem.packed:
             self._declare_unpacking(builder, problem.packed)
