@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: chat conformance exports language peers run sentences test test-slow lint vendors clean
+.PHONY: chat conformance exports language peers residuals run sentences test test-slow lint vendors clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
@@ -31,6 +31,9 @@ test-slow: $(VENV)/.installed-test
 # Compiles real plans' kernels with the GPU vendors' compilers. It needs micromamba and Debian 12's apt-get.
 vendors: $(VENV)/.installed-test
 	$(BIN)/python -m tests.vendors $(VENDORS_ARGS)
+
+residuals: $(VENV)/.installed-test
+	$(BIN)/python -m tests.array.residuals
 
 conformance: $(VENV)/.installed-test
 	$(BIN)/python -m tests.onnx.conformance

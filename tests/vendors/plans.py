@@ -15,7 +15,7 @@ from anycl.array.nn.packed import GGUF_FORMATS, PackedWeights
 from anycl.array.staging import Staged
 from anycl.compiler import probes
 from anycl.compiler.compile import compile_programs
-from anycl.graph import primitives
+from anycl.graph import numerics, primitives
 from anycl.graph.sizes import Scope
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.units.registry import candidates
@@ -85,6 +85,7 @@ PLANS = {
     "decoder-prompt": ("decoder", {"tokens": (1, 200)} | _PAST),
     "decoder-step": ("decoder", {"tokens": (1, 1)} | _PAST),
     "training": ("training", {"pictures": (32, 3, 56, 56)}),
+    "numerics": ("numerics", {"x": (2, 200, 200)}),
     **{f"blocks-{rows}": ("blocks", {"x": (rows, 4096)}) for rows in (1, 4, 512)},
 }
 
@@ -101,6 +102,18 @@ class _Pretended(OpenCLDevice):
 @cache
 def _model(name):
     return anycl.load(_MODELS[name](), device="numpy")
+
+
+def _numerics(x):
+    """Each kernel behind `fft`, `linalg`, long sorts and masks."""
+    flat, linalg = x.ravel(), xp.linalg
+    mask = (flat > 0).node
+    chosen = numerics.compress(
+        flat[:, None].node, mask, primitives.scan(numerics.count_blocks(mask), "sum"), 9
+    )
+    factors = [linalg.cholesky(x), linalg.solve(x, x), *linalg.qr(x), *linalg.eigh(x[:, :32, :32])]
+    transforms = [xp.fft.fft2(x), xp.fft.rfft(flat[:4096])]
+    return [*factors, *transforms, xp.sort(flat), xp.argsort(-flat), x.like(chosen)]
 
 
 def _training_step(shape):
@@ -130,10 +143,12 @@ def _graph(plan):
     name, shapes = PLANS[plan]
     if name == "training":
         return _training_step(shapes["pictures"])
-    if name == "blocks":
+    if name in ("blocks", "numerics"):
         x = Array(primitives.placeholder(shapes["x"], np.dtype(np.float32)), anycl.get_device("numpy"))
         with using(x.device, tracing=True):
-            return [x.node], [_block_quantized(x).node]
+            return [x.node], [
+                y._real.node for y in ([_block_quantized(x)] if name == "blocks" else _numerics(x))
+            ]
     model, scope = _model(name), Scope()
     symbol, inputs = cache(lambda label, size: scope.symbol(size)), {}
     for info in model.inputs:

@@ -326,6 +326,10 @@ def pad(
         raise InputError(
             f"a padding takes one number, one pair, or a pair for each of {x.ndim} axes"
         ) from None
+    if mode == "constant" and np.ndim(constant_values) == 0 and x.dtype.kind != "c" and x.ndim:
+        value = np.asarray(constant_values).astype(x.dtype)[()]
+        befores, afters = zip(*map(as_shape, widths), strict=True)
+        return x.like(primitives.pad(x.node, befores, afters, value))
     for axis, (before, after) in enumerate(map(as_shape, widths)):
         if (count := x.shape[axis]) == 0 and mode != "constant" and before + after:
             raise InputError(f"an empty axis cannot be padded in the mode {mode!r}")
