@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+BRIEF_PRODUCT = 1 << 18  # elements of the largest array, below which any tile is soon done
 _largest: ContextVar[float] = ContextVar("largest", default=math.inf)
 
 

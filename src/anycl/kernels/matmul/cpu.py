@@ -8,6 +8,7 @@ import numpy as np
 from anycl.graph.block_formats import PANEL, STEP
 from anycl.graph.dtypes import computed_as
 from anycl.graph.primitives import Window
+from anycl.graph.reuse import BRIEF_PRODUCT, favours_reuse
 from anycl.graph.sizes import Size, Symbolic, derive, divide_up, product, same
 from anycl.kernels.blocks.format import declare_packed
 from anycl.kernels.codegen.accessors import reader, writer
@@ -66,7 +67,7 @@ class Tile:
         width = vector_width(computed_as(dtype), capabilities)
         shapes = _SHAPES[capabilities.vector_registers >= 32, bool(unit and unit.unpacks)]
         tiles = [cls(1 if same(rows, 1) else height, vectors, width, unit) for height, vectors in shapes]
-        if isinstance(columns, Symbolic):
+        if isinstance(columns, Symbolic) or favours_reuse(BRIEF_PRODUCT):
             return tiles[0]
         # A narrow tile makes more loads for each multiplication.
         slowness = {4: 1.0, 3: 1.04, 2: 1.12, 1: 1.6}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from anycl.graph.reuse import favours_reuse
+from anycl.graph.reuse import BRIEF_PRODUCT, favours_reuse
 from anycl.graph.sizes import Size, always_multiple, current, divide_up, product, same
 from anycl.kernels.blocks.format import Packed, declare_packed
 from anycl.kernels.codegen.accessors import writer
@@ -23,9 +23,6 @@ from anycl.kernels.matmul.tiles import Tile
 from anycl.runtime import Capabilities
 
 _BAND_ROWS = 1024  # that large tiles take together; see skeleton.cl
-
-
-_LAUNCH_BOUND = 1 << 18  # elements of an operand, below which a product takes about as long as its launch
 
 
 def is_along_depth(tensor: Field, depth_axis: int) -> bool:
@@ -140,7 +137,7 @@ class Tiling:
         is_plain = self.multiplier.loads_any_operand and not (
             problem.prologue or problem.packed or problem.patches
         )
-        builder.serves_any_size = is_plain and dtype.itemsize >= 4 and favours_reuse(_LAUNCH_BOUND)
+        builder.serves_any_size = is_plain and dtype.itemsize >= 4 and favours_reuse(BRIEF_PRODUCT)
         builder.vectors(problem.sums, width, problem.columns)
         declare_problem(builder, problem)
         if problem.prologue:
