@@ -1,81 +1,97 @@
-"""Trains digits.onnx, and writes seven.png and labels.txt beside it.
+"""Trains the digit classifier with anycl, and writes digits.onnx and labels.txt.
 
-Needs `pip install torch onnxscript scikit-learn pillow`. README.md in this folder credits the data.
+python train.py [FOLDER]
 """
 
+import math
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
-import torch
-from PIL import Image
-from sklearn.datasets import load_digits
-from torch import nn
-from torch.nn import functional
+from data import HELD_OUT, SIDE, distorted, load
+from onnx import numpy_helper, parser
 
-FOLDER = Path(__file__).parent
+import anycl
+import anycl.array as xp
+from anycl import nn
+
 LABELS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
-SIDE = 16
-HELD_OUT = 360
-EPOCHS = 30
+CHANNELS = {"first": (1, 16), "second": (16, 32)}
+FEATURES = 32 * (SIDE // 4) ** 2
+EPOCHS, BATCH, LEARNING_RATE = 40, 64, 5e-3
+
+# Each batch norm is folded into the convolution before it.
+GRAPH = f"""<ir_version: 9, opset_import: ["": 19]>
+digits (float[batch, 1, {SIDE}, {SIDE}] picture) => (float[batch, 10] probabilities) {{
+    first = Conv <pads = [1, 1, 1, 1]> (picture, first_taps, first_bias)
+    first_active = Relu (first)
+    first_pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (first_active)
+    second = Conv <pads = [1, 1, 1, 1]> (first_pooled, second_taps, second_bias)
+    second_active = Relu (second)
+    second_pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (second_active)
+    features = Reshape (second_pooled, rows)
+    logits = Gemm <transB = 1> (features, weight, bias)
+    probabilities = Softmax (logits)
+}}"""
 
 
-def block(inputs: int, outputs: int) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2))
+def initial() -> tuple[dict, dict]:
+    """The parameters, and each batch norm's running mean and variance."""
+    generator = xp.random.default_rng(0)
+    parameters = {"weight": generator.normal(0, FEATURES**-0.5, (10, FEATURES)), "bias": xp.zeros(10)}
+    for name, (inputs, outputs) in CHANNELS.items():
+        taps = generator.normal(0, (9 * inputs) ** -0.5, (outputs, inputs, 3, 3))
+        parameters[name] = taps, xp.ones(outputs), xp.zeros(outputs)
+    return parameters, {name: (xp.zeros(count), xp.ones(count)) for name, (_, count) in CHANNELS.items()}
 
 
-def distort(pictures: torch.Tensor) -> torch.Tensor:
-    """Shift, turn and stretch each picture a little."""
-    transforms = torch.eye(2, 3) + 0.1 * torch.randn(len(pictures), 2, 3)
-    grid = functional.affine_grid(transforms, list(pictures.shape), align_corners=False)
-    return 1 - functional.grid_sample(1 - pictures, grid, align_corners=False)
+def loss(parameters: dict, statistics: dict, x: xp.Array, classes: xp.Array) -> xp.Array:
+    for name in CHANNELS:
+        taps, gain, bias = parameters[name]
+        x = nn.batch_norm(nn.conv(x, taps, padding=1), *statistics[name], gain, bias, training=True)
+        x = nn.max_pool(nn.relu(x), 2)
+    logits = nn.linear(xp.reshape(x, (-1, FEATURES)), parameters["weight"], parameters["bias"])
+    return nn.cross_entropy(logits, classes, label_smoothing=0.02)
 
 
-def train(pictures: torch.Tensor, classes: torch.Tensor) -> nn.Module:
-    network = nn.Sequential(block(1, 16), block(16, 32), nn.Flatten(), nn.Linear(32 * (SIDE // 4) ** 2, 10))
-    optimiser = torch.optim.AdamW(network.parameters(), lr=3e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS)
-    for _ in range(EPOCHS):
-        for batch in torch.randperm(len(pictures)).split(64):
-            optimiser.zero_grad()
-            functional.cross_entropy(network(distort(pictures[batch])), classes[batch]).backward()
-            optimiser.step()
-        schedule.step()
-    return nn.Sequential(network, nn.Softmax(1)).eval()
+def train(pictures: np.ndarray, classes: np.ndarray) -> tuple[dict, dict]:
+    (parameters, statistics), generator = initial(), np.random.default_rng(0)
+    optimizer = anycl.optimizers.AdamW(LEARNING_RATE)
+
+    @anycl.jit
+    def step(parameters, statistics, x, classes):
+        value, gradients = anycl.value_and_grad(loss)(parameters, statistics, x, classes)
+        optimizer.update(parameters, gradients)
+        return value
+
+    for epoch in range(EPOCHS):
+        optimizer.learning_rate = LEARNING_RATE * (1 + math.cos(math.pi * epoch / EPOCHS)) / 2
+        order = generator.permutation(len(pictures))
+        for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
+            value = step(parameters, statistics, distorted(pictures[batch], generator), classes[batch])
+        print(f"epoch {epoch + 1}: loss {value:.3f}")
+    return parameters, statistics
 
 
-def export(network: nn.Module, example: torch.Tensor) -> None:
-    names = {"input_names": ["picture"], "output_names": ["probabilities"]}
-    model = torch.onnx.export(network, (example,), dynamic_shapes=[{0: "batch"}], **names).model_proto
-    # The exporter notes stack traces, with the paths of the machine that it ran on.
-    graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        part.ClearField("metadata_props")
-    onnx.save(model, FOLDER / "digits.onnx")
+def exported(parameters: dict, statistics: dict) -> onnx.ModelProto:
+    weights = {"weight": parameters["weight"], "bias": parameters["bias"], "rows": np.array([-1, FEATURES])}
+    for name in CHANNELS:
+        (taps, gain, bias), (mean, variance) = parameters[name], statistics[name]
+        scale = gain / xp.sqrt(variance + 1e-5)
+        weights |= {f"{name}_taps": taps * scale[:, None, None, None], f"{name}_bias": bias - mean * scale}
+    model = parser.parse_model(GRAPH)
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    return model
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    digits = load_digits()
-    # The data counts ink from 0 to 16; pictures are dark on white.
-    pictures = 1 - torch.tensor(digits.images[:, None] / 16, dtype=torch.float32)
-    pictures = functional.interpolate(pictures, size=SIDE, mode="bilinear")
-    classes = torch.tensor(digits.target)
-
-    network = train(pictures[:-HELD_OUT], classes[:-HELD_OUT])
-    right = network(pictures[-HELD_OUT:]).argmax(1) == classes[-HELD_OUT:]
-    print(f"{right.sum()} of {HELD_OUT} held-out digits are right")
-    export(network, pictures[:2])
-
-    # Of the held-out sevens, the one nearest to their mean.
-    sevens = digits.images[-HELD_OUT:][digits.target[-HELD_OUT:] == 7]
-    seven = sevens[np.square(sevens - sevens.mean(0)).sum((1, 2)).argmin()]
-    picture = Image.fromarray(np.uint8(255 - seven * 255 / 16))
-    picture.resize((96, 96), Image.Resampling.BICUBIC).save(FOLDER / "seven.png")
-    (FOLDER / "labels.txt").write_text("\n".join(LABELS) + "\n")
+def main(folder: Path) -> None:
+    pictures, classes = load()
+    onnx.save(exported(*train(pictures[:-HELD_OUT], classes[:-HELD_OUT])), folder / "digits.onnx")
+    (folder / "labels.txt").write_text("\n".join(LABELS) + "\n")
+    guesses = anycl.load(folder / "digits.onnx").run(pictures[-HELD_OUT:])["probabilities"].argmax(axis=1)
+    print(f"{np.sum(guesses == classes[-HELD_OUT:])} of {HELD_OUT} held-out digits are right")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1] if sys.argv[1:] else "."))

@@ -4,25 +4,29 @@ import logging
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anycl import tflite
-from anycl.array.core import Array
+from anycl.array.context import is_tracing
+from anycl.array.core import Array, from_numpy
 from anycl.caffe import is_caffe
 from anycl.errors import DeviceError, InputError, ModelError
 from anycl.execution.cache import checked_precision
 from anycl.execution.model_files import Files
 from anycl.execution.plan import StepReport
 from anycl.onnx import feeds
+from anycl.onnx import parameters as learning
 from anycl.onnx.binding import check_supported
 from anycl.onnx.inspection import Explanation, Inspection
 from anycl.onnx.reader import read_model
 from anycl.onnx.runner import GraphRunner
 from anycl.onnx.setting import Setting
-from anycl.onnx.structure import Definition, ValueInfo
+from anycl.onnx.structure import Definition, Graph, ValueInfo
+from anycl.onnx.tasks import RUN_NUMBER
 from anycl.onnx.values import Value, take_to_host
 from anycl.runtime import Device, get_device
 
@@ -43,7 +47,7 @@ class Model:
         self._constants = self._setting.constants_of(graph)
         self._declared = {info.name: info for info in graph.inputs}
         self._output_names = tuple(info.name for info in graph.outputs)
-        self._runners: dict[tuple[tuple[str, ...], frozenset[str]], GraphRunner] = {}
+        self._runners: dict[tuple[tuple[str, ...], frozenset[str], bool], GraphRunner] = {}
 
     def run(self, inputs: Any, *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """NumPy arrays by name, from a dict of arrays, or from a bare array if there is one input."""
@@ -56,6 +60,70 @@ class Model:
     def run_on_device(self, inputs: Any, *, outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """As `run`, but it takes anycl arrays too, gives anycl arrays, and does not wait for them."""
         return {name: _detached(value) for name, value in self._run(inputs, outputs, keep=False).items()}
+
+    def parameters(self) -> dict[str, Array]:
+        """Copies of the weights that training may change, by name."""
+        return self._copies(learning.trainable(self._definition))
+
+    def statistics(self) -> dict[str, Array]:
+        """Copies of the batch norms' running means and variances. `apply` updates those that it is given."""
+        return self._copies(learning.statistics(self._definition.graph))
+
+    def apply(
+        self,
+        parameters: Mapping[str, Any],
+        inputs: Any,
+        *,
+        outputs: Sequence[str] | None = None,
+        training: bool = False,
+    ) -> dict[str, Any]:
+        """As `run_on_device`, with these weights in the place of the file's. It works under grad and jit.
+
+        In `training`, dropout is on, and each batch norm uses the batch's statistics.
+        """
+        from anycl.array.custom_derivatives import stop_gradient
+        from anycl.array.supplies import replace
+
+        weights = self._checked_weights(parameters)
+        updates = (
+            {old: new for old, new in self._in_training[1].items() if old in weights} if training else {}
+        )
+        results = self._run(
+            inputs, outputs, keep=False, weights=weights, updates=updates if training else None
+        )
+        for name, new in updates.items():
+            replace(weights[name], stop_gradient(results.pop(new)))  # type: ignore[arg-type]
+        return {name: _detached(value) for name, value in results.items()}
+
+    def save(self, path: str | os.PathLike[str], parameters: Mapping[str, Any]) -> None:
+        """Write the model as an ONNX file, with these weights in the place of its own."""
+        from anycl.onnx.writer import write_model
+
+        if is_caffe(path) or os.fspath(path).lower().endswith(".tflite"):
+            raise InputError(f"will not write ONNX to {os.fspath(path)}, which is named as another format")
+        weights = {name: np.asarray(x) for name, x in self._checked_weights(parameters).items()}
+        write_model(Path(os.path.expanduser(path)), self._definition.graph, self._setting.files, weights)
+
+    def _copies(self, weights: Mapping[str, np.ndarray]) -> dict[str, Array]:
+        self._setting.before_reading_weights()
+        return {name: from_numpy(value.copy(), self.device) for name, value in weights.items()}
+
+    def _checked_weights(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(parameters, Mapping):
+            raise InputError(
+                f"parameters must be a dict of arrays by name, not a {type(parameters).__name__}"
+            )
+        weights = {}
+        for name, given in parameters.items():
+            if not isinstance(own := self._constants.get(name), Array):
+                raise InputError(f"the model has no weight {name!r}; model.parameters() gives their names")
+            info = ValueInfo(name, own.dtype, own.shape)
+            weights[name] = feeds.as_value(info, given, self.device, keep=False)
+        return weights
+
+    @cached_property
+    def _in_training(self) -> tuple[Graph, dict[str, str]]:
+        return learning.in_training(self._definition.graph)
 
     def map(self, batches: Iterable[Any], *, client: Any = None) -> Iterator[dict[str, Any]]:
         """As `run` on each batch, in order, while the next loads. `client` is a dask.distributed.Client."""
@@ -83,14 +151,31 @@ class Model:
     def _inspect(self, inputs: Any, mode: str) -> Inspection:
         return Inspection(lambda: self._run(inputs, None, keep=True), self.device, mode)
 
-    def _run(self, inputs: Any, outputs: Sequence[str] | None, *, keep: bool) -> dict[str, Value]:
+    def _run(
+        self,
+        inputs: Any,
+        outputs: Sequence[str] | None,
+        *,
+        keep: bool,
+        weights: Mapping[str, Value] | None = None,
+        updates: Mapping[str, str] | None = None,
+    ) -> dict[str, Value]:
+        """With `updates`, the graph is that for training, and the new statistics are among the results."""
         given = self._by_name(inputs)
         names = self._output_names if outputs is None else self._chosen(outputs)
         setting, device = self._setting, self.device
-        runner = self._runner(names, frozenset(filter(self._constants.__contains__, given)))
+        names += tuple(updates.values()) if updates else ()
+        overridden = frozenset(filter(self._constants.__contains__, given)).union(weights or ())
+        runner = self._runner(names, overridden, updates is not None)
         values = {
             name: feeds.as_value(self._declared[name], x, device, keep=keep) for name, x in given.items()
         }
+        if weights is not None:
+            from anycl.onnx.operators.random import traced_run_number
+
+            values = {**weights, **values}
+            if is_tracing() and RUN_NUMBER in runner.needed:
+                values[RUN_NUMBER] = traced_run_number(device)
         for info in self.inputs:
             if info.name not in values:
                 if not info.optional and (outputs is None or info.name in runner.needed):
@@ -133,18 +218,22 @@ class Model:
                 raise InputError(f"there is no output {name!r}; the model gives {listed}")
         return names
 
-    def _runner(self, outputs: tuple[str, ...], overridden: frozenset[str]) -> GraphRunner:
-        """`overridden` are the inputs that have a default in the file, but were given."""
-        if (outputs, overridden) not in self._runners:
+    def _runner(
+        self, outputs: tuple[str, ...], overridden: frozenset[str], training: bool = False
+    ) -> GraphRunner:
+        """`overridden` are the constants that were given values."""
+        if (key := (outputs, overridden, training)) not in self._runners:
             self._setting.name_weights()
-            constants = {name: value for name, value in self._constants.items() if name not in overridden}
+            graph = self._in_training[0] if training else self._definition.graph
+            constants = self._setting.constants_of(graph) | self._constants
+            constants = {name: value for name, value in constants.items() if name not in overridden}
             labels = {
                 name: [None if isinstance(size, int) and size else size or "?" for size in info.shape or ()]
                 for name, info in self._declared.items()
             }
-            runner = GraphRunner(self._definition.graph, self._setting, constants, outputs, labels)  # type: ignore[arg-type]
-            self._runners.setdefault((outputs, overridden), runner)
-        return self._runners[outputs, overridden]
+            runner = GraphRunner(graph, self._setting, constants, outputs, labels)  # type: ignore[arg-type]
+            self._runners.setdefault(key, runner)
+        return self._runners[key]
 
     def _on(self, device: Device | str | None = None, precision: str = "native") -> "Model":
         return Model(self._definition, self._setting.files, get_device(device), precision)

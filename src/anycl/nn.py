@@ -30,7 +30,7 @@ __all__ = [
 
 Sizes = int | Sequence[int]
 
-gelu, sigmoid, softplus = on_array(nn.gelu), on_array(nn.sigmoid), on_array(losses.softplus)
+gelu, sigmoid, softplus = on_array(nn.gelu), on_array(nn.sigmoid), on_array(nn.softplus)
 softmax, log_softmax = on_array(nn.softmax), on_array(nn.log_softmax)
 stop_gradient = on_array(custom_derivatives.stop_gradient)
 
@@ -315,7 +315,7 @@ def _like_targets(x: Array, targets: Any) -> Array:
 def binary_cross_entropy(logits: Array, targets: Array, *, reduction: str = "mean") -> Array:
     """Between the sigmoid of `logits` and the probabilities `targets`."""
     logits, targets = _widened(logits), _like_targets(logits, targets)
-    each = losses.softplus(-logits) * targets + losses.softplus(logits) * (1 - targets)
+    each = nn.softplus(-logits) * targets + nn.softplus(logits) * (1 - targets)
     return _reduced(each, reduction, each.size)
 
 

@@ -74,6 +74,19 @@ class Optimizer:
         self._jitted = self._jitted or jit(self._update)
         self._jitted(parameters, gradients)
 
+    def _moments(self, path: trees.Path) -> list[Array]:
+        return [moment.stored for moment in self._states[path].moments] if path in self._states else []
+
+    def _resume(self, parameters: Any, steps: int, moments: Callable[[trees.Path, int], np.ndarray]) -> None:
+        """Take up a run that has made that many `steps`. `moments` gives each by its place and number."""
+        clocks: dict[np.dtype, _Clock] = {}
+        for path, x in trees.leaves(parameters).items():
+            state = self._state_of(path, x, clocks)
+            state.clock.steps = steps
+            state.moments = [
+                Variable(moments(path, number), x.device) for number in range(self._moment_count)
+            ]
+
     def _numbers(self, step: int) -> list[float]:
         """What changes from step to step. The first is the learning rate."""
         return [self._learning_rate]

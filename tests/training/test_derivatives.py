@@ -9,7 +9,6 @@ import anycl
 import anycl.array as xp
 from anycl import nn
 from anycl.array import nn as layers
-from anycl.array.context import using
 from anycl.array.core import apply
 from anycl.array.nn.attention import linear_attention
 from anycl.graph import primitives
@@ -17,13 +16,7 @@ from anycl.graph.derivatives import attention
 from anycl.graph.functions import FUNCTIONS
 from tests.comparing import random
 
-pytestmark = pytest.mark.on_numpy
-
-
-@pytest.fixture(autouse=True)
-def on_numpy():
-    with using(anycl.get_device("numpy")):
-        yield
+pytestmark = pytest.mark.usefixtures("on_numpy")
 
 
 def weighed(function):

@@ -1,7 +1,8 @@
-"""Reads a .prototxt, and finds and reads its .caffemodel."""
+"""Reads a .prototxt, finds and reads its .caffemodel, and encodes one."""
 
 import math
 import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +10,41 @@ import numpy as np
 from google.protobuf import message, text_format
 
 from anycl.caffe import NET_SUFFIXES, WEIGHTS_SUFFIX
-from anycl.caffe.schema import RawType, new_caffemodel, new_prototxt
+from anycl.caffe.schema import SHAPE, Numbered, RawType, message_of, new_caffemodel, new_prototxt
 from anycl.errors import ModelError
 
 _RAW_DTYPES = {RawType.DOUBLE: "<f8", RawType.FLOAT: "<f4", RawType.FLOAT16: "<f2"}
 _TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w.+-]+|[:{}<>]""")
+# A packed list of floats is encoded as their bytes are, which are much quicker to set.
+_PACKED_BLOB = {"data": Numbered(5, b""), "shape": Numbered(7, SHAPE)}
+_new_packed_caffemodel = message_of(
+    {"layer": Numbered(100, [{"name": Numbered(1, ""), "blobs": Numbered(7, [_PACKED_BLOB])}])}
+)
 
 FieldPath = tuple[str, ...]
 
 
-def read_net(path: Path) -> tuple[Any, set[FieldPath], list[set[FieldPath]]]:
-    """The net, the fields written outside its layers, and those written in each layer."""
-    if path.name.lower().endswith(WEIGHTS_SUFFIX):
-        raise ModelError(f"{path} holds a Caffe net's weights: load the .prototxt that describes the net")
+def read_text(path: Path, message: Any) -> tuple[Any, set[FieldPath], list[set[FieldPath]]]:
+    """The message filled from a .prototxt, the fields written outside its layers, and those in each layer."""
     # Comments come in every encoding, and nothing depends on them.
-    text = _read(path).decode("utf-8-sig", errors="replace")
+    text = read_bytes(path).decode("utf-8-sig", errors="replace")
     try:
-        net = text_format.Parse(text, new_prototxt(), allow_unknown_field=True)
+        return text_format.Parse(text, message, allow_unknown_field=True), *_written_fields(text)
     except (text_format.ParseError, RecursionError) as error:
         raise ModelError(f"{path} is not a valid Caffe .prototxt in UTF-8: {str(error)[:300]!r}") from None
+
+
+def read_net(
+    path: Path, new_net: Callable[[], Any] = new_prototxt
+) -> tuple[Any, set[FieldPath], list[set[FieldPath]]]:
+    if path.name.lower().endswith(WEIGHTS_SUFFIX):
+        raise ModelError(f"{path} holds a Caffe net's weights: load the .prototxt that describes the net")
+    net, outside_fields, layer_fields = read_text(path, new_net())
     if net.layer and net.layers:
         raise ModelError(f"{path} mixes `layer` with the legacy `layers`")
     if not net.layer and not net.layers:
         raise ModelError(f"{path} has no layers: it is not a net's description (a solver's, perhaps)")
-    return net, *_written_fields(text)
+    return net, outside_fields, layer_fields
 
 
 def _written_fields(text: str) -> tuple[set[FieldPath], list[set[FieldPath]]]:
@@ -90,7 +102,7 @@ def read_weights(path: Path) -> dict[str, list[list[np.ndarray]]]:
     """For each name, the weights of every layer of that name that has any."""
     saved = new_caffemodel()
     try:
-        saved.ParseFromString(_read(path))
+        saved.ParseFromString(read_bytes(path))
     except message.DecodeError:
         raise ModelError(f"{path} is truncated, or is not a binary .caffemodel") from None
     weights: dict[str, list[list[np.ndarray]]] = {}
@@ -99,6 +111,15 @@ def read_weights(path: Path) -> dict[str, list[list[np.ndarray]]]:
             name = layer.name.decode(errors="replace")
             weights.setdefault(name, []).append([blob_array(blob, name) for blob in layer.blobs])
     return weights
+
+
+def encoded_weights(weights: Mapping[str, Sequence[np.ndarray]]) -> bytes:
+    """A .caffemodel with each layer's arrays."""
+    saved = _new_packed_caffemodel()
+    for name, arrays in weights.items():
+        blobs = [{"shape": {"dim": array.shape}, "data": array.astype("<f4").tobytes()} for array in arrays]
+        saved.layer.add(name=name, blobs=blobs)
+    return saved.SerializeToString()
 
 
 def blob_array(blob: Any, layer_name: str) -> np.ndarray:
@@ -113,7 +134,7 @@ def blob_array(blob: Any, layer_name: str) -> np.ndarray:
     return np.asarray(values, dtype=np.float32).reshape(shape)
 
 
-def _read(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         content = path.read_bytes()
     except OSError as error:

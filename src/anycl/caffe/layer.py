@@ -11,6 +11,7 @@ from anycl.errors import ModelError
 from anycl.onnx.builder import Graph, Value
 
 Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
+Vector = TypeVar("Vector", np.ndarray, Value)
 
 
 class Converter(NamedTuple):
@@ -46,9 +47,21 @@ class Layer:
     top_count: int
     training: bool
     saved_weights: Callable[[], list[np.ndarray]]
+    as_value: Callable[[int, tuple[Any, ...], Callable[..., np.ndarray]], Value]  # see `weights`
     used_weights: list[np.ndarray] = field(default_factory=list)
 
-    def weights(self, *shape: int | None) -> np.ndarray:
+    def weights(self, *shape: int | None) -> Value:
+        """As `array`, for weights that are learnt."""
+        number = len(self.used_weights)
+        value = self.as_value(number, shape, self.array)
+        # Training reads the saved array only for weights that start from it.
+        self.used_weights += [np.empty(0)] * (len(self.used_weights) == number)
+        return value
+
+    def has_weights(self) -> bool:
+        return bool(self.saved_weights())
+
+    def array(self, *shape: int | None) -> np.ndarray:
         """The layer's next weights, which must have this shape. One size may be None, for unknown."""
         saved, index = self.saved_weights(), len(self.used_weights)
         if not saved:
@@ -104,11 +117,15 @@ class Layer:
         return sizes
 
 
+def transposed(matrix: Value) -> Value:
+    return matrix.apply("Transpose")
+
+
 def require_image(x: Value) -> None:
     if x.rank != 4:
         raise ModelError(f"its input must have 4 axes, and has {x.rank}")
 
 
-def per_channel(values: np.ndarray, x: Value) -> np.ndarray:
+def per_channel(values: Vector, x: Value) -> Vector:
     """`values`, shaped to broadcast along the second axis of `x`."""
     return values.reshape(-1, *[1] * (x.rank - 2))

@@ -5,6 +5,7 @@ list of either for a repeated field. The two formats have separate schemas: Caff
 in a .prototxt and on the numbers of the weights, but give the same number to different layers' options.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -202,21 +203,20 @@ _SCALAR_TYPES = {
 }
 
 
-def new_prototxt() -> Any:
-    return _message_classes()["prototxt"]()
+def message_of(fields: dict[str, Any]) -> Callable[[], Any]:
+    """A function that gives a new message with these fields."""
+
+    @cache
+    def message_class() -> type:
+        file = descriptor_pb2.FileDescriptorProto(name="caffe.proto", syntax="proto2")
+        _describe(file.message_type.add(name="message"), fields)
+        # A pool of our own cannot clash with a Caffe that is loaded in the same process.
+        return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())["message"]
+
+    return lambda: message_class()()
 
 
-def new_caffemodel() -> Any:
-    return _message_classes()["caffemodel"]()
-
-
-@cache
-def _message_classes() -> dict[str, type]:
-    file = descriptor_pb2.FileDescriptorProto(name="caffe.proto", syntax="proto2")
-    _describe(file.message_type.add(name="prototxt"), PROTOTXT)
-    _describe(file.message_type.add(name="caffemodel"), CAFFEMODEL)
-    # A pool of our own cannot clash with a Caffe that is loaded in the same process.
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+new_prototxt, new_caffemodel = message_of(PROTOTXT), message_of(CAFFEMODEL)
 
 
 def _describe(message: descriptor_pb2.DescriptorProto, fields: dict[str, Any]) -> None:
@@ -238,4 +238,4 @@ def _describe(message: descriptor_pb2.DescriptorProto, fields: dict[str, Any]) -
         else:
             field.type = _SCALAR_TYPES[type(default)]
             if default:
-                field.default_value = str(default).lower()
+                field.default_value = default if isinstance(default, str) else str(default).lower()

@@ -28,6 +28,7 @@ COMMANDS: dict[str, str] = {
     "bench": "Time a model, and profile its steps.",
     "compile": "Build a model's kernels ahead of time, into a cache folder.",
     "tune": "Search for the fastest kernels on a device.",
+    "train": "Train a Caffe net, as its solver file says.",
     "convert": "Save a TFLite or Caffe model as ONNX.",
     "devices": "List the devices, best first.",
     "doctor": "Check the drivers and devices, and say what to install.",

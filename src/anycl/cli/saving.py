@@ -1,18 +1,14 @@
-"""Writes users' files: each one whole, or not at all."""
+"""Checks where the commands are to write, and saves arrays there."""
 
 import os
-import shutil
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
-from anycl.errors import Error, InputError
-
-PARTIAL_SUFFIX = ".anycl-partial"
+from anycl.errors import InputError
+from anycl.execution.saving import whole_file as whole_file
 
 
 def check_destination(path: Path, *, sources: Iterable[str | Path | None] = ()) -> None:
@@ -25,36 +21,6 @@ def check_destination(path: Path, *, sources: Iterable[str | Path | None] = ()) 
         source and os.path.exists(source) and path.samefile(source) for source in sources
     ):
         raise InputError(f"will not write {path}: it is one of the files being read")
-
-
-@contextmanager
-def whole_file(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is complete.
-
-    `durable` waits for the disk, so that a power cut cannot leave it short either.
-    """
-    partial = None
-    try:
-        if path.exists() and not path.is_file():
-            # A pipe or a device is written to, never replaced.
-            with path.open("wb") as file:
-                yield file
-            return
-        target = path.resolve()
-        partial = target.with_name(f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
-        with partial.open("xb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        if partial and partial.exists():
-            partial.unlink()
 
 
 def check_array_destination(path: Path, names: list[str]) -> None:

@@ -39,6 +39,7 @@ class Files:
 
     def __init__(self, locate: Callable[[PurePosixPath], Path] | None = None) -> None:
         self._locate = locate
+        self.source: bytes | memoryview | None = None  # the model as ONNX, whose initialisers may be empty
         # What changes when a file does, for each that was read; None for one too new to be sure of that.
         self.stamps: list[tuple[int, ...] | None] = []
         self._mappings: list[_Mapping] = []

@@ -280,6 +280,23 @@ def decoded(data: memoryview, converters: Converters, name: str = "") -> Any:
     raise ModelError(f"it is {other}" if other else problem)
 
 
+def _without_weights(model: Any) -> bytes:
+    """A ModelProto whose initialisers are only named, since the definition has their values."""
+
+    def copied(message: Any, **changes: Any) -> Any:
+        return type(message)(**{each.name: value for each, value in message.ListFields()} | changes)
+
+    named = [type(tensor)(name=tensor.name) for tensor in model.graph.initializer]
+    return copied(model, graph=copied(model.graph, initializer=named)).SerializeToString()
+
+
+def read_operation(node: Any, opset: int) -> Operation:
+    """A lone NodeProto of the standard domain."""
+    operations: list[Operation] = []
+    _Reader((), Files())._add([node], _Place({"": opset}), operations, {})
+    return operations[0]
+
+
 def read_model(source: Any, converters: Converters | None = None) -> tuple[Definition, Files]:
     """From a path, an `hf:` name, bytes or a ModelProto."""
     files = Files()
@@ -287,11 +304,12 @@ def read_model(source: Any, converters: Converters | None = None) -> tuple[Defin
         data, files = open_model(source)
         model = decoded(data, converters or {}, os.fsdecode(source))
     elif isinstance(source, bytes | bytearray | memoryview):
-        model = decoded(memoryview(bytes(source)), converters or {})
+        model = decoded(data := memoryview(bytes(source)), converters or {})
     elif type(source).__name__ == "ModelProto":
         model = _checked(source)
     else:
         raise ModelError(f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
+    files.source = data if isinstance(model, wire.Message) else _without_weights(model)
     opsets = _opsets(model.opset_import)
     if opsets.get("", 0) > NEWEST_OPSET:
         _log.warning("The model's opset %d is read as opset %d, the newest known.", opsets[""], NEWEST_OPSET)

@@ -3,7 +3,8 @@
 import math
 
 from anycl.array.core import Array, apply
-from anycl.array.elementwise import exp, tanh
+from anycl.array.custom_derivatives import with_derivative
+from anycl.array.elementwise import exp, log1p, tanh
 
 
 def erf(x: Array) -> Array:
@@ -12,6 +13,11 @@ def erf(x: Array) -> Array:
 
 def sigmoid(x: Array) -> Array:
     return 1 / (1 + exp(-x))
+
+
+def softplus(x: Array) -> Array:
+    x = +x
+    return with_derivative(apply("maximum", x, 0) + log1p(exp(-abs(x))), [x], lambda _, g: [g * sigmoid(x)])
 
 
 def gelu(x: Array, *, approximate: bool = False) -> Array:

@@ -42,7 +42,8 @@ class _Keys:
         return uploaded(keys, self.device)
 
 
-def _next_key(device: Device) -> Array:
+def next_key(device: Device) -> Array:
+    """Two uint32 that differ in each call, and in each replay."""
     recording = current_recording()
     open_keys = [keys for keys in (recording.supplies if recording else ()) if isinstance(keys, _Keys)]
     keys = open_keys[-1] if open_keys and open_keys[-1].used < _KEYS_AT_ONCE else _Keys(device)
@@ -56,7 +57,7 @@ def dropout(x: Array, rate: float) -> Array:
         raise InputError(f"the rate of dropout must lie between 0 and 1, got {rate}")
     if rate in (0, 1):
         return x * (1 - rate)
-    key = _next_key(x.device)
+    key = next_key(x.device)
     positions = x.like(primitives.reshape(primitives.keep(primitives.iota(x.size)), x.shape))
     bits = xp.astype(positions, _UINT32) * _GOLDEN_RATIO + key[0]
     bits = (bits ^ (bits >> 16)) * _FIRST_FACTOR + key[1]

@@ -3,16 +3,8 @@
 import anycl.array as xp
 from anycl.array.core import Array
 from anycl.array.custom_derivatives import with_derivative
-from anycl.array.nn.activations import sigmoid
 from anycl.array.nn.norms import log_softmax
 from anycl.graph import primitives
-
-
-def softplus(x: Array) -> Array:
-    x = +x
-    return with_derivative(
-        xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))), [x], lambda _, g: [g * sigmoid(x)]
-    )
 
 
 def picked(x: Array, labels: Array) -> Array:

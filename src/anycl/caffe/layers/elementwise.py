@@ -3,8 +3,6 @@
 import functools
 import math
 
-import numpy as np
-
 from anycl.caffe.layer import Layer, converts, per_channel
 from anycl.caffe.schema import Combination
 from anycl.errors import ModelError
@@ -140,15 +138,13 @@ def _operand_shape(layer: Layer, x: Value, operand: Value | None) -> list[int | 
     return shape
 
 
-def _aligned(layer: Layer, x: Value, operand: Value | np.ndarray) -> Value | np.ndarray:
+def _aligned(layer: Layer, x: Value, operand: Value) -> Value:
     """Caffe aligns an operand at `axis`, and ONNX at the last axis."""
     rank = len(operand.shape)
     missing = x.rank - layer.axis(x) - rank if rank else 0
     if missing < 0:
         raise ModelError(f"{rank} axes from axis {layer.axis(x)} do not fit in {x.rank}")
     axes = list(range(rank, rank + missing))
-    if isinstance(operand, np.ndarray):
-        return np.expand_dims(operand, axes)
     return operand.apply("Unsqueeze", axes) if axes else operand
 
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from anycl.caffe.layer import Layer, converts
+from anycl.caffe.fillers import bilinear
+from anycl.caffe.layer import Layer, converts, transposed
 from anycl.errors import ModelError
 from anycl.onnx.builder import Value
 
@@ -38,8 +39,7 @@ def convolution(layer: Layer, x: Value, *others: Value, group: int | None = None
     weights = [layer.weights(outputs, channels and _per_group(channels, group), *window["kernel_shape"])]
     if layer.options.bias_term:
         weights.append(layer.weights(outputs))
-    constants = [layer.graph.value(array) for array in weights]
-    return [bottom.apply("Conv", *constants, group=group, **window) for bottom in (x, *others)]
+    return [bottom.apply("Conv", *weights, group=group, **window) for bottom in (x, *others)]
 
 
 @converts("ConvolutionDepthwise", "convolution_param")
@@ -52,26 +52,18 @@ def depthwise_convolution(layer: Layer, x: Value) -> list[Value]:
 def deconvolution(layer: Layer, x: Value, *others: Value) -> list[Value]:
     window, outputs, group = _window(layer, x), layer.positive("num_output"), layer.positive("group")
     channels, sides = x.size(1), window["kernel_shape"]
+    # Nets add such an upsampling layer after training, so that no weights are saved for it.
     if layer.options.weight_filler.type == "bilinear" and channels and not _has_weights(layer):
-        weights = [np.broadcast_to(_bilinear(sides), (channels, _per_group(outputs, group), *sides))]
+        weights = [layer.graph.value(bilinear((channels, _per_group(outputs, group), *sides)))]
     else:
         weights = [layer.weights(channels, _per_group(outputs, group), *sides)]
         if layer.options.bias_term:
             weights.append(layer.weights(outputs))
-    constants = [layer.graph.value(array) for array in weights]
-    return [bottom.apply("ConvTranspose", *constants, group=group, **window) for bottom in (x, *others)]
+    return [bottom.apply("ConvTranspose", *weights, group=group, **window) for bottom in (x, *others)]
 
 
 def _has_weights(layer: Layer) -> bool:
-    return layer.options.bias_term or bool(layer.saved_weights())
-
-
-def _bilinear(sides: list[int]) -> np.ndarray:
-    """Nets add such an upsampling layer after training, so that no weights are saved for it."""
-    if sides != [sides[0]] * 2:
-        raise ModelError("the bilinear filler needs a square kernel")
-    ramp = 1 - np.abs(np.arange(sides[0]) - (sides[0] - 1) / 2) / math.ceil(sides[0] / 2)
-    return np.outer(ramp, ramp)
+    return layer.options.bias_term or layer.has_weights()
 
 
 @converts("Im2col", "convolution_param")
@@ -86,15 +78,15 @@ def image_to_columns(layer: Layer, x: Value) -> Value:
 
 @converts("InnerProduct", "inner_product_param")
 def inner_product(layer: Layer, x: Value) -> Value:
-    axis, outputs, transposed = layer.axis(x), layer.positive("num_output"), layer.options.transpose
+    axis, outputs, by_rows = layer.axis(x), layer.positive("num_output"), layer.options.transpose
     if x.rank != axis + 1:
         x = x.reshape(*[0] * axis, -1)
     depth = x.size(axis)
-    matrix = layer.weights(depth, outputs) if transposed else layer.weights(outputs, depth)
+    matrix = layer.weights(depth, outputs) if by_rows else layer.weights(outputs, depth)
     bias = [layer.weights(outputs)] if layer.options.bias_term else []
     if axis == 1:
-        return x.apply("Gemm", matrix, *bias, transB=int(not transposed))
-    product = x.apply("MatMul", matrix if transposed else matrix.T)
+        return x.apply("Gemm", matrix, *bias, transB=int(not by_rows))
+    product = x.apply("MatMul", matrix if by_rows else transposed(matrix))
     return product + bias[0] if bias else product
 
 
@@ -102,16 +94,15 @@ def inner_product(layer: Layer, x: Value) -> Value:
 def embed(layer: Layer, indices: Value) -> Value:
     outputs = layer.positive("num_output")
     table = layer.weights(layer.positive("input_dim"), outputs)
-    if layer.options.bias_term:
-        table = table + layer.weights(outputs)
-    return layer.graph.value(table).apply("Gather", indices.to_integer())
+    rows = table.apply("Gather", indices.to_integer())
+    return rows + layer.weights(outputs) if layer.options.bias_term else rows
 
 
 @converts("Parameter", "parameter_param")
 def parameter(layer: Layer) -> Value:
     if min(layer.options.shape.dim, default=1) < 1:
         raise ModelError("the sizes in shape must be positive")
-    return layer.graph.value(layer.weights(*layer.options.shape.dim)).apply("Identity")
+    return layer.weights(*layer.options.shape.dim).apply("Identity")
 
 
 @converts("DummyData", "dummy_data_param")

@@ -17,7 +17,7 @@ def batch_norm(layer: Layer, x: Value) -> Value:
         centred = x - x.apply("ReduceMean", axes)
         return centred / ((centred * centred).apply("ReduceMean", axes) + options.eps).apply("Sqrt")
     channels = x.size(1) if x.rank > 1 else 1
-    mean, variance, count = layer.weights(channels), layer.weights(channels), layer.weights()
+    mean, variance, count = layer.array(channels), layer.array(channels), layer.array()
     # Caffe saves running sums, and what to divide them by.
     factor = 1 / count if count else 0
     ones, zeros = np.ones_like(mean), np.zeros_like(mean)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from anycl.caffe.layer import Layer, converts
+from anycl.caffe.layer import Layer, converts, transposed
 from anycl.errors import ModelError
 from anycl.onnx.builder import Graph, Value
 
@@ -14,7 +14,7 @@ Cell = Callable[[Value, Sequence[Value]], list[Value]]
 def lstm(layer: Layer, x: Value, continues: Value, *others: Value) -> list[Value]:
     size = layer.positive("num_output")
     projected, initial = _prepare(layer, x, others, width=4 * size, state_count=2)
-    recurrence = layer.weights(4 * size, size).T
+    recurrence = transposed(layer.weights(4 * size, size))
 
     def cell(step: Value, states: Sequence[Value]) -> list[Value]:
         hidden, memory = states
@@ -30,13 +30,16 @@ def lstm(layer: Layer, x: Value, continues: Value, *others: Value) -> list[Value
 def rnn(layer: Layer, x: Value, continues: Value, *others: Value) -> list[Value]:
     size = layer.positive("num_output")
     projected, initial = _prepare(layer, x, others, width=size, state_count=1)
-    recurrence = layer.weights(size, size).T
+    recurrence = transposed(layer.weights(size, size))
 
     def cell(step: Value, states: Sequence[Value]) -> list[Value]:
         return [(step + states[0].apply("MatMul", recurrence)).apply("Tanh")]
 
     hidden, *final = _scan(layer, cell, projected, continues, initial)
-    return [(hidden.apply("MatMul", layer.weights(size, size).T) + layer.weights(size)).apply("Tanh"), *final]
+    return [
+        (hidden.apply("MatMul", transposed(layer.weights(size, size))) + layer.weights(size)).apply("Tanh"),
+        *final,
+    ]
 
 
 def _prepare(
@@ -49,10 +52,10 @@ def _prepare(
             f"it needs steps by streams, their flags, perhaps a static input, and {exposed} states"
         )
     x = x.reshape(0, 0, -1)
-    projected = x.apply("MatMul", layer.weights(width, x.size(2)).T) + layer.weights(width)
+    projected = x.apply("MatMul", transposed(layer.weights(width, x.size(2)))) + layer.weights(width)
     if len(others) > exposed:
         static = others[0].reshape(0, -1)
-        projected += static.apply("MatMul", layer.weights(width, static.size(1)).T)
+        projected += static.apply("MatMul", transposed(layer.weights(width, static.size(1))))
     size = layer.options.num_output
     if exposed:
         return projected, [state.reshape(-1, size) for state in others[-exposed:]]

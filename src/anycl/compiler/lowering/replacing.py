@@ -28,7 +28,7 @@ def safe_to_overwrite(groups: Sequence[Sequence[Field]], olds: Mapping[Memory, i
     for number, fields in enumerate(groups):
         for field in fields:
             for load in field.loads():
-                if load.memory in olds:
+                if load.memory and load.memory in olds:
                     strays[load.memory] += (
                         olds[load.memory] != number or not Field(field.shape, load).is_dense()
                     )

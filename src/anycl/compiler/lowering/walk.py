@@ -149,7 +149,7 @@ class Lowering:
                 if node in places
             },
         )
-        tensors, members = {}, []
+        tensors, members = dict[Node, Field](), []
         for first, *others in groups:
             own = {node: Field.fresh(node.shape, node.dtype) for node in (first, *others)}
             targets = own | {

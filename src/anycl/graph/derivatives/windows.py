@@ -50,7 +50,7 @@ class _Phase(NamedTuple):
 
     last: int
     step: int
-    count: int
+    size: int
     dilation: int
     before: int
 

@@ -97,7 +97,7 @@ def gated_swish(gate: Array, value: Array, *, alpha: float = 1.0) -> Array:
 @operator("Softplus")
 @rounded_once
 def softplus(x: Array) -> Array:
-    return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
+    return nn.softplus(x)
 
 
 @operator("Softsign")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import Array
+from anycl.array.nn.batch_norm import batch_normalized
 from anycl.array.promotion import checked_axis
 from anycl.array.statistics import reduce
 from anycl.errors import InputError
@@ -38,19 +39,21 @@ def batch_normalization(
     output_count: int,
 ) -> list[Array]:
     wide = widened(x) if x.ndim > 1 else widened(x)[:, None]
-    mean, variance, statistics = widened(known_mean), widened(known_variance), []
+    mean, variance = widened(known_mean), widened(known_variance)
     if training_mode if opset >= 14 else output_count > 1:
-        axes = [0, *range(2, x.ndim)] if spatial else [0]
-        batch = [xp.reshape(moment, mean.shape) for moment in _moments(wide, axes)]
+        channels = wide if spatial else xp.reshape(wide, (x.shape[0], -1))
+        result, *batch = batch_normalized(channels, xp.reshape(gain, (-1,)), xp.reshape(bias, (-1,)), epsilon)
+        batch = [xp.reshape(moment, mean.shape) for moment in batch]
         running = [
             old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), batch, strict=True)
         ]
-        mean, variance, statistics = *batch, [xp.astype(each, known_mean.dtype) for each in running + batch]
+        statistics = [xp.astype(each, known_mean.dtype) for each in running + batch]
+        return [xp.reshape(xp.astype(result, x.dtype), x.shape), *statistics]
     # With the weights combined first, they fold, and the compiler can move the scale into a convolution.
     scale = widened(gain) / xp.sqrt(variance + epsilon)
     shift = widened(bias) - mean * scale
     scale, shift = (per_channel(xp.astype(each, wide.dtype), wide) for each in (scale, shift))
-    return [xp.reshape(xp.astype(wide * scale + shift, x.dtype), x.shape), *statistics]
+    return [xp.reshape(xp.astype(wide * scale + shift, x.dtype), x.shape)]
 
 
 @operator("InstanceNormalization")

@@ -9,16 +9,23 @@ import numpy as np
 import anycl.array as xp
 from anycl.array import Array, random_bits
 from anycl.array.core import constant
+from anycl.array.nn.dropout import next_key
 from anycl.errors import InputError
 from anycl.graph.dtypes import FLOAT32, FLOAT64, computed_as
 from anycl.onnx.registry import operator
 from anycl.onnx.values import dtype_of
+from anycl.runtime import Device
 
 
 def _key(seed: float | None, node_seed: int, run_number: Array) -> Array:
     entropy = node_seed if seed is None else int(np.float64(seed).view(np.uint64))
     base = constant(random_bits.key_from(entropy), run_number.device)
     return base ^ xp.astype(xp.stack([run_number, run_number >> 32]), np.uint32)
+
+
+def traced_run_number(device: Device) -> Array:
+    """For a model inside a user's trace. It follows `anycl.nn.seed`."""
+    return xp.astype(next_key(device), np.int64)
 
 
 def uniform(shape: Sequence[Any], seed: int, run_number: Array) -> Array:
