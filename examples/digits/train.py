@@ -81,7 +81,9 @@ def exported(parameters: dict, statistics: dict) -> onnx.ModelProto:
         scale = gain / xp.sqrt(variance + 1e-5)
         weights |= {f"{name}_taps": taps * scale[:, None, None, None], f"{name}_bias": bias - mean * scale}
     model = parser.parse_model(GRAPH)
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()
+    )
     return model
 
 

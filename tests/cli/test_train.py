@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("scratch")
 RELEASED = Path(__file__).parents[1] / "released"
 X, Y = random(4, 3).astype(float), random(4, 2, seed=1).astype(float)
 LINEAR = """
-layer { name: "in" type: "Input" top: "x" top: "y" input_param { shape { dim: [4, 3] } shape { dim: [4, 2] } } }
+layer { name: "in" type: "Input" top: ["x", "y"] input_param { shape { dim: [4, 3] } shape { dim: [4, 2] } } }
 layer {
   name: "fc" type: "InnerProduct" bottom: "x" top: "fc" param { } param { lr_mult: 2 decay_mult: 0 }
   inner_product_param { num_output: 2 weight_filler { value: 0.5 } }
@@ -52,7 +52,9 @@ def curve(column, prefix="solver"):
 
 
 def weights_at(iteration, prefix="solver"):
-    return {name: found[0] for name, found in read_weights(Path(f"{prefix}_iter_{iteration}.caffemodel")).items()}
+    return {
+        name: found[0] for name, found in read_weights(Path(f"{prefix}_iter_{iteration}.caffemodel")).items()
+    }
 
 
 def caffe_update(kind, g, a, b, rate, step):
@@ -73,7 +75,9 @@ def caffe_update(kind, g, a, b, rate, step):
 @pytest.mark.parametrize("kind", ["SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"])
 def test_fifty_steps_follow_caffes_rule(train, kind):
     is_l1, settings = kind == "Nesterov", "momentum: 0.9" * (kind not in ("AdaGrad", "RMSProp"))
-    settings += f' type: "{kind}" regularization_type: "{"L1" if is_l1 else "L2"}" weight_decay: 0.05 delta: 1e-3'
+    settings += (
+        f' type: "{kind}" regularization_type: "{"L1" if is_l1 else "L2"}" weight_decay: 0.05 delta: 1e-3'
+    )
     settings += ' base_lr: 0.02 lr_policy: "exp" gamma: 0.97 max_iter: 50 iter_size: 2 clip_gradients: 2'
     train(LINEAR, settings, "--data", "data.npz")
     weights, moments = [np.full((2, 3), 0.5), np.zeros(2)], [(0, 0), (0, 0)]
@@ -81,7 +85,10 @@ def test_fifty_steps_follow_caffes_rule(train, kind):
         errors = (X @ weights[0].T + weights[1] - Y) / 4
         sums = [2 * errors.T @ X, 2 * errors.sum(0)]
         factor = min(1, 2 / math.sqrt(sum((g * g).sum() for g in sums))) / 2
-        gradients = [sums[0] * factor + 0.05 * (np.sign(weights[0]) if is_l1 else weights[0]), sums[1] * factor]
+        gradients = [
+            sums[0] * factor + 0.05 * (np.sign(weights[0]) if is_l1 else weights[0]),
+            sums[1] * factor,
+        ]
         for place, g in enumerate(gradients):
             rate = 0.02 * 0.97**step * (1 + place)
             change, *moments[place] = caffe_update(kind, g, *moments[place], rate, step + 1)
@@ -117,7 +124,10 @@ LOSSES = -np.log(np.exp(SCORES[[0, 1], CLASSES]) / np.exp(SCORES).sum(1))
         ('"SoftmaxWithLoss" bottom: "label"', LOSSES.mean()),
         ('"SoftmaxWithLoss" bottom: "label" loss_param { ignore_label: 0 }', LOSSES[1]),
         ('"SoftmaxWithLoss" bottom: "label" loss_param { ignore_label: 0 normalize: false }', LOSSES[1] / 2),
-        ('"SoftmaxWithLoss" bottom: "label" loss_param { normalization: NONE } loss_weight: 3', 3 * LOSSES.sum()),
+        (
+            '"SoftmaxWithLoss" bottom: "label" loss_param { normalization: NONE } loss_weight: 3',
+            3 * LOSSES.sum(),
+        ),
         ('"MultinomialLogisticLoss" bottom: "label"', -math.log(2) / 2),
         ('"HingeLoss" bottom: "label"', (1.5 + 1.25 + 1.5 + 4) / 2),
         ('"HingeLoss" bottom: "label" hinge_loss_param { norm: L2 }', (2 * 1.5**2 + 1.25**2 + 16) / 2),
@@ -133,7 +143,9 @@ LOSSES = -np.log(np.exp(SCORES[[0, 1], CLASSES]) / np.exp(SCORES).sum(1))
 def test_losses(train, layer, expected):
     np.savez("scores.npz", scores=SCORES, label=CLASSES, zeros=SCORES * 0)
     net = f"""
-        layer {{ type: "Data" top: ["scores", "label", "zeros"] data_param {{ source: "scores.npz" batch_size: 2 }} }}
+        layer {{
+          type: "Data" top: ["scores", "label", "zeros"] data_param {{ source: "scores.npz" batch_size: 2 }}
+        }}
         layer {{ name: "bias" type: "Bias" bottom: "scores" top: "biased" }}
         layer {{ name: "loss" bottom: "biased" type: {layer} }}"""
     train(net, "base_lr: 0.1 max_iter: 1")
@@ -176,7 +188,13 @@ def with_source(kind, transform=""):
         with needed("lmdb").open(source) as database, database.begin(write=True) as transaction:
             for row, (name, label) in enumerate(zip(names, labels, strict=True)):
                 datum = new_datum()
-                datum.channels, datum.height, datum.width, datum.label, datum.encoded = 3, 6, 6, label, row > 1
+                datum.channels, datum.height, datum.width, datum.label, datum.encoded = (
+                    3,
+                    6,
+                    6,
+                    label,
+                    row > 1,
+                )
                 datum.data = Path(name).read_bytes() if datum.encoded else PICTURES[row].tobytes()
                 transaction.put(b"%08d" % row, datum.SerializeToString())
     return f"""layer {{ name: "data" type: "{layer}" top: "data" top: "label"
@@ -189,7 +207,9 @@ def test_each_source_gives_what_a_deployed_net_gets(train, kind):
     train(net, "base_lr: 0.01 max_iter: 3 test_iter: 2")
     model = anycl.load("net.prototxt", weights="solver_iter_3.caffemodel")
     scores = model.run(PICTURES[..., 1:5, 1:5])["fc"]
-    assert curve("test_loss") == pytest.approx([float(anycl.nn.cross_entropy(scores, [0, 0, 1, 1]))], rel=1e-4)
+    assert curve("test_loss") == pytest.approx(
+        [float(anycl.nn.cross_entropy(scores, [0, 0, 1, 1]))], rel=1e-4
+    )
     assert weights_at(3)["norm"][2] == pytest.approx(1 + 0.999 + 0.999**2)
     assert kind != "folder" or Path("solver_labels.txt").read_text() == "cat\ndog\n"
 
@@ -255,7 +275,9 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_snapshot(train):
 
 def test_fine_tuning_keeps_frozen_layers_and_fills_new_ones(train):
     train(net := with_source("npz"), "base_lr: 0.01 max_iter: 1", "-o", "old")
-    net = net.replace('name: "fc"', 'name: "new"').replace('name: "conv"', 'name: "conv" param { lr_mult: 0 }')
+    net = net.replace('name: "fc"', 'name: "new"').replace(
+        'name: "conv"', 'name: "conv" param { lr_mult: 0 }'
+    )
     outcome = train(net, "base_lr: 0.01 max_iter: 2 weight_decay: 0.1", "--weights", "old_iter_1.caffemodel")
     assert "from their fillers: new" in outcome.output
     assert np.array_equal(weights_at(2)["conv"][0], weights_at(1, "old")["conv"][0])

@@ -32,7 +32,9 @@ def network(opset=17):
         product = MatMul (dropped, turned)
         y = Add (product, bias)
     }}""")
-    shapes = {"taps": (4, 2, 3, 3), "matrix": (3, 16)} | dict.fromkeys(("gain", "shift", "mean", "variance"), (4,))
+    shapes = {"taps": (4, 2, 3, 3), "matrix": (3, 16)} | dict.fromkeys(
+        ("gain", "shift", "mean", "variance"), (4,)
+    )
     for seed, (name, shape) in enumerate(shapes.items()):
         model.graph.initializer.append(numpy_helper.from_array(np.abs(random(*shape, seed=seed)), name))
     return model
@@ -53,7 +55,11 @@ def fine_tuned(model, inputs, loss_of, *, steps, rate, training=False, staged=an
         optimizer.update(parameters, gradients)
         return value
 
-    optimizer, step, weights = anycl.optimizers.Adam(rate), staged(step), (model.parameters(), model.statistics())
+    optimizer, step, weights = (
+        anycl.optimizers.Adam(rate),
+        staged(step),
+        (model.parameters(), model.statistics()),
+    )
     nn.seed(0)
     losses = [float(step(*weights, inputs)) for _ in range(steps)]
     return weights[0] | weights[1], losses[0], losses[-1]
@@ -95,11 +101,17 @@ def test_a_caffe_net_has_its_layers_weights(tmp_path):
         layer { name: "b" type: "Scale" bottom: "a" top: "b" param { name: "gain" } }
         layer { name: "fc" type: "InnerProduct" bottom: "b" top: "y" inner_product_param { num_output: 3 } }
     """)
-    blobs = {"norm": [np.ones(2), np.ones(2), np.ones(1)], "a": [np.ones(2)], "fc": [random(3, 32), random(3)]}
+    blobs = {
+        "norm": [np.ones(2), np.ones(2), np.ones(1)],
+        "a": [np.ones(2)],
+        "fc": [random(3, 32), random(3)],
+    }
     (tmp_path / "net.caffemodel").write_bytes(encoded_weights(blobs))
     model = anycl.load(tmp_path / "net.prototxt", device="numpy")
     assert set(model.parameters()) == {"gain/shared", "fc/0", "fc/1"}
-    weights, first, last = fine_tuned(model, PICTURES, lambda y: nn.cross_entropy(y, LABELS), steps=30, rate=0.1)
+    weights, first, last = fine_tuned(
+        model, PICTURES, lambda y: nn.cross_entropy(y, LABELS), steps=30, rate=0.1
+    )
     assert last < first / 3
     model.save(tmp_path / "net.onnx", weights)
     expected = by_onnx_runtime(tmp_path / "net.onnx", {"x": PICTURES})
