@@ -107,11 +107,16 @@ def against_a_copy(device, name, depth, outputs, *, int8=False):
     copies = [weights.words ^ 0 for _ in range(-(-BEYOND_CACHES // size))]
 
     def products(given):
-        return [replace(weights, words=words).linear(given[0], int8=int8) for words in given[1:]]
+        # Each waits for the one before, as a model's layers do, or several would share a launch.
+        results = []
+        for words in given[1:]:
+            row = given[0] + 1e-30 * results[-1][:, :1] if results else given[0]
+            results.append(replace(weights, words=words).linear(row, int8=int8))
+        return results
 
     run = partial(Staged(products, device), [x, *copies])
     expected = np.asarray(x) @ np.asarray(weights.take(xp.arange(64, device=device))).T
-    require_close(name, np.asarray(run()[0])[:, :64], expected, 2e-2 if int8 else 1e-5)
+    require_close(name, np.asarray(run()[-1])[:, :64], expected, 2e-2 if int8 else 1e-5)
     buffers = [device.uploaded(np.ones(BEYOND_CACHES, np.uint8)) for _ in range(2)]
     copy = partial(
         cl.enqueue_copy, device.queue, *[each.handle for each in buffers], byte_count=BEYOND_CACHES
