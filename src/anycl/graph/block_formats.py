@@ -22,6 +22,7 @@ from anycl.graph.dtypes import FLOAT16, FLOAT32, computed_as
 PANEL = 16
 STEP = 32
 SMALLEST_GROUP = 16
+SMALLEST_PEAK = 1e-30  # below it, activations round to 0, since the inverse of their scale could overflow
 _LINE_WORDS = 16  # of a cache line, on which the codes start
 
 
@@ -31,7 +32,7 @@ class Stream(NamedTuple):
     dtype: np.dtype
     span: int
     start: int  # in words
-    count: int
+    length: int  # in values of one output
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,14 @@ class BlockFormat:
         for name, (dtype, span, is_present) in kinds.items():
             if is_present:
                 streams[name] = Stream(dtype, span, start, -(-steps * STEP // span))
-                start += streams[name].count * dtype.itemsize * PANEL // 4
+                start += streams[name].length * dtype.itemsize * PANEL // 4
         start += -start % _LINE_WORDS
         return streams | {"codes": Stream(np.dtype(np.uint32), STEP, start, steps * self.bits)}
 
     def words_shape(self, outputs: int, depth: int) -> tuple[int, int]:
         """How many panels a matrix takes, and how many words each has."""
         codes = self.streams(depth)["codes"]
-        return -(-outputs // PANEL), codes.start + codes.count * PANEL
+        return -(-outputs // PANEL), codes.start + codes.length * PANEL
 
 
 def linear_format(

@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from anycl.graph.block_formats import PANEL, STEP, BitFields, BlockFormat, Codes, FileFormat, Stream
+from anycl.graph.block_formats import (
+    PANEL,
+    SMALLEST_PEAK,
+    STEP,
+    BitFields,
+    BlockFormat,
+    Codes,
+    FileFormat,
+    Stream,
+)
 from anycl.graph.dtypes import FLOAT16, FLOAT32
 
 Streams = dict[str, np.ndarray]  # each with a row for each output; a code takes a byte
@@ -12,7 +21,6 @@ Streams = dict[str, np.ndarray]  # each with a row for each output; a code takes
 _AT_ONCE = 1 << 18  # weights, whose temporaries stay in a core's cache
 _PAGE_BYTES = 4096
 _EACH_BYTE = 0x01010101
-SMALLEST_PEAK = 1e-30  # below it, activations round to 0, since the inverse of their scale could overflow
 
 
 def _stretches(count: int, depth: int) -> Iterator[slice]:
@@ -88,9 +96,9 @@ def quantize_blocks(format: BlockFormat, rows: np.ndarray) -> Streams:
 
 def _view(words: np.ndarray, stream: Stream) -> np.ndarray:
     """A stream as [panel, value, output]."""
-    length = stream.count * PANEL * stream.dtype.itemsize // 4
+    length = stream.length * PANEL * stream.dtype.itemsize // 4
     values = words[:, stream.start : stream.start + length].view(stream.dtype)
-    return values.reshape(len(words), stream.count, PANEL)
+    return values.reshape(len(words), stream.length, PANEL)
 
 
 def _planes(format: BlockFormat, codes: np.ndarray) -> np.ndarray:
@@ -123,7 +131,7 @@ def pack(format: BlockFormat, outputs: int, depth: int, read: Callable[[slice], 
         given["codes"] = _planes(format, _widened(given["codes"], depth + -depth % STEP))
         panels = words[stretch.start // PANEL : -(-stretch.stop // PANEL)]
         for name, stream in streams.items():
-            values = _widened(given[name], stream.count)
+            values = _widened(given[name], stream.length)
             values = np.pad(values, [(0, -len(values) % PANEL), (0, 0)]) if len(values) % PANEL else values
             _view(panels, stream)[...] = values.reshape(len(panels), PANEL, -1).transpose(0, 2, 1)
     return words

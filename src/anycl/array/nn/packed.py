@@ -16,7 +16,7 @@ from anycl.graph import primitives
 from anycl.graph.block_formats import GGUF_FORMATS, BlockFormat, Codes, linear_format
 from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.sizes import product
-from anycl.kernels.blocks import streamed
+from anycl.kernels import streamed_product
 from anycl.reference import blocks
 from anycl.runtime import Device
 
@@ -42,7 +42,7 @@ class PackedWeights:
         if not x.ndim or x.shape[-1] != depth:
             raise InputError(f"an array of shape {x.shape} does not fit weights of shape {self.shape}")
         rows = primitives.reshape(x.node, (product(x.shape[:-1]), depth))
-        int8 = int8 and streamed.suits(rows.shape[0], int8, x.device.capabilities)
+        int8 = int8 and streamed_product.suits(rows.shape[0], int8, x.device.capabilities)
         y = primitives.block_matmul(
             rows, self.words.node, self.format, outputs, np.dtype(dtype or x.dtype), int8=int8
         )

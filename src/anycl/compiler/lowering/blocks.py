@@ -8,7 +8,7 @@ from anycl.graph.block_formats import STEP
 from anycl.graph.dtypes import FLOAT32, INT64
 from anycl.graph.node import Node
 from anycl.graph.sizes import same
-from anycl.kernels.blocks import streamed
+from anycl.kernels import streamed_product
 from anycl.kernels.blocks.format import Packed, take_rows
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field, Term, integer
@@ -23,7 +23,7 @@ def _pack_blocks(lowering: Lowering, node: Node) -> Field:
 @lowers("block_rows")
 def _block_rows(lowering: Lowering, node: Node) -> Field:
     words, index = node.inputs
-    packed = Packed(lowering.tensor(words, range(2)), node["format"], node["outputs"], node.shape[1])
+    packed = Packed(lowering.tensor(words, range(2)), node["format"], node["outputs"], int(node.shape[1]))
     given = lowering.materialize(lowering.cheap_to_read(index))
     chosen = Field(given.shape, Term("checked_index", INT64, (given.term, integer(packed.outputs))))
     return lowering.defer(
@@ -38,7 +38,7 @@ def _block_matmul(lowering: Lowering, node: Node) -> Field:
     a, words = node.inputs
     packed = Packed(lowering.tensor(words, range(2)), node["format"], int(node.shape[1]), int(a.shape[1]))
     capabilities = lowering.capabilities
-    is_streamed = streamed.suits(a.shape[0], node["int8"], capabilities)
+    is_streamed = streamed_product.suits(a.shape[0], node["int8"], capabilities)
     if not is_streamed:
         source = Vector(lowering.tensor(a, None if lowering.field(a).has_unit_stride(-1) else range(2)))
     elif same(a.shape[0], 1) and packed.depth % STEP == 0:
@@ -49,7 +49,7 @@ def _block_matmul(lowering: Lowering, node: Node) -> Field:
     def emit(epilogue: Epilogue) -> None:
         if is_streamed:
             unit = dot_unit(lowering.device, capabilities) if node["int8"] else None
-            lowering.add(streamed.multiply(source, packed, unit, epilogue, capabilities))
+            lowering.add(streamed_product.multiply(source, packed, unit, epilogue, capabilities))
         else:
             multiply_packed(lowering, node, source.values, packed, epilogue)
         if isinstance(last := lowering.program.steps[-1], Kernel):

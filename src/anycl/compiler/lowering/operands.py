@@ -13,10 +13,9 @@ from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Shape, always_multiple, current, divide_up
-from anycl.kernels import gpu_products
+from anycl.kernels import cpu_products, gpu_products
 from anycl.kernels.blocks.format import Packed
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
-from anycl.kernels.matmul import cpu
 from anycl.kernels.matmul.portable import PORTABLE
 from anycl.kernels.matmul.problem import Patches, Problem
 from anycl.kernels.matmul.prologue import Prologue, split_off_prologue
@@ -75,10 +74,10 @@ def with_prologue(lowering: Lowering, node: Node, a: Field) -> tuple[Field, Prol
     return found if in_chunks and is_along_depth(tensor, -1) else None
 
 
-def packed_for_cpu(lowering: Lowering, b: Node, tile: cpu.Tile, sums: np.dtype) -> Field:
+def packed_for_cpu(lowering: Lowering, b: Node, tile: cpu_products.Tile, sums: np.dtype) -> Field:
     if not lowering.is_folded(b):
         source = lowering.materialize(lowering.field(b).cast(sums))
-        kernel, packed = cpu.pack(source, tile, sums, lowering.capabilities)
+        kernel, packed = cpu_products.pack(source, tile, sums, lowering.capabilities)
         lowering.add(kernel)
         return packed
     *batch, depth, columns = b.shape
@@ -124,12 +123,12 @@ def _on_cpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue:
         a = padded
     elif a.dtype != dtype or not a.has_unit_stride(-1):
         a = lowering.stored(a.cast(dtype), range(len(a.shape)))
-    tile = cpu.Tile.choose(problem.rows, problem.columns, sums, capabilities, unit)
+    tile = cpu_products.Tile.choose(problem.rows, problem.columns, sums, capabilities, unit)
     b = _in_words(b) if unit else b
     packed = problem.packed.words if problem.packed else packed_for_cpu(lowering, b, tile, sums)
     problem = _with_border(lowering, problem.with_operands(a, problem.b), tile.longest_run(packed.dtype))
     packed = packed.broadcast((*problem.batch, *packed.shape[-3:]))
-    lowering.add(cpu.multiply(problem, packed, tile, epilogue, capabilities))
+    lowering.add(cpu_products.multiply(problem, packed, tile, epilogue, capabilities))
 
 
 def _in_chunks(lowering: Lowering, tensor: Field, depth_axis: int, unit: Unit) -> Field:

@@ -8,7 +8,7 @@ from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.node import Node
 from anycl.graph.sizes import same
 from anycl.kernels.codegen.fields import Epilogue, Field, Term
-from anycl.kernels.matmul.cpu import Tile
+from anycl.kernels.cpu_products import Tile
 from anycl.kernels.vector_product import Vector, on_cpu, on_gpu, suits
 
 

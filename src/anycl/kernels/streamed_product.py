@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from anycl.graph.block_formats import PANEL, STEP
+from anycl.graph.block_formats import PANEL, SMALLEST_PEAK, STEP
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import Size, derive, divide_up, same
 from anycl.kernels.blocks.format import Packed, declare_packed
@@ -15,7 +15,6 @@ from anycl.kernels.codegen.source import template
 from anycl.kernels.teams import power_of_two, teams
 from anycl.kernels.units.dots import DOT_DEPTH, DotUnit
 from anycl.kernels.vector_product import FAMILY, Vector
-from anycl.reference.blocks import SMALLEST_PEAK
 from anycl.runtime import Capabilities
 
 _SECOND_LEVEL_BYTES = 256 << 10  # of activations, in one task of a CPU
