@@ -201,3 +201,11 @@ def test_random_joins(opencl_device, seed):
     compiled = Compiled(lambda x: random_joins(xp, x, seed), opencl_device)
     for found, expected in zip(compiled.run(x), random_joins(np, x, seed), strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_a_result_is_stored_in_the_order_that_its_reshapes_need(real_device):
+    def joined_heads(x):
+        heads = xp.permute_dims(x @ x.mT, (1, 0, 2))
+        return xp.sum(xp.reshape(heads, (16, 48)), axis=1)[:, None] + xp.reshape(heads, (1, 16, 48))
+
+    assert launches(joined_heads, real_device, random(3, 16, 8)).count("map") <= 1

@@ -60,6 +60,8 @@ def test_a_dynamically_quantised_network(device, options):
     np.testing.assert_allclose(found, expected, atol=5e-3)
     if device.kind != "numpy":
         assert ["on integers" in step.description for step in products_of(model, inputs)] == [True, True]
+        steps = [step.description for step in model.explain(inputs).steps]
+        assert ["round_within" in step for step in steps if "where" in step] == [True, True]  # scale and zero
 
 
 @pytest.mark.sweep

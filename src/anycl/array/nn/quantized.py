@@ -85,13 +85,12 @@ def quantize_by_range(x: Array, axes: Sequence[int] | None) -> tuple[Array, Arra
     """uint8 values, and the scales and zero points that span each range over `axes`, which they keep."""
     x = xp.astype(x, FLOAT32)
     # One reduction finds both ends.
-    mirrored = x * xp.reshape(xp.asarray([-1.0, 1.0]), (2, *[1] * x.ndim))
-    ends = xp.maximum(
-        reduce_axes(mirrored, "max", [1 + axis for axis in checked_axes(axes, x.ndim)], True), 0
-    )
-    low, high = -ends[0], ends[1]
-    scale = xp.where(high == low, 1, (high - low) / 255)
-    zero = saturated(-low / scale, None, (0, 255))
+    signs = xp.reshape(xp.asarray([-1.0, 1.0], dtype=FLOAT32), (2, *[1] * x.ndim))
+    ends = reduce_axes(x * signs, "max", [1 + axis for axis in checked_axes(axes, x.ndim)], True)
+    # And one launch gives both parameters.
+    below, above = (xp.maximum(xp.broadcast_to(end, ends.shape), 0) for end in xp.unstack(ends))
+    step = xp.where(above + below == 0, 1, (above + below) / 255)
+    scale, zero = xp.unstack(xp.where(signs < 0, step, saturated(below / step, None, (0, 255))))
     return xp.astype(saturated(x / scale, zero, (0, 255)), np.uint8), scale, xp.astype(zero, np.uint8)
 
 

@@ -195,7 +195,7 @@ class Lowering:
                 raise InternalError(f"{node} became a value of {field.dtype}{list(field.shape)}")
             self._fields[node] = field
             if node in self._reused and self._is_worth_storing(node, field):
-                self.tensor(node, self._order_for_reshapes(node, field) if self.is_training else None)
+                self.tensor(node, self._order_for_reshapes(node, field))
         return self._fields[node]
 
     def _is_worth_storing(self, node: Node, field: Field) -> bool:
@@ -212,8 +212,11 @@ class Lowering:
 
     def _order_for_reshapes(self, node: Node, field: Field) -> range | None:
         """Row-major, if a consumer would otherwise have to copy the stored field."""
+        users = self._consumers.get(node, [])
+        reshapes = [user for user in users if user.op == "reshape"]
+        if not self.is_training and len(reshapes) < len(users):
+            return None  # the others may be convolutions, which want their channels last
         natural = Field.fresh(field.shape, field.dtype, self.natural_order(field))
-        reshapes = [user for user in self._consumers[node] if user.op == "reshape"]
         return None if all(natural.reshaped(user.shape) for user in reshapes) else range(node.ndim)
 
     def _round_parameters(self, nodes: Sequence[Node]) -> None:
