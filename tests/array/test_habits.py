@@ -152,8 +152,8 @@ def test_numpys_ufuncs_run_on_the_device_and_its_other_functions_on_the_host():
     np.fill_diagonal(x, 0)
     np.exp(host[0], out=x[1])
     assert float(x[2, 2]) == 0 and np.allclose(x[1], np.exp(host[0]))
-    with pytest.raises(TypeError, match="spacing"):
-        np.spacing(x)
+    with pytest.raises(TypeError, match="isnat"):
+        np.isnat(x)
 
 
 def test_the_default_float_reaches_jit_and_leaves_front_ends_and_float32_alone(defaults):

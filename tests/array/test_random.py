@@ -98,6 +98,17 @@ def test_the_older_functions_share_a_stream_that_can_be_seeded():
         )
 
 
+def test_a_random_state_has_the_older_names():
+    older, newer = xp.random.RandomState(5, device="numpy"), generator(5)
+    assert older.rand(2, 3).tolist() == newer.random((2, 3)).tolist()
+    assert older.randint(9, size=4).tolist() == xp.random.default_rng(newer).integers(9, size=4).tolist()
+
+
+def test_each_row_is_permuted_on_its_own():
+    first, second = generator().permuted([list(range(20))] * 2, axis=1).tolist()
+    assert first != second and sorted(first) == sorted(second) == list(range(20))
+
+
 def test_a_permutation_has_each_number_once():
     values = np.asarray(generator().permutation(50)).tolist()
     assert sorted(values) == list(range(50)) != values

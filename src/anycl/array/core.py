@@ -216,7 +216,7 @@ class Array(Methods, Versioned):
         return self._item()
 
     def __format__(self, specification: str) -> str:
-        return format(self._item(), specification) if specification else repr(self)
+        return format(self._item(), specification) if specification else str(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -231,6 +231,9 @@ class Array(Methods, Versioned):
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
         _namespace.indexing.set_item(self, key, value)
+
+    def __str__(self) -> str:
+        return repr(self) if is_tracing() else str(self._read())
 
     def __repr__(self) -> str:
         values = (

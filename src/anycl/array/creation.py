@@ -10,7 +10,7 @@ from anycl.array.context import chosen_device, is_tracing
 from anycl.array.core import Array, as_arrays, as_node, common_device, common_dtype, from_numpy, on_array
 from anycl.array.elementwise import where
 from anycl.array.external import from_pyopencl, is_pyopencl
-from anycl.array.manipulation import broadcast_to, reshape, stack
+from anycl.array.manipulation import broadcast_to, moveaxis, reshape, stack
 from anycl.array.promotion import COMPLEX64, COMPLEX128, as_dtype, as_shape, as_size, real_dtype
 from anycl.errors import DtypeError, InputError
 from anycl.graph import primitives
@@ -24,9 +24,18 @@ _PYTHON_TYPES: dict[np.dtype, type] = {FLOAT64: float, COMPLEX128: complex}
 
 
 def asarray(
-    value: Any, /, dtype: Any = None, *, device: Device | str | None = None, copy: bool | None = None
+    value: Any,
+    /,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    device: Device | str | None = None,
+    copy: bool | None = None,
 ) -> Array:
-    """An array from NumPy's or pyopencl's, from numbers or nested lists, or from another device."""
+    """An array from NumPy's or pyopencl's, from numbers or nested lists, or from another device.
+
+    Here and below NumPy's `order` has no effect, since the compiler chooses how values lie in memory.
+    """
     dtype = None if dtype is None else as_dtype(dtype)
     if is_pyopencl(value):
         value = from_pyopencl(value)
@@ -86,8 +95,19 @@ def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | N
 
 
 @on_array
-def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None) -> Array:
+def astype(
+    x: Array,
+    /,
+    dtype: Any,
+    order: Any = None,
+    casting: Any = "unsafe",
+    *,
+    copy: bool = True,
+    device: Device | str | None = None,
+) -> Array:
     dtype = as_dtype(dtype)
+    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+        raise DtypeError(f"the rule {casting!r} does not let {x.dtype} become {dtype}")
     if device is not None:
         x = asarray(x, device=device)
     if x.dtype == dtype:
@@ -101,7 +121,11 @@ def _varying(node: Node, device: Device) -> Array:
     return Array(node, device)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = None, *, device: Device | str | None = None
+) -> Array:
+    if isinstance(fill_value, list | tuple):
+        fill_value = asarray(fill_value, device=device)
     shape, dtype = as_shape(shape), common_dtype([fill_value]) if dtype is None else as_dtype(dtype)
     if isinstance(fill_value, Array):
         return +broadcast_to(asarray(fill_value, dtype=dtype, device=device), shape)
@@ -114,42 +138,49 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | str
     return _varying(primitives.broadcast(as_node(fill_value, dtype, device), shape), device)
 
 
-def zeros(shape: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
+def zeros(shape: Any, dtype: Any = None, order: Any = None, *, device: Device | str | None = None) -> Array:
     return full(shape, 0.0, dtype=dtype, device=device)
 
 
-def ones(shape: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
+def ones(shape: Any, dtype: Any = None, order: Any = None, *, device: Device | str | None = None) -> Array:
     return full(shape, 1.0, dtype=dtype, device=device)
 
 
 @on_array
 def full_like(
-    x: Array, /, fill_value: Any, dtype: Any = None, *, device: Device | str | None = None
+    x: Array, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Device | str | None = None
 ) -> Array:
-    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
+    shape = x.shape if shape is None else shape
+    return full(shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
 
 
 @on_array
-def zeros_like(x: Array, /, dtype: Any = None, *, device: Device | str | None = None) -> Array:
-    return full_like(x, 0, dtype=dtype, device=device)
+def zeros_like(
+    x: Array, /, dtype: Any = None, *, shape: Any = None, device: Device | str | None = None
+) -> Array:
+    return full_like(x, 0, dtype=dtype, shape=shape, device=device)
 
 
 @on_array
-def ones_like(x: Array, /, dtype: Any = None, *, device: Device | str | None = None) -> Array:
-    return full_like(x, 1, dtype=dtype, device=device)
+def ones_like(
+    x: Array, /, dtype: Any = None, *, shape: Any = None, device: Device | str | None = None
+) -> Array:
+    return full_like(x, 1, dtype=dtype, shape=shape, device=device)
 
 
-def empty(shape: Any, dtype: Any = None, *, device: Device | str | None = None) -> Array:
+def empty(shape: Any, dtype: Any = None, order: Any = None, *, device: Device | str | None = None) -> Array:
     return zeros(shape, dtype=dtype, device=device)
 
 
 @on_array
-def empty_like(x: Array, /, dtype: Any = None, *, device: Device | str | None = None) -> Array:
-    return zeros_like(x, dtype=dtype, device=device)
+def empty_like(
+    x: Array, /, dtype: Any = None, *, shape: Any = None, device: Device | str | None = None
+) -> Array:
+    return zeros_like(x, dtype=dtype, shape=shape, device=device)
 
 
 def arange(
-    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Device | str | None = None
+    start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Device | str | None = None
 ) -> Array:
     start, stop, step = (each.item() if isinstance(each, Array) else each for each in (start, stop, step))
     start, stop = (0, start) if stop is None else (start, stop)
@@ -172,14 +203,28 @@ def arange(
 def linspace(
     start: Any,
     stop: Any,
-    /,
     num: int = 50,
     endpoint: bool = True,
-    *,
+    retstep: bool = False,
     dtype: Any = None,
+    axis: int = 0,
+    *,
     device: Device | str | None = None,
-) -> Array:
+) -> Any:
+    """With `retstep`, also the distance between the samples."""
+    start, stop = (
+        asarray(end, device=device) if isinstance(end, list | tuple) else end for end in (start, stop)
+    )
     (count,) = as_shape(num)
+    samples = _spaced(start, stop, count, endpoint, dtype, device)
+    samples = +moveaxis(samples, 0, axis) if axis else samples
+    steps = count - bool(endpoint)
+    return (samples, (stop - start) / steps if steps > 0 else math.nan) if retstep else samples
+
+
+def _spaced(
+    start: Any, stop: Any, count: Any, endpoint: bool, dtype: Any, device: Device | str | None
+) -> Array:
     dtype = common_dtype([0.0, start, stop]) if dtype is None else as_dtype(dtype)
     if dtype.kind in "biu":  # where a last digit decides the result
         return asarray(
@@ -208,15 +253,14 @@ def _nearby(diagonal: Any) -> Any:
 
 
 def eye(
-    n_rows: int,
-    n_cols: int | None = None,
-    /,
+    N: int,
+    M: int | None = None,
     k: int = 0,
     dtype: Any = None,
     *,
     device: Device | str | None = None,
 ) -> Array:
-    rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    rows, columns = as_shape((N, N if M is None else M))
     return astype(_diagonal_numbers(rows, columns, device) == _nearby(k), float if dtype is None else dtype)
 
 
@@ -236,7 +280,9 @@ def triu(x: Array, /, k: int = 0) -> Array:
     return where(_diagonals_of(x) >= _nearby(k), x, False)
 
 
-def meshgrid(*arrays: Array, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
+def meshgrid(
+    *arrays: Array, indexing: str = "xy", sparse: bool = False, copy: bool = True
+) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise InputError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
     arrays, axes = as_arrays(*arrays), list(range(len(arrays)))

@@ -80,8 +80,8 @@ def _contract(left: _Factor, right: _Factor, needed: set[str], extents: dict[str
     return _Factor(reshape(matmul(a, b) if depth else a * b, [extents[label] for label in labels]), labels)
 
 
-def einsum(subscripts: str, /, *operands: Any) -> Array:
-    """As in NumPy. Of several operands, the pair with the smallest product is multiplied first."""
+def einsum(subscripts: str, /, *operands: Any, optimize: Any = True) -> Array:
+    """As in NumPy. The pair with the smallest product is multiplied first, whatever `optimize` says."""
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
     if len(terms) != len(operands):

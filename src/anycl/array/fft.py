@@ -207,12 +207,12 @@ def _frequencies(cycles: Array, n: int, d: float, dtype: Any) -> Array:
     return astype(cycles, as_dtype(float if dtype is None else dtype)) * (1 / (n * float(d)))
 
 
-def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def fftfreq(n: int, d: float = 1.0, *, dtype: Any = None, device: Device | str | None = None) -> Array:
     places = arange(as_size(n), device=device)
     return _frequencies(where(2 * places < n, places, places - n), n, d, dtype)
 
 
-def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Device | str | None = None) -> Array:
+def rfftfreq(n: int, d: float = 1.0, *, dtype: Any = None, device: Device | str | None = None) -> Array:
     return _frequencies(arange(as_size(n) // 2 + 1, device=device), n, d, dtype)
 
 

@@ -39,7 +39,7 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
 
 
 @on_array
-def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
+def moveaxis(x: Array, /, source: Axes, destination: Axes) -> Array:
     sources, destinations = checked_axes(source, x.ndim), checked_axes(destination, x.ndim)
     if len(sources) != len(destinations):
         raise InputError(f"cannot move axes {source} to {destination}")
@@ -85,10 +85,11 @@ def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     return tuple(broadcast_to(array, shape) for array in arrays)
 
 
-def concat(arrays: Sequence[Array], /, axis: int | None = 0, out: Any = None) -> Array:
+def concat(arrays: Sequence[Array], /, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Array:
     if len(arrays) == 0:
         raise InputError("there are no arrays to join")
     arrays = promoted(*arrays)
+    arrays = arrays if dtype is None else [array.astype(dtype, casting="same_kind") for array in arrays]
     if axis is None:
         arrays, axis = [reshape(array, (array.size,)) for array in arrays], 0
     first, axis = arrays[0], checked_axis(axis, arrays[0].ndim)
@@ -101,12 +102,12 @@ def concat(arrays: Sequence[Array], /, axis: int | None = 0, out: Any = None) ->
     return written(ComplexArray(joined) if isinstance(arrays[0], ComplexArray) else joined, out)
 
 
-def stack(arrays: Sequence[Array], /, axis: int = 0, out: Any = None) -> Array:
+def stack(arrays: Sequence[Array], /, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Array:
     arrays = promoted(*arrays) if len(arrays) else []
     for array in arrays:
         if array.shape != arrays[0].shape:
             raise InputError(f"arrays of shapes {arrays[0].shape} and {array.shape} cannot be stacked")
-    return concat([expand_dims(array, axis) for array in arrays], axis, out)
+    return concat([expand_dims(array, axis) for array in arrays], axis, out, dtype=dtype)
 
 
 @on_array
@@ -138,8 +139,8 @@ def flip(x: Array, /, axis: Axes | None = None) -> Array:
 
 
 @on_array
-def tile(x: Array, repetitions: Any, /) -> Array:
-    repetitions = as_shape(repetitions)
+def tile(x: Array, /, reps: Any) -> Array:
+    repetitions = as_shape(reps)
     rank = max(x.ndim, len(repetitions))
     sizes, counts = ((1,) * (rank - len(given)) + tuple(given) for given in (x.shape, repetitions))
     spaced = reshape(x, [part for size in sizes for part in (1, size)])

@@ -119,6 +119,9 @@ class Methods:
     def tobytes(self: Any, /, order: Any = "C") -> bytes:
         return np.asarray(self).tobytes(order)
 
+    def __rdivmod__(self: Any, other: Any, /) -> Any:
+        return _namespace.divmod(other, self)
+
     def __contains__(self: Any, value: Any, /) -> bool:
         return bool(_namespace.any(self == value))
 

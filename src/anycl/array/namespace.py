@@ -4,6 +4,23 @@
 
 from math import e, inf, nan, pi
 
+# These hold no array's values, so NumPy's own serve.
+from numpy import (
+    complexfloating,
+    dtype,
+    errstate,
+    floating,
+    integer,
+    iscomplexobj,
+    isrealobj,
+    isscalar,
+    issubdtype,
+    ndindex,
+    number,
+    s_,
+    set_printoptions,
+)
+
 from anycl.array import complex_math, core, fft, indexing, linalg, random, ufuncs
 from anycl.array.core import Array
 from anycl.array.creation import (
@@ -119,22 +136,31 @@ from anycl.array.elementwise import (
 from anycl.array.external import to_pyopencl
 from anycl.array.gathering import take, take_along_axis
 from anycl.array.habits.algebra import (
+    bartlett,
+    blackman,
     convolve,
     correlate,
     cross,
     diagonal,
     dot,
+    ediff1d,
     gradient,
+    hamming,
+    hanning,
     inner,
     interp,
     kron,
+    matvec,
     outer,
+    polyder,
     polyfit,
     polyval,
     trace,
     trapezoid,
+    unwrap,
     vander,
     vdot,
+    vecmat,
 )
 from anycl.array.habits.arithmetic import (
     absolute,
@@ -158,9 +184,12 @@ from anycl.array.habits.arithmetic import (
     exp2,
     fabs,
     fix,
+    float_power,
     fmax,
     fmin,
     fmod,
+    frexp,
+    gcd,
     heaviside,
     invert,
     isclose,
@@ -168,6 +197,8 @@ from anycl.array.habits.arithmetic import (
     isneginf,
     isposinf,
     isreal,
+    lcm,
+    ldexp,
     left_shift,
     logaddexp2,
     mod,
@@ -180,9 +211,11 @@ from anycl.array.habits.arithmetic import (
     rint,
     select,
     sinc,
+    spacing,
     true_divide,
     where,
 )
+from anycl.array.habits.grids import apply_along_axis, c_, fromfunction, mgrid, ogrid, r_
 from anycl.array.habits.selection import (
     argpartition,
     argwhere,
@@ -206,6 +239,7 @@ from anycl.array.habits.selection import (
     setdiff1d,
     setxor1d,
     tril_indices,
+    trim_zeros,
     triu_indices,
     union1d,
     unique,
@@ -263,6 +297,7 @@ from anycl.array.habits.summaries import (
     histogram,
     histogram2d,
     histogram_bin_edges,
+    histogramdd,
     median,
     nanargmax,
     nanargmin,
@@ -332,6 +367,7 @@ from anycl.array.statistics import (
     var,
 )
 
-newaxis, ndarray, bool_ = None, Array, bool
+newaxis, ndarray = None, Array
+bool_, int_, intp, single, double = bool, int64, int64, float32, float64
 __array_api_version__ = core.API_VERSIONS[-1]
 del complex_math, core, indexing, ufuncs

@@ -11,7 +11,7 @@ from anycl.array.manipulation import concat, moveaxis, permute_dims, reshape, st
 from anycl.array.promotion import broadcast_shapes, checked_axes, checked_axis
 from anycl.array.statistics import sum
 from anycl.array.ufuncs import ufunc
-from anycl.errors import DtypeError, InputError
+from anycl.errors import InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, FLOAT32
 from anycl.graph.sizes import current, product
@@ -21,7 +21,7 @@ from anycl.graph.sizes import current, product
 def matmul(x1: Any, x2: Any, /) -> Array:
     a, b = promoted(x1, x2)
     if a.dtype == BOOL:
-        raise DtypeError("matmul does not take bool arrays")
+        return matmul_as(astype(a, FLOAT32), astype(b, FLOAT32), None) != 0
     return matmul_as(a, b, None)
 
 

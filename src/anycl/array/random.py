@@ -98,6 +98,13 @@ class Generator:
         x = x if isinstance(x, Array) else xp.asarray(x, device=self._device)
         return xp.take(x, self.permutation(xp.size(x, axis)), axis)
 
+    def permuted(self, x: Any, /, *, axis: int | None = None) -> Array:
+        """Each vector along `axis` in an order of its own."""
+        x = xp.asarray(x, device=self._device)
+        if axis is None:
+            return self.permutation(x.ravel()).reshape(x.shape)
+        return xp.take_along_axis(x, xp.argsort(self._bits(x.shape), axis), axis)
+
     def shuffle(self, x: Array, /, axis: int = 0) -> None:
         xp.copyto(x, self.permutation(x, axis))
 
@@ -318,7 +325,22 @@ def _high_product(bits: Array, span: int, more_bits: Array) -> Array:
 
 def default_rng(seed: Any = None, *, device: Device | str | None = None) -> Generator:
     """A generator from an integer or a sequence of them, or for None from the system's entropy."""
-    return Generator(seed, chosen_device(device))
+    return seed if isinstance(seed, Generator) else Generator(seed, chosen_device(device))
+
+
+class RandomState(Generator):
+    """NumPy's older names for a generator's methods."""
+
+    def __init__(self, seed: Any = None, *, device: Device | str | None = None) -> None:
+        super().__init__(seed, chosen_device(device))
+
+    randint, random_sample = Generator.integers, Generator.random
+
+    def rand(self, *shape: int) -> Array:
+        return self.random(shape)
+
+    def randn(self, *shape: int) -> Array:
+        return self.standard_normal(shape)
 
 
 # NumPy's older functions, which share one stream. It serves whichever device is the default at each call.
@@ -332,16 +354,15 @@ def seed(seed: Any = None) -> None:
 
 def _shared(method: Callable[..., Any]) -> Callable[..., Any]:
     def draw(*arguments: Any, **options: Any) -> Any:
-        return method(default_rng(_shared_seeds.spawn(1)[0].generate_state(4)), *arguments, **options)
+        return method(RandomState(_shared_seeds.spawn(1)[0].generate_state(4)), *arguments, **options)
 
     return draw
 
 
-rand = _shared(lambda generator, *shape: generator.random(shape))
-randn = _shared(lambda generator, *shape: generator.standard_normal(shape))
-randint = _shared(Generator.integers)
 _METHODS = {
-    name: _shared(method) for name, method in vars(Generator).items() if name[0] != "_" and name != "integers"
+    name: _shared(getattr(RandomState, name))
+    for name in dir(RandomState)
+    if name[0] != "_" and name not in ("integers", "permuted")
 }
 globals().update(_METHODS)
-__all__ = ["Generator", "default_rng", "rand", "randint", "randn", "seed", *_METHODS]
+__all__ = ["Generator", "RandomState", "default_rng", "seed", *_METHODS]

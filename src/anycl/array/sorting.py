@@ -88,14 +88,14 @@ def _sorts_before(left: Array, right: Array) -> Array:
 
 
 @on_array
-def searchsorted(x1: Array, x2: Any, /, side: str = "left", sorter: Array | None = None) -> Array:
+def searchsorted(x1: Array, /, v: Any, side: str = "left", sorter: Array | None = None) -> Array:
     if side not in ("left", "right"):
         raise InputError(f"side must be 'left' or 'right', got {side!r}")
     if x1.ndim != 1:
         raise InputError(f"searchsorted searches a vector, got shape {x1.shape}")
     if sorter is not None and sorter.shape != x1.shape:
         raise InputError(f"a sorter of shape {sorter.shape} does not match an array of shape {x1.shape}")
-    table, wanted = promoted(x1 if sorter is None else take(x1, sorter), x2)
+    table, wanted = promoted(x1 if sorter is None else take(x1, sorter), v)
     count, step = table.shape[0], 1
     while step * 2 <= count:
         step *= 16  # spare steps do no harm, and let one kernel serve many lengths
@@ -118,7 +118,7 @@ def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False)
 
 
 @on_array
-def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
+def repeat(x: Array, /, repeats: Any, axis: int | None = None) -> Array:
     if axis is None:
         x, axis = reshape(x, (x.size,)), 0
     axis = checked_axis(axis, x.ndim)

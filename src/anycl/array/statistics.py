@@ -7,7 +7,7 @@ import numpy as np
 
 from anycl.array.complex_parts import each_part, inexact, parts, promoted
 from anycl.array.core import Array, ComplexArray, evaluate, on_array
-from anycl.array.creation import arange, asarray, astype, full, ones
+from anycl.array.creation import arange, asarray, astype, full
 from anycl.array.elementwise import (
     add,
     isnan,
@@ -35,20 +35,26 @@ def reduce(x: Array, reduction: str, axis: Axes, keepdims: bool) -> Array:
     if isinstance(x, ComplexArray) and reduction == "sum":
         return each_part(lambda part: reduce(part, reduction, axes, keepdims), x)
     if isinstance(x, ComplexArray) and reduction == "prod":
-        return _complex_product(x, axes, keepdims)
+        return by_halves(multiply, x, axes, keepdims)
     node = primitives.reduce(x.node, reduction, axes)
     kept = [size for place, size in enumerate(node.shape) if keepdims or place not in axes]
     return x.like(primitives.reshape(node, kept))
 
 
-def _complex_product(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+def by_halves(function: Callable[[Array, Array], Array], x: Array, axis: Axes, keepdims: bool) -> Array:
+    """A reduction by one of NumPy's associative ufuncs, for which there is no kernel."""
+    axes = checked_axes(axis, x.ndim)
     kept = [
         1 if place in axes else size for place, size in enumerate(x.shape) if keepdims or place not in axes
     ]
     rows = reshape(moveaxis(x, axes, range(len(axes))), (_count(x, axes), *kept))
     while (half := rows.shape[0] // 2) > 0:
-        rows = concat([rows[:half] * rows[half : 2 * half], rows[2 * half :]])
-    return +rows[0] if rows.shape[0] else ones(kept, dtype=x.dtype, device=x.device)
+        rows = concat([function(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
+    if rows.shape[0]:
+        return +rows[0]
+    if (neutral := getattr(np, function.__name__).identity) is None:
+        raise InputError(f"an array of shape {x.shape} has no {function.__name__} along axis {axis}")
+    return astype(full(kept, neutral, device=x.device), x.dtype)
 
 
 def accumulated(x: Array, dtype: Any) -> Array:

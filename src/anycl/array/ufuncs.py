@@ -21,6 +21,9 @@ _METHODS: dict[str, dict[str, str]] = {
     "logical_or": {"reduce": "any"},
     "logical_and": {"reduce": "all"},
 }
+# Those that may combine their operands in any order, and have no reduction of their own.
+_ASSOCIATIVE = {"logaddexp", "logaddexp2", "fmax", "fmin", "hypot", "gcd", "lcm", "logical_xor"}
+_ASSOCIATIVE |= {"bitwise_and", "bitwise_or", "bitwise_xor"}
 # NumPy's functions that reduce by a ufunc, or write to their first argument.
 _ON_DEVICE = {np.sum, np.prod, np.max, np.min, np.amax, np.amin, np.any, np.all, np.ptp}
 _ON_DEVICE |= {np.copyto, np.put, np.putmask, np.put_along_axis, np.fill_diagonal}
@@ -42,6 +45,12 @@ def _with_options(function: Callable[..., Array], *operands: Any, out: Any, wher
 def _reduce(name: str, x: Any, /, axis: Any = 0, *arguments: Any, **options: Any) -> Array:
     options = {key: value for key, value in options.items() if value is not None}
     return getattr(_namespace, name)(x, axis, *arguments, **options)
+
+
+def _reduce_by_halves(
+    function: Callable[..., Array], x: Any, /, axis: Any = 0, *, keepdims: bool = False
+) -> Array:
+    return _namespace.statistics.by_halves(function, _namespace.asarray(x), axis, keepdims)
 
 
 def _accumulate(name: str, x: Any, /, axis: int = 0, dtype: Any = None, out: Any = None) -> Array:
@@ -86,6 +95,8 @@ def ufunc(function: Callable[..., Any]) -> Callable[..., Array]:
     own = {
         method: partial(methods[method], name) for method, name in _METHODS.get(function.__name__, {}).items()
     }
+    if function.__name__ in _ASSOCIATIVE:
+        own["reduce"] = partial(_reduce_by_halves, function)
     vars(binary).update(own, outer=partial(_outer, binary))
     return wraps(function)(binary)
 

@@ -1,5 +1,7 @@
 """Products, polynomials, and calculus on samples."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,16 @@ def inner(a: Any, b: Any, /) -> Array:
 
 def vdot(a: Any, b: Any, /) -> Array:
     return xp.vecdot(*[x.ravel() for x in promoted(a, b)])
+
+
+def matvec(x1: Any, x2: Any, /) -> Array:
+    a, b = promoted(x1, x2)
+    return +(a @ b[..., None])[..., 0]
+
+
+def vecmat(x1: Any, x2: Any, /) -> Array:
+    a, b = promoted(x1, x2)
+    return matvec(b.mT, xp.conj(a))
 
 
 def outer(a: Any, b: Any, out: Any = None) -> Array:
@@ -87,9 +99,15 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
 
 
 def interp(
-    x: Any, known: Any, values: Any, /, left: Any = None, right: Any = None, period: float | None = None
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: float | None = None
 ) -> Array:
-    x, known, values = as_arrays(x, known, values)
+    x, known, values = as_arrays(x, xp, fp)
+    return _interpolated(x, known, values, left, right, period)
+
+
+def _interpolated(
+    x: Array, known: Array, values: Array, left: Any, right: Any, period: float | None
+) -> Array:
     (x, known), values = map(as_inexact, promoted(x, known)), as_inexact(values)
     if known.ndim != 1 or known.shape != values.shape or not known.size:
         raise InputError(f"points of shape {known.shape} do not match values of shape {values.shape}")
@@ -145,8 +163,7 @@ def gradient(f: Array, /, *spacings: Any, axis: Any = None, edge_order: int = 1)
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@on_array
-def trapezoid(y: Array, /, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     if x is not None:
         y, x = as_arrays(y, x)
         dx = xp.diff(x if x.ndim == 1 else xp.moveaxis(x, axis, -1))
@@ -171,10 +188,52 @@ def polyval(p: Any, x: Any) -> Array:
     return result
 
 
-def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Array:
+def polyder(p: Any, m: int = 1) -> Array:
+    (p,) = as_arrays(p)
+    for _ in range(m):
+        p = p[:-1] * xp.arange(len(p) - 1, 0, -1, device=p.device)
+    return p
+
+
+def polyfit(
+    x: Any, y: Any, deg: int, rcond: float | None = None, full: bool = False, w: Any = None, cov: Any = False
+) -> Any:
     x, y = map(as_inexact, promoted(x, y))
     weights = 1 if w is None else xp.asarray(w, device=x.device)
     powers = vander(x, deg + 1).T * weights
     scales = xp.linalg.vector_norm(powers, axis=1)
     rcond = len(x) * xp.finfo(x).eps if rcond is None else rcond
-    return (xp.linalg.lstsq(powers.T / scales, (y.T * weights).T, rcond)[0].T / scales).T
+    system = powers.T / scales
+    solution, residuals, *others = xp.linalg.lstsq(system, (y.T * weights).T, rcond)
+    coefficients = (solution.T / scales).T
+    if full or not cov:
+        return (coefficients, residuals, *others, rcond) if full else coefficients
+    if cov != "unscaled" and len(x) <= deg + 1:
+        raise InputError(f"{len(x)} points are too few for the covariance of {deg + 1} coefficients")
+    covariance = xp.linalg.inv(system.T @ system) / outer(scales, scales)
+    variance = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
+    return coefficients, (covariance if y.ndim == 1 else covariance[..., None]) * variance
+
+
+@on_array
+def ediff1d(x: Array, /, to_end: Any = (), to_begin: Any = ()) -> Array:
+    first, last = (xp.asarray(end, x.dtype, device=x.device) for end in (to_begin, to_end))
+    return xp.concat([first, xp.diff(x.ravel()), last], None)
+
+
+@on_array
+def unwrap(
+    p: Array, /, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
+) -> Array:
+    steps = xp.diff(as_inexact(p), axis=axis)
+    # Whole turns are summed exactly, so a long signal does not drift.
+    turns = xp.sign(steps) * xp.ceil(abs(steps) / period - 0.5)
+    turns = xp.where(abs(steps) < (discont or 0), 0, turns)
+    return p - xp.cumulative_sum(turns, axis=axis, include_initial=True) * period
+
+
+def _window(theirs: Callable[[int], np.ndarray]) -> Callable[..., Array]:
+    return lambda M, *, device=None: xp.asarray(theirs(M), float, device=device)
+
+
+bartlett, blackman, hamming, hanning = map(_window, (np.bartlett, np.blackman, np.hamming, np.hanning))

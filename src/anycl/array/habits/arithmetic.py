@@ -9,9 +9,10 @@ import numpy as np
 import anycl.array as xp
 from anycl.array import elementwise
 from anycl.array.complex_parts import each_part, inexact, promoted
-from anycl.array.core import Array, apply, as_arrays, as_operands, on_array
+from anycl.array.core import Array, apply, as_arrays, as_operands, evaluate, on_array
 from anycl.array.ufuncs import ufunc
-from anycl.errors import InputError
+from anycl.errors import DtypeError, InputError
+from anycl.graph import primitives
 
 absolute, power, mod, true_divide = (
     elementwise.abs,
@@ -94,6 +95,68 @@ def heaviside(x1: Any, x2: Any, /) -> Array:
 def logaddexp2(x1: Any, x2: Any, /) -> Array:
     a, b = promoted(x1, x2)
     return xp.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2)
+
+
+@ufunc
+def float_power(x1: Any, x2: Any, /) -> Array:
+    a, b = promoted(x1, x2)
+    return xp.astype(a, xp.result_type(a, float)) ** b
+
+
+@ufunc
+def spacing(x: Any, /) -> Array:
+    x = as_inexact(x)
+    return xp.nextafter(x, xp.where(x < 0, -math.inf, xp.full_like(x, math.inf))) - x
+
+
+def _two_to_the(exponents: Array, dtype: np.dtype) -> Array:
+    """Exact, which a power need not be."""
+    limits = np.finfo(dtype)
+    bits = xp.astype(exponents + (limits.maxexp - 1), f"i{dtype.itemsize}") << limits.nmant
+    return exponents.like(primitives.bitcast(bits.node, dtype))
+
+
+@ufunc
+def ldexp(x1: Any, x2: Any, /) -> Array:
+    x, exponents = as_arrays(x1, x2)
+    if exponents.dtype.kind not in "biu":
+        raise DtypeError(f"ldexp takes integer exponents, got {exponents.dtype}")
+    x, exponents = as_inexact(x), xp.astype(exponents, int)
+    # Three factors lead from any float to any other. With the smallest step first, only the last one rounds.
+    reach = np.finfo(x.dtype).maxexp - 2
+    last = xp.clip(exponents, -reach, reach)
+    middle = xp.clip(exponents - last, -reach, reach)
+    for step in (xp.clip(exponents - last - middle, -reach, reach), middle, last):
+        x = x * _two_to_the(step, x.dtype)
+    return x
+
+
+def frexp(x: Any, /) -> tuple[Array, Array]:
+    x = as_inexact(x)
+    limits = np.finfo(x.dtype)
+    lift = xp.where(abs(x) < float(limits.smallest_normal), limits.nmant, 0)
+    bits = x.like(primitives.bitcast(abs(ldexp(x, lift)).node, np.dtype(f"i{x.itemsize}")))
+    exponents = xp.where(xp.isfinite(x) & (x != 0), (bits >> limits.nmant) + 2 - limits.maxexp - lift, 0)
+    return ldexp(x, -exponents), exponents.astype(np.int32)
+
+
+@ufunc
+def gcd(x1: Any, x2: Any, /) -> Array:
+    """Waits for the device after every few of Euclid's steps."""
+    a, b = xp.broadcast_arrays(*promoted(x1, x2))
+    if a.dtype.kind not in "iu":
+        raise DtypeError(f"a common divisor or multiple needs integers, got {a.dtype}")
+    while xp.any(b):
+        for _ in range(4):
+            a, b = xp.where(b == 0, a, b), a % xp.where(b == 0, 1, b)
+        evaluate(a, b)
+    return abs(a)
+
+
+@ufunc
+def lcm(x1: Any, x2: Any, /) -> Array:
+    a, b = promoted(x1, x2)
+    return abs(a // xp.maximum(gcd(a, b), 1) * b)
 
 
 def divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:

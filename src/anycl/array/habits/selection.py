@@ -86,6 +86,15 @@ def triu_indices(n: int, k: int = 0, m: int | None = None, *, device: Device | s
     return xp.nonzero(~xp.tri(n, m, k - 1, bool, device=device))
 
 
+def trim_zeros(filt: Any, trim: str = "fb") -> Array:
+    (x,), trim = as_arrays(filt), trim.lower()
+    if x.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
+        raise InputError(f"trim_zeros takes a vector and 'f', 'b' or 'fb', got shape {x.shape} and {trim!r}")
+    if not (places := flat_nonzero(x)).size:
+        return x[:0]
+    return x[int(places[0]) if "f" in trim else None : int(places[-1]) + 1 if "b" in trim else None]
+
+
 def _target(x: Any) -> Array:
     if not isinstance(x, Array):
         raise InputError(f"only an anycl array can be written to, got {type(x).__name__}")
@@ -216,9 +225,13 @@ def union1d(ar1: Any, ar2: Any) -> Array:
     return unique(xp.concat([ar1, ar2], None))
 
 
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
-    first, second = promoted(ar1, ar2)
-    return (values := unique(first))[xp.isin(values, second)]
+def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
+    arrays = promoted(ar1, ar2)
+    common = (values := unique(arrays[0]))[xp.isin(values, arrays[1])]
+    if not return_indices:
+        return common
+    sets = [unique(x, return_index=True) for x in arrays]
+    return common, *[places[xp.searchsorted(values, common)] for values, places in sets]
 
 
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:

@@ -31,6 +31,7 @@ def array(
     dtype: Any = None,
     *,
     copy: bool | None = True,
+    order: Any = None,
     ndmin: int = 0,
     device: Device | str | None = None,
 ) -> Array:
@@ -194,13 +195,13 @@ def _at_least(rank: int) -> Any:
 atleast_1d, atleast_2d, atleast_3d = map(_at_least, (1, 2, 3))
 
 
-def hstack(arrays: Sequence[Any], /) -> Array:
+def hstack(arrays: Sequence[Any], /, *, dtype: Any = None) -> Array:
     arrays = _with_rank(1, promoted(*arrays) if len(arrays) else [])
-    return concat(arrays, 1 if arrays and arrays[0].ndim > 1 else 0)
+    return concat(arrays, 1 if arrays and arrays[0].ndim > 1 else 0, dtype=dtype)
 
 
-def vstack(arrays: Sequence[Any], /) -> Array:
-    return concat(_with_rank(2, arrays))
+def vstack(arrays: Sequence[Any], /, *, dtype: Any = None) -> Array:
+    return concat(_with_rank(2, arrays), dtype=dtype)
 
 
 def dstack(arrays: Sequence[Any], /) -> Array:

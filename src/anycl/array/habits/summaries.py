@@ -96,11 +96,13 @@ def _of_numbers(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _extreme_number(function: Callable[..., Array], neutral: float) -> Callable[..., Array]:
-    def extreme(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-        result = _with_nan_as(function, neutral)(x, axis, keepdims=keepdims)
+    def extreme(
+        x: Array, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        result = _with_nan_as(function, neutral)(x, axis, keepdims=keepdims, initial=initial, where=where)
         return (
             result
-            if x.dtype.kind in "biu"
+            if x.dtype.kind in "biu" or initial is not None
             else xp.where(xp.all(xp.isnan(x), axis, keepdims=keepdims), math.nan, result)
         )
 
@@ -275,15 +277,25 @@ def histogram(
     return _histogram([x], [edges], density, weights), edges
 
 
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Array, list[Array]]:
+    """`sample` has a row for each point, or is a list of the points' coordinates along each axis."""
+    samples = list(as_arrays(*(xp.atleast_2d(sample.T) if hasattr(sample, "T") else sample)))
+    bins = bins if hasattr(bins, "__len__") else [bins] * len(samples)
+    ranges = [None] * len(samples) if range is None else range
+    if not len(samples) == len(bins) == len(ranges):
+        raise InputError(f"points with {len(samples)} coordinates need bins and ranges for as many axes")
+    edges = list(map(histogram_bin_edges, samples, bins, ranges))
+    return as_inexact(_histogram(samples, edges, density, weights)), edges
+
+
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
 ) -> tuple[Array, ...]:
-    samples, both = (
-        list(as_arrays(x, y)),
-        bins if hasattr(bins, "__len__") and len(bins) == 2 else (bins, bins),
-    )
-    edges = list(map(histogram_bin_edges, samples, both, (None, None) if range is None else range))
-    return as_inexact(_histogram(samples, edges, density, weights)), *edges
+    both = bins if hasattr(bins, "__len__") and len(bins) == 2 else (bins, bins)
+    counts, edges = histogramdd([x, y], both, range, density, weights)
+    return counts, *edges
 
 
 @on_array
@@ -296,11 +308,13 @@ def cov(
     ddof: int | None = None,
     fweights: Any = None,
     aweights: Any = None,
+    *,
+    dtype: Any = None,
 ) -> Array:
     given = promoted(m) if y is None else promoted(m, y)
     if any(x.ndim > 2 for x in given):
         raise InputError("cov takes vectors or matrices")
-    x = as_inexact(xp.vstack([x if rowvar else x.T for x in given]))
+    x = as_inexact(xp.vstack([x if rowvar else x.T for x in given], dtype=dtype))
     repeats, trust = (
         xp.ones(x.shape[1], x.real.dtype, device=x.device)
         if each is None
@@ -313,8 +327,8 @@ def cov(
     return xp.squeeze(centred @ xp.conj(centred * weights).T / xp.maximum(freedom, 0))
 
 
-def corrcoef(x: Any, /, y: Any = None, rowvar: bool = True) -> Array:
-    c = cov(x, y, rowvar)
+def corrcoef(x: Any, /, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    c = cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:
         return c / c
     deviations = xp.sqrt(xp.diagonal(c).real)

@@ -2,7 +2,7 @@
 
 from anycl.array.linalg.factorizations import cholesky, det, inv, matrix_power, qr, slogdet, solve
 from anycl.array.linalg.norms import cond, matrix_norm, norm, vector_norm
-from anycl.array.linalg.products import cross, diagonal, outer, trace
+from anycl.array.linalg.products import cross, diagonal, multi_dot, outer, trace
 from anycl.array.linalg.spectra import eig, eigh, eigvals, eigvalsh, lstsq, matrix_rank, pinv, svd, svdvals
 from anycl.array.linalg.stacks import LinAlgError
 from anycl.array.manipulation import matrix_transpose
@@ -26,6 +26,7 @@ __all__ = [
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "multi_dot",
     "norm",
     "outer",
     "pinv",

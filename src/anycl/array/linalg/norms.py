@@ -6,9 +6,9 @@ from typing import Any
 from anycl.array import statistics
 from anycl.array.complex_parts import inexact
 from anycl.array.core import Array, on_array
-from anycl.array.creation import astype
+from anycl.array.creation import astype, eye
 from anycl.array.elementwise import isfinite, sqrt, where
-from anycl.array.linalg.factorizations import inv
+from anycl.array.linalg.factorizations import inv, slogdet
 from anycl.array.linalg.spectra import svdvals
 from anycl.array.linalg.stacks import as_floats, require_matrices
 from anycl.array.manipulation import expand_dims, moveaxis
@@ -65,7 +65,9 @@ def norm(x: Array, /, ord: Any = None, axis: Axes = None, keepdims: bool = False
 @on_array
 def cond(x: Array, /, p: Any = None) -> Array:
     if p not in (None, 2, -2):
-        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+        is_singular = slogdet(x).sign == 0
+        regular = where(is_singular[..., None, None], eye(x.shape[-1], dtype=x.dtype, device=x.device), x)
+        return where(is_singular, math.inf, matrix_norm(x, ord=p) * matrix_norm(inv(regular), ord=p))
     values = svdvals(x)
     largest, smallest = values[..., 0], values[..., -1]
     return smallest / largest if p == -2 else where(smallest == 0, math.inf, largest / smallest)

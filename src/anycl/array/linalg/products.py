@@ -1,5 +1,8 @@
 """Products of vectors, and diagonals."""
 
+import itertools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from anycl.array import statistics
@@ -43,3 +46,21 @@ def diagonal(x: Array, /, *, offset: int = 0) -> Array:
 @on_array
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     return statistics.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+
+
+def multi_dot(arrays: Sequence[Any], /) -> Array:
+    """Each step takes the neighbours whose product is smallest."""
+    factors = list(promoted(*arrays))
+    if (
+        len(factors) < 2
+        or any(x.ndim not in (1, 2) for x in factors)
+        or any(x.ndim == 1 for x in factors[1:-1])
+    ):
+        raise InputError(
+            "multi_dot takes two or more matrices, of which the first and the last may be vectors"
+        )
+    while len(factors) > 1:
+        sizes = [math.prod(a.shape[:-1] + b.shape[1:]) for a, b in itertools.pairwise(factors)]
+        at = sizes.index(min(sizes))
+        factors[at : at + 2] = [factors[at] @ factors[at + 1]]
+    return factors[0]

@@ -64,13 +64,18 @@ def _triangle(name: str, x: Array, triangle: str) -> Array:
     return x if triangle in "Ll" else adjoint(x)
 
 
+def _completed(x: Array) -> Array:
+    """The Hermitian matrices that have the lower triangles of `x`."""
+    below = tril(x, k=-1)
+    return where(eye(x.shape[-1], dtype=BOOL, device=x.device), real(x), below + adjoint(below))
+
+
 @on_array
 def eigh(x: Array, /, UPLO: str = "L") -> Eig:
     x = _triangle("eigh", x, UPLO)
     if _suits_host(x):
         return Eig(*_on_host(np.linalg.eigh, x))
-    below = tril(_flat(x), k=-1)
-    full = where(eye(x.shape[-1], dtype=BOOL, device=x.device), real(_flat(x)), below + adjoint(below))
+    full = _completed(_flat(x))
     scale = magnitude(full, (1, 2))
     u, a = diagonalizer(full * (1 / scale), is_one_sided=False)
     values = real(diagonal(a)) * scale[:, 0]
@@ -108,9 +113,9 @@ def _orthogonal_rows(r: Array) -> tuple[Array, Array, Array]:
 
 
 @on_array
-def svd(x: Array, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(x: Array, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """An `SVD`, or without `compute_uv` only the singular values."""
-    x = matrices("svd", x)
+    x = _completed(matrices("svd", x, square=True)) if hermitian else matrices("svd", x)
     *batch, rows, columns = x.shape
     if _suits_host(x):
         results = _on_host(partial(np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv), x)
@@ -148,11 +153,11 @@ def _reciprocals(values: Array, x: Array, rtol: Any) -> Array:
 
 
 @on_array
-def matrix_rank(x: Array, /, tol: Any = None, *, rtol: Any = None) -> Array:
+def matrix_rank(x: Array, /, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     if tol is not None and rtol is not None:
         raise InputError("matrix_rank takes tol or rtol, not both")
     x = x[None] if x.ndim == 1 else x
-    values = svdvals(x)
+    values = svd(x, compute_uv=False, hermitian=hermitian)
     counted = (
         _are_significant(values, x, rtol)
         if tol is None
@@ -162,10 +167,10 @@ def matrix_rank(x: Array, /, tol: Any = None, *, rtol: Any = None) -> Array:
 
 
 @on_array
-def pinv(x: Array, /, rcond: Any = None, *, rtol: Any = None) -> Array:
+def pinv(x: Array, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     if rcond is not None and rtol is not None:
         raise InputError("pinv takes rcond or rtol, not both")
-    u, values, vh = svd(x, full_matrices=False)
+    u, values, vh = svd(x, full_matrices=False, hermitian=hermitian)
     return adjoint(vh) * _reciprocals(values, x, rtol if rcond is None else rcond)[..., None, :] @ adjoint(u)
 
 
