@@ -162,8 +162,11 @@ class Decoder:
     def logits_after(self, tokens: Sequence[int]) -> Array:
         """Only what follows the cached start of `tokens` is computed. The last runs alone, for its logits."""
         self._start(len(tokens), self.reusable(tokens))
-        for _ in self._chunks(tokens[:-1], ""):
-            pass
+        with Stage("reading the prompt", len(tokens) - len(self.cached)) as stage:
+            for count, _ in self._chunks(tokens[:-1], ""):
+                if len(self.cached) + 1 < len(tokens):  # Ctrl-C cannot take back what has been queued
+                    self.parts[-1].device.synchronize()
+                stage.advance(count)
         logits = self.logits_with(np.array(tokens[-1:], np.int32))
         self.cached.append(tokens[-1])
         return logits
