@@ -3,7 +3,11 @@ import numpy as np
 import pytest
 
 import anycl
+from anycl.compiler.probes import matrix_unit
 from anycl.onnx.reader import read_model
+from tests.kernels.emulated_units import SMALL, emulated
+from tests.kernels.test_integer_products import on_unit  # noqa: F401
+from tests.kernels.test_units import emulation, gpu_form_of
 from tests.onnx.graphs import parsed
 from tests.onnx.operators.oracle import (
     MICROSOFT,
@@ -107,16 +111,32 @@ def explained(device, model, feeds, tolerance=2e-5):
     return str(loaded.explain(feeds))
 
 
-@pytest.mark.parametrize(("level", "note"), [(0, "on floats as accuracy_level is not 4"), (4, "on integers")])
-def test_accuracy_level(device, level, note):
+def at_level(level, rows):
     random = np.random.default_rng(0)
-    inputs = [floats(random, 2, 96), integers(random, np.uint8, 21, 3, 16), floats(random, 21, 3)]
+    inputs = [floats(random, rows, 96), integers(random, np.uint8, 21, 3, 16), floats(random, 21, 3)]
     inputs.append(integers(random, np.uint8, 21, 2))
     options = {"K": 96, "N": 21, "bits": 4, "block_size": 32, "accuracy_level": level}
-    model, feeds = one_node("MatMulNBits", inputs, domain=MICROSOFT, constants=[1, 2, 3], **options)
+    return one_node("MatMulNBits", inputs, domain=MICROSOFT, constants=[1, 2, 3], **options)
+
+
+@pytest.mark.parametrize(("level", "note"), [(0, "on floats as no accuracy_level"), (4, "on integers")])
+def test_accuracy_level(device, level, note):
     # ONNX Runtime rounds its activations in the same way, on processors where it rounds them at all.
-    text = explained(device, model, feeds, 1e-2 if level else 2e-5)
+    text = explained(device, *at_level(level, 2), 1e-2 if level else 2e-5)
     assert note in text or device.kind == "numpy"
+
+
+@emulation
+@pytest.mark.parametrize(
+    ("level", "name", "tolerance"), [(1, "float32", 2e-5), (2, "float16", 1e-3), (4, "bfloat16", 1e-2)]
+)
+def test_accuracy_level_lets_many_rows_reach_a_matrix_unit(real_device, on_unit, level, name, tolerance):  # noqa: F811
+    if not real_device.capabilities.uses_work_groups:
+        on_unit(emulated("wmma-gfx12", shapes=SMALL))
+    device = gpu_form_of(real_device)
+    if level > 1 and not matrix_unit(device, name, device.capabilities):
+        pytest.skip(f"the device has no matrix unit for {name}")
+    assert f"on {name} as a GPU's tiles" in explained(device, *at_level(level, 19), tolerance)
 
 
 def blocked(random, dtype, shape, axis, block):

@@ -9,6 +9,7 @@ import numpy as np
 
 from anycl.array.core import Array, from_stored
 from anycl.array.gathering import index_node
+from anycl.compiler.probes import matrix_unit
 from anycl.compiler.static import is_constant
 from anycl.errors import DtypeError, InputError
 from anycl.execution.constants import kept_on
@@ -18,7 +19,7 @@ from anycl.graph.dtypes import FLOAT32, computed_as
 from anycl.graph.sizes import product
 from anycl.kernels import streamed_product
 from anycl.reference import blocks
-from anycl.runtime import Device
+from anycl.runtime import Device, OpenCLDevice
 
 _QUANTIZED_AS = {"int8": "Q8_0", "int4": "Q4_0"}
 
@@ -60,6 +61,15 @@ class PackedWeights:
         return self.words.like(
             primitives.block_rows(primitives.keep(self.words.node), rows, self.format, *self.shape)
         )
+
+
+def has_quicker_tiles(x: Array, dtype_name: str) -> bool:
+    """Whether a product of `x` with packed weights would reach a matrix unit only in this 16-bit type."""
+    device, capabilities = x.device, x.device.capabilities
+    if x.dtype != FLOAT32 or not isinstance(device, OpenCLDevice) or not capabilities.uses_work_groups:
+        return False
+    is_streamed = streamed_product.suits(product(x.shape[:-1]), False, capabilities)
+    return not is_streamed and matrix_unit(device, dtype_name, capabilities) is not None
 
 
 def from_codes(

@@ -53,13 +53,15 @@ def _block_matmul(lowering: Lowering, node: Node) -> Field:
         else:
             multiply_packed(lowering, node, source.values, packed, epilogue)
         if isinstance(last := lowering.program.steps[-1], Kernel):
-            last.fused.append(_note(node["int8"], is_streamed or not capabilities.uses_work_groups))
+            last.fused.append(_note(node, is_streamed or not capabilities.uses_work_groups))
 
     return lowering.defer(node, node.shape if is_streamed else (1, *node.shape), emit, gives_pairs=True)
 
 
-def _note(int8: bool, could_be_int8: bool) -> str:
+def _note(node: Node, could_be_int8: bool) -> str:
     """For `explain`: that a product runs on integers, or why it does not."""
-    if int8:
+    if node["int8"]:
         return "on integers"
-    return "on floats as " + ("accuracy_level is not 4" if could_be_int8 else "a GPU's tiles multiply floats")
+    if could_be_int8:
+        return "on floats as no accuracy_level of 4 allows integers"
+    return f"on {node.inputs[0].dtype.name} as a GPU's tiles multiply floats"

@@ -20,6 +20,8 @@ from anycl.onnx.values import Narrow
 
 _DOMAIN = "com.microsoft"
 _INT8_LEVEL = 4
+# What each accuracy level lets a matrix unit multiply. bfloat16 is as fine as int8, and cannot overflow.
+_TILE_TYPES = {2: "float16", 3: "bfloat16", _INT8_LEVEL: "bfloat16"}
 
 # The values of bitsandbytes' codes: FP4, and NF4 (Dettmers and others, 2023).
 _FP4 = (0, 0.0625 / 12, 8 / 12, 1, 4 / 12, 6 / 12, 2 / 12, 3 / 12)
@@ -55,6 +57,16 @@ def _grouping_order(groups: Array, block_size: int) -> Array | None:
     return constant(order, groups.device) if in_blocks else None
 
 
+def _linear(a: Array, weights: packed.PackedWeights, accuracy_level: int) -> Array:
+    """`a` is made coarser only where that is quicker."""
+    dtype, name = a.dtype, _TILE_TYPES.get(accuracy_level)
+    if name and packed.has_quicker_tiles(a, name):
+        import ml_dtypes  # noqa: F401  # teaches NumPy the name
+
+        a = xp.astype(a, np.dtype(name))
+    return weights.linear(a, dtype=dtype, int8=accuracy_level == _INT8_LEVEL)
+
+
 @operator("MatMulNBits", domain=_DOMAIN)
 def matmul_packed(
     a: Array,
@@ -71,7 +83,6 @@ def matmul_packed(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Array:
-    """Of the accuracy levels that allow a coarser `a`, only int8 is quicker than its own type."""
     if bits not in (2, 4, 8) or block_size < 8 or weight_prepacked:
         raise ModelError("weights must have 2, 4 or 8 bits, in blocks of 8 or more, and not be prepacked")
     blocks = divide_up(K, block_size)
@@ -95,7 +106,7 @@ def matmul_packed(
         groups, codes = None, Codes(N, K, 8)
     weights = packed.from_codes(octets, codes, bits, block_size, scales, points)
     if weights and groups is None:
-        y = weights.linear(a, int8=accuracy_level == _INT8_LEVEL)
+        y = _linear(a, weights, accuracy_level)
     else:
         groups = xp.arange(K) // block_size if groups is None else groups[:K]
         points = xp.full(scales.shape, points, dtype=np.uint8) if isinstance(points, int) else points
