@@ -39,6 +39,9 @@ class Arguments:
             start, end = end, end + number.size
             self._places.append((slice(start, end), _packer(number)))
         self._data = bytearray(end + -end % _OFFSET.size)
+        self._device, self._table = device, device.allocate(len(self._data)) if kernel.table_of else None
+        if self._table is not None:
+            self.launch.set_buffer(self._position, self._table)
 
     def set_offset(self, pointer: int, elements: int) -> None:
         _OFFSET.pack_into(self._data, _OFFSET.size * pointer, elements)
@@ -48,4 +51,7 @@ class Arguments:
         self._data[place] = pack(value)
 
     def send(self) -> None:
-        self.launch.set_value(self._position, bytes(self._data))
+        if self._table is None:
+            self.launch.set_value(self._position, bytes(self._data))
+        else:
+            self._device.upload(self._table, np.frombuffer(self._data, np.uint8))

@@ -7,6 +7,7 @@ though, so only kernels that recur are joined.
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from anycl.compiler.probes import can_chain
 from anycl.compiler.steps import Program, Step
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT32
-from anycl.graph.sizes import current
+from anycl.graph.sizes import Symbolic, current
+from anycl.kernels import cpu_chain
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Memory
 from anycl.kernels.units.nvidia.chain import COUNTER_WORDS, chain, chain_of_rounds
@@ -28,6 +30,8 @@ _MOST_WORK = 10**7  # for each compute unit; it takes about as long as a launch
 _ARGUMENT_BYTES = 3072
 _MOST_TICKETS = 1 << 30
 _PRODUCTS = "matmul", "conv"
+_FEWEST_CPU_LINKS = 24
+_MOST_CPU_WORK = 3 * 10**7  # of a plan's average kernel, for each core
 
 
 def _can_be_chained(step: Kernel) -> bool:
@@ -145,3 +149,26 @@ def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilitie
         device.has_fallen_back = True
     else:
         program.state[counters] = np.zeros(COUNTER_WORDS, np.uint32)
+
+
+def add_cpu_chains(program: Program, capabilities: Capabilities) -> None:
+    """A CPU's threads sleep between launches, and a small kernel is over before all of them have woken.
+
+    No other plan can use a chain's build, so only a long plan of small kernels and fixed sizes gets one.
+    """
+    is_limited = capabilities.launch_work_limit or capabilities.loop_limit
+    if not capabilities.has_coherent_groups or capabilities.uses_work_groups or is_limited:
+        return
+    stretches = groupby(program.launched, lambda step: isinstance(step, Kernel) and cpu_chain.can_link(step))
+    runs: list[list] = [list(steps) for can_link, steps in stretches if can_link]
+    works, workers = [link.work for run in runs for link in run], capabilities.compute_units
+    if (
+        len(works) < _FEWEST_CPU_LINKS
+        or any(isinstance(work, Symbolic) for work in works)
+        or sum(works) > _MOST_CPU_WORK * workers * len(works)
+    ):
+        return
+    counters = cpu_chain.counters_for(workers)
+    joined = {link: each for each in cpu_chain.chains(runs, counters, workers) for link in each.table_of}
+    program.chains = joined | {step: joined.get(bundle, bundle) for step, bundle in program.chains.items()}
+    program.state[counters] = np.zeros(counters.size, counters.dtype)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from anycl.compiler.bundling import add_bundles
 from anycl.compiler.calibration import calibrated_for
-from anycl.compiler.chaining import add_chains
+from anycl.compiler.chaining import add_chains, add_cpu_chains
 from anycl.compiler.lowering import (  # noqa: F401
     blocks,
     classifiers,
@@ -72,6 +72,8 @@ def compile_programs(
         for program in programs:
             add_chains(program, device, capabilities)
             add_bundles(program, capabilities)
+            if fold:
+                add_cpu_chains(program, capabilities)
         try:
             device.build(
                 step.source for each in programs for step in each.launched if isinstance(step, Kernel)

@@ -58,7 +58,9 @@ class DevicePlan(Plan):
             item: number for number, item in enumerate(dict.fromkeys([*program.inputs, *program.outputs]))
         }
         lifetimes: dict[Memory, memory.Lifetime] = {}
-        for number, step in enumerate(launched):
+        # The links of a CPU's chain never overlap, so they can share memory as launches do.
+        in_turn = (link for step in launched for link in getattr(step, "table_of", ()) or [step])
+        for number, step in enumerate(in_turn):
             for item in memories_of(step):
                 if item not in self._own and item not in self.bound:
                     lifetimes[item] = lifetimes.get(item, (number, number))[0], number

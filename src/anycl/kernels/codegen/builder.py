@@ -68,6 +68,7 @@ class Kernel:
     link: Body | None = field(default=None, metadata={"transient": True})  # if it can be a link
     tunable: "Tunable | None" = field(default=None, metadata={"transient": True})
     rounds: "Size | None" = None
+    table_of: Sequence["Kernel"] = ()  # a CPU's chain runs these in turn, and takes its struct in a buffer
 
     @property
     def grid(self) -> Shape:

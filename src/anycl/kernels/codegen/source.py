@@ -14,6 +14,7 @@ _TYPES = r"(u?(?:char|short|int|long)|float|double)(2|4|8|16)?"
 _OWN_NAME = re.compile(r"^(?:INLINE|APART) [\w *]+?(\w+)\(|^\} (\w+);", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 _BODY = "KERNEL(PARAMETERS) {"
+_CPU_ENTRY = re.compile(r"^kernel __attribute__.*?^}$", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def _library_for(text: str, uses_work_groups: bool) -> str:
     return "".join(library.values())
 
 
-def _named(family: str, *parts: object) -> str:
+def named(family: str, *parts: object) -> str:
     return f"{family}_{blake2b(repr(parts).encode(), digest_size=8).hexdigest()}"
 
 
@@ -136,7 +137,7 @@ def assemble(
     signature = body.signature
     text = signature.header() + body.text
     library = _library_for(text, uses_work_groups)
-    name = _named(family, library, text, resident)
+    name = named(family, library, text, resident)
     if uses_work_groups:
         text = text.replace(_BODY, signature.opening(name))
     else:
@@ -150,6 +151,11 @@ def assemble(
     )
 
 
+def body_of(source: KernelSource) -> str:
+    """A CPU kernel's text without the kernel itself, which only calls the function `name`_body."""
+    return _CPU_ENTRY.sub("", source.text)
+
+
 @lru_cache(maxsize=256)
 def link_source(body: Body, uses_work_groups: bool) -> tuple[str, str]:
     """The name and text of a function that does one group's work, in the local memory that it is given.
@@ -161,7 +167,7 @@ def link_source(body: Body, uses_work_groups: bool) -> tuple[str, str]:
     )
     text = f"#define IS_LINK\n{header}{body.text}"
     library = _library_for(text, uses_work_groups)
-    name = _named("link", library, text)
+    name = named("link", library, text)
     start = f"static inline __attribute__((always_inline)) void {name}(PARAMETERS) {{"
     text = text.replace(_BODY, f"{start}\n#ifndef HAS_PREPARATION\n    if (is_early) return;\n#endif")
     text = _confined(name, f"{text}\nenum {{ {name}_chunks = LOCAL_CHUNKS }};")
