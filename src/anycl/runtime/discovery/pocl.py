@@ -14,6 +14,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,6 +38,24 @@ def prepare_environment() -> None:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if os.name == "posix" and not _is_usable(Path(os.environ.get("POCL_CACHE_DIR") or Path(home, "pocl"))):
         os.environ["POCL_CACHE_DIR"] = _temporary_folder()
+
+
+def native_threads() -> set[int]:
+    """This process's threads that are not Python's. Only Linux lists them."""
+    every = {int(path.name) for path in Path("/proc/self/task").glob("*")}
+    return every.difference(thread.native_id for thread in threading.enumerate())
+
+
+def pin(threads: set[int]) -> None:
+    """Give each of PoCL's threads a core of its own, if it has one thread for each core.
+
+    Linux often wakes two of them on one core, and a small network's run is over before it moves one.
+    POCL_AFFINITY would take no notice of `taskset`, and child processes would inherit it.
+    """
+    if threads and "POCL_AFFINITY" not in os.environ and len(cores := os.sched_getaffinity(0)) == len(threads):
+        for thread, core in zip(sorted(threads), sorted(cores), strict=True):
+            with contextlib.suppress(OSError):  # a sandbox may forbid it
+                os.sched_setaffinity(thread, {core})
 
 
 @functools.cache

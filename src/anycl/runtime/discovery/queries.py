@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from anycl.runtime.discovery import pocl
 from anycl.runtime.facts import DeviceFacts
 from anycl.runtime.opencl import cl, loader
 
@@ -22,6 +23,7 @@ def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFa
     The loader looks for drivers once, at its first call; `settings` are environment variables for that call.
     """
     before = {name: os.environ.get(name) for name in settings}
+    threads = pocl.native_threads()
     _set_variables(settings)
     try:
         platforms = cl.get_platforms()
@@ -39,7 +41,10 @@ def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFa
         listed = [(handle, read_facts(handle)) for handle in handles.values()]
         # A driver that is registered twice gives the same platform twice.
         by_platform[tuple(facts.identity for _, facts in listed)] = listed
-    return [device for listed in by_platform.values() for device in listed]
+    devices = [device for listed in by_platform.values() for device in listed]
+    if any(facts.driver == "pocl" for _, facts in devices):
+        pocl.pin(pocl.native_threads() - threads)
+    return devices
 
 
 def best_of(listed: list[tuple[Any, DeviceFacts]]) -> list[tuple[Any, DeviceFacts]]:
