@@ -1,0 +1,99 @@
+"""A CPU runs a long plan of small kernels as a few launches."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import anycl
+from anycl.compiler import chaining
+from anycl.kernels import cpu_chain
+from tests.onnx.graphs import assert_same, parsed
+
+LAYERS, WIDTH = 70, 32
+
+
+@pytest.fixture
+def cpu(real_device):
+    if not real_device.capabilities.has_coherent_groups:
+        pytest.skip("the device has no chains of this kind")
+    return real_device
+
+
+@pytest.fixture
+def stored_plans(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path))
+
+
+def network(rows=300):
+    """Each layer reads what other groups wrote in the last one. It has more buffers than a launch takes."""
+    random = np.random.default_rng(0)
+    weights, lines = {}, []
+    for n in range(LAYERS):
+        weights[f"w{n}"] = np.linalg.qr(random.standard_normal((WIDTH, WIDTH)))[0].astype(np.float32)
+        lines.append(f"a{n} = Gather(x{n}, order)  x{n + 1} = MatMul(a{n}, w{n})")
+    ends = f"(float[{rows}, {WIDTH}] x0, int64[{rows}] order) => (float[{rows}, {WIDTH}] x{LAYERS})"
+    return parsed(f"g {ends} {{ {' '.join(lines)} }}", **weights).SerializeToString()
+
+
+def feeds(seed):
+    random = np.random.default_rng(seed)
+    return {"x0": random.standard_normal((300, WIDTH), np.float32), "order": random.permutation(300)}
+
+
+def launches_of_right_runs(model):
+    reference, before = anycl.load(network(), device="numpy"), model.device.stats().launches
+    for seed in range(3):
+        assert_same(*[list(each.run(feeds(seed)).values()) for each in (model, reference)])
+    return (model.device.stats().launches - before) / 3
+
+
+@pytest.mark.parametrize("workers", [1, 2, 7])
+def test_any_number_of_workers_does_all_the_work(cpu, workers):
+    device = cpu.simulating(replace(cpu.capabilities, compute_units=workers))
+    assert launches_of_right_runs(anycl.load(network(), device=device)) == 2
+
+
+def test_workers_that_never_wait_leave_nothing_undone(cpu, monkeypatch):
+    monkeypatch.setattr(cpu_chain, "_patience", lambda *_: 0)
+    assert launches_of_right_runs(anycl.load(network(), device=cpu)) == 2
+
+
+def test_a_stored_plan_keeps_its_chains(cpu, stored_plans):
+    for _ in range(2):
+        assert launches_of_right_runs(anycl.load(network(), device=cpu)) == 2
+
+
+def test_a_bad_index_is_reported_and_the_next_run_is_right(cpu):
+    model = anycl.load(network(), device=cpu)
+    with pytest.raises(anycl.errors.BoundsError):
+        model.run(feeds(0) | {"order": np.full(300, 300)})
+    assert launches_of_right_runs(model) == 2
+
+
+def test_links_share_memory_as_launches_do(cpu, monkeypatch):
+    chained = anycl.load(network(), device=cpu).explain(feeds(0))
+    monkeypatch.setattr(chaining, "_FEWEST_CPU_LINKS", 1000)
+    plain = anycl.load(network(), device=cpu)
+    assert launches_of_right_runs(plain) == len(chained.steps) == 2 * LAYERS
+    assert plain.explain(feeds(0)).arena_bytes == chained.arena_bytes
+
+
+def test_a_check_runs_the_links_one_by_one_and_leaves_the_chains_working(cpu):
+    model = anycl.load(network(), device=cpu)
+    assert model._check(feeds(0)) is None
+    assert launches_of_right_runs(model) == 2
+
+
+def test_numbers_that_change_reach_the_links(cpu):
+    def steps(x, matrix, scale):
+        for _ in range(chaining._FEWEST_CPU_LINKS):
+            x = x @ matrix * scale
+        return x
+
+    x, matrix = feeds(0)["x0"], np.roll(np.eye(WIDTH, dtype=np.float32), 1, 0)
+    staged, arrays = anycl.jit(steps), [anycl.array.asarray(each, device=cpu) for each in (x, matrix)]
+    before, scales = cpu.stats().launches, (1.01, 0.99, 1.02, 0.98)
+    results = [staged(*arrays, scale) for scale in scales]
+    assert_same(list(map(np.asarray, results)), [steps(x, matrix, scale) for scale in scales])
+    assert cpu.stats().launches - before < 3 * len(scales)
