@@ -83,17 +83,3 @@ def test_a_check_runs_the_links_one_by_one_and_leaves_the_chains_working(cpu):
     model = anycl.load(network(), device=cpu)
     assert model._check(feeds(0)) is None
     assert launches_of_right_runs(model) == 2
-
-
-def test_numbers_that_change_reach_the_links(cpu):
-    def steps(x, matrix, scale):
-        for _ in range(chaining._FEWEST_CPU_LINKS):
-            x = x @ matrix * scale
-        return x
-
-    x, matrix = feeds(0)["x0"], np.roll(np.eye(WIDTH, dtype=np.float32), 1, 0)
-    staged, arrays = anycl.jit(steps), [anycl.array.asarray(each, device=cpu) for each in (x, matrix)]
-    before, scales = cpu.stats().launches, (1.01, 0.99, 1.02, 0.98)
-    results = [staged(*arrays, scale) for scale in scales]
-    assert_same(list(map(np.asarray, results)), [steps(x, matrix, scale) for scale in scales])
-    assert cpu.stats().launches - before < 3 * len(scales)

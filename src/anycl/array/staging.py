@@ -73,6 +73,7 @@ class Staged:
         *,
         precision: str = "native",
         fold: bool = True,
+        is_model: bool = False,
         labels: Sequence[Sequence[Hashable | None]] = (),
         numbers_vary: bool = False,
         files: "PlanFiles | None" = None,
@@ -80,7 +81,7 @@ class Staged:
         self._function, self._device, self._fold = function, device, fold
         self._precision, self._kept = precision, dict[Hashable, Any]()
         self.signatures = Signatures(labels, fold=fold, numbers_vary=numbers_vary)
-        self.plans = PlanCache(device, files, precision=precision, fold=fold)
+        self.plans = PlanCache(device, files, precision=precision, fold=fold, is_model=is_model)
         self._last: tuple[Any, Any] = None, None
 
     def __call__(self, arrays: Sequence[Array], *others: Any) -> Results:

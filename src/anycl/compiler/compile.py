@@ -43,12 +43,13 @@ def compile_programs(
     precision: str = "native",
     fold: bool = True,
     specialize: bool = False,
+    is_model: bool = False,
 ) -> list[tuple[list[Node], Program | None]]:
     """Each graph's rewritten outputs and, on an OpenCL device, a program whose kernels have been built.
 
     With `fold`, whatever depends only on constants is left for the host to compute once. With `specialize`,
     numbers are compiled in and expressions may be longer, which gives fewer kernels that no other graph is
-    likely to share.
+    likely to share. A model's graph runs many times unchanged, so on a CPU it may get a build of its own.
     """
     results = [
         simplify(outputs, fold=fold, left_dtype=left_dtype(device.capabilities)) for _, outputs, _ in graphs
@@ -72,7 +73,7 @@ def compile_programs(
         for program in programs:
             add_chains(program, device, capabilities)
             add_bundles(program, capabilities)
-            if fold:
+            if is_model:
                 add_cpu_chains(program, capabilities)
         try:
             device.build(

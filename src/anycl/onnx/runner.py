@@ -79,6 +79,7 @@ class _Segment:
                 partial(_trace, setting, self._tasks, self._inputs, self._outputs),
                 setting.device,
                 precision=setting.precision,
+                is_model=True,
                 labels=[runner.labels_for(name, values[name]) for name in self._inputs],
                 files=setting.plan_files(runner.graph, (self._inputs, self._outputs, self._made)),
             )

@@ -52,7 +52,11 @@ def pin(threads: set[int]) -> None:
     Linux often wakes two of them on one core, and a small network's run is over before it moves one.
     POCL_AFFINITY would take no notice of `taskset`, and child processes would inherit it.
     """
-    if threads and "POCL_AFFINITY" not in os.environ and len(cores := os.sched_getaffinity(0)) == len(threads):
+    if (
+        threads
+        and "POCL_AFFINITY" not in os.environ
+        and len(cores := os.sched_getaffinity(0)) == len(threads)
+    ):
         for thread, core in zip(sorted(threads), sorted(cores), strict=True):
             with contextlib.suppress(OSError):  # a sandbox may forbid it
                 os.sched_setaffinity(thread, {core})
