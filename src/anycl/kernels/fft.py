@@ -123,8 +123,9 @@ def fft(
     spans = list(itertools.accumulate(radices, int.__floordiv__, initial=length))[:-1]
     stages = list(zip(radices, spans, itertools.accumulate(spans, initial=0), strict=False))
     across, rows = (is_across(source), is_across(output)), product(source.shape[:-2])
-    # A CPU that reads across rows should use all of each cache line that it fetches.
-    tile_rows, group_size = max(lanes, _LINE // (2 * dtype.itemsize) * any(across)), 1
+    # A CPU that reads across rows should use all of the pair of cache lines that it fetches, if it has room.
+    fetched = _LINE * (2 if length <= _MOST_POINTS // 2 else 1)
+    tile_rows, group_size = max(lanes, fetched // (2 * dtype.itemsize) * any(across)), 1
     if on_gpu:
         points = _tile_points(dtype, capabilities) // (1 if any(across) and length > 64 else 2)
         tile_rows = max(power_of_two(points // max(length, 4) + 1) // 2, 1)

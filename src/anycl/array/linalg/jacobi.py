@@ -14,7 +14,7 @@ from anycl.array import statistics
 from anycl.array.complex_parts import from_pairs, pairs
 from anycl.array.context import is_tracing
 from anycl.array.core import Array, evaluate
-from anycl.array.creation import arange, astype, eye
+from anycl.array.creation import asarray, astype, eye
 from anycl.array.elementwise import maximum, real, where
 from anycl.array.gathering import take
 from anycl.array.linalg.products import diagonal
@@ -42,9 +42,9 @@ def _round(arrays: Sequence[Array], is_one_sided: bool, is_complex: bool) -> lis
     count, order = a.shape[0], a.shape[1]
     blocks = 2 * order // size
     # As in a round-robin tournament, the first block stays and the others go round.
-    place = arange(blocks, device=a.device)
-    origins = where(place % 2 == 0, where(place == 2, 1, maximum(place - 2, 0)), place + 2)
-    origins = where(place == blocks - 1, blocks - 2, origins)
+    ring, places = np.r_[2:blocks:2, blocks - 1 : 0 : -2], np.arange(blocks)
+    places[ring] = np.roll(ring, 1)
+    origins = asarray(places, device=a.device)
 
     def paired(x: Array) -> Array:
         return reshape(x, (count, -1, size, order))
