@@ -38,6 +38,10 @@ def wide(x):
     return np.asarray(x).astype(np.complex128)
 
 
+def precise(x):
+    return x.astype(np.result_type(x, float))
+
+
 def adjoint(x):
     return x.conj().mT
 
@@ -59,7 +63,7 @@ def skew(q):
 
 def hermitian(x, *, floor=None):
     """A matrix with the same singular values. With a `floor` it is positive definite, and else indefinite."""
-    u, values, _ = np.linalg.svd(wide(x) if x.dtype.kind == "c" else x.astype(float))
+    u, values, _ = np.linalg.svd(precise(x))
     values = (
         np.maximum(values, values[..., :1] * floor)
         if floor
@@ -70,8 +74,11 @@ def hermitian(x, *, floor=None):
 
 
 def solve(x, run):
-    # An exactly singular matrix would raise.
-    a = x + np.abs(x).max(initial=0) * 8 * np.finfo(x.dtype).eps * np.eye(x.shape[-1], dtype=x.dtype)
+    # A matrix that is singular to the last digit may raise.
+    u, values, vh = np.linalg.svd(precise(x))
+    a = (u * np.maximum(values, values[..., :1] * 8 * np.finfo(x.dtype).eps)[..., None, :] @ vh).astype(
+        x.dtype
+    )
     b = a @ matrices((*x.shape[:-1], 3), x.dtype, "random")
     found = wide(run(xp.linalg.solve, lambda a, b: scipy.linalg.lu_solve(scipy.linalg.lu_factor(a), b), a, b))
     return [size(wide(a) @ found - b) / max(size(a) * size(found), np.finfo(float).tiny) * len(a) ** 0.5]

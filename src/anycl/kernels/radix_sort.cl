@@ -28,64 +28,58 @@ KERNEL(PARAMETERS) {
     }
 }
 #else
-// Each item counts its own elements' 16 digits, in eight words: digit d in the low half, and d + 8 in the high.
-#define COUNTER(at) counters[(at) + (at) / 32]
+// What is sorted is a tag for each element: its byte above its place in the tile, so that a key is worked out once.
+// Each item counts the 16 digits of its own tags in eight words: digit d in one half, and d + 8 in the other.
+// A ninth word stays 0. It makes the stretch that an item sums odd, and so no access meets another in a bank.
+#define EACH_WORD UNROLL for (int word = 0; word < 9; word++)
+#define COUNTER_OF(tag) counters.halves[(((tag) >> bit & 7) * GROUP_SIZE + ITEM) * 2 + ((tag) >> bit >> 3 & 1)]
+#define ORIGIN (tags[turn] & 0xffff)
+#define TARGET (ends[tags[turn] >> 16] + SPREAD)
 
 KERNEL(PARAMETERS) {
-    local SCALAR values[TILE];
-    local ushort origins[GIVES_ORDER ? TILE : 1];
-    local uint counters[8 * GROUP_SIZE + GROUP_SIZE / 4], scratch[PREFIX_ROOM], ends[256];
+    local union { uint words[TILE]; SCALAR values[TILE]; } staged;
+    local union { uint words[9 * GROUP_SIZE]; ushort halves[18 * GROUP_SIZE]; } counters;
+    local uint scratch[PREFIX_ROOM], ends[256];
     EACH_TASK(task) {
         LOCATE;
-        EACH_TURN values[SPREAD] = SPREAD < count ? source(ARGUMENTS, row, first + SPREAD, 1) : HIGHEST;
+        uint tags[SPAN];
+        SCALAR own[SPAN];
+        EACH_TURN own[turn] = source(ARGUMENTS, row, first + min(SPREAD, count - 1), 1);
         EACH_BYTE ends[byte] = TALLY(byte);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (int bit = 0; bit < 8; bit += 4) {
-            SCALAR own[SPAN];
-            uint notes[SPAN];  // a digit, a rank among the item's equal digits, and an origin
-            UNROLL for (int word = 0; word < 8; word++) COUNTER(word * GROUP_SIZE + ITEM) = 0;
-            EACH_TURN {
-                own[turn] = values[OWN];
-                const uint digit = BYTE_OF(own[turn]) >> bit & 15, side = (digit & 8) * 2;
-                local uint *counter = &COUNTER((digit & 7) * GROUP_SIZE + ITEM);
-                notes[turn] = digit | (*counter >> side & 255) << 4;
-                if (GIVES_ORDER) notes[turn] |= (bit ? origins[OWN] : OWN) << 16;
-                *counter += 1 << side;
-            }
+        EACH_TURN staged.words[SPREAD] = (SPREAD < count ? BYTE_OF(own[turn]) : 255) << 16 | SPREAD;
+        UNROLL for (int bit = 16; bit < 24; bit += 4) {
             barrier(CLK_LOCAL_MEM_FENCE);
-            uint before[8], sum = 0;
-            UNROLL for (int word = 0; word < 8; word++) before[word] = sum, sum += COUNTER(ITEM * 8 + word);
+            EACH_TURN tags[turn] = staged.words[OWN];
+            EACH_WORD counters.words[word * GROUP_SIZE + ITEM] = 0;
+            EACH_TURN COUNTER_OF(tags[turn])++;
+            barrier(CLK_LOCAL_MEM_FENCE);
+            uint before[9], sum = 0;
+            EACH_WORD before[word] = sum, sum += counters.words[ITEM * 9 + word];
             const uint2 sums = sums_of(scratch, sum);
-            UNROLL for (int word = 0; word < 8; word++) COUNTER(ITEM * 8 + word) = before[word] + sums.x + (sums.y << 16);
+            EACH_WORD counters.words[ITEM * 9 + word] = before[word] + sums.x + (sums.y << 16);
             barrier(CLK_LOCAL_MEM_FENCE);
-            EACH_TURN {
-                const uint start = COUNTER((notes[turn] & 7) * GROUP_SIZE + ITEM) >> (notes[turn] & 8) * 2 & 0xffff;
-                const uint place = start + (notes[turn] >> 4 & 255);
-                values[place] = own[turn];
-                if (GIVES_ORDER) origins[place] = notes[turn] >> 16;
-            }
-            barrier(CLK_LOCAL_MEM_FENCE);
-        }
-        // The last element of each run turns the run's end in the row into the distance that it moves.
-        SCALAR sorted[SPAN];
-        uint bytes[SPAN];
-        EACH_TURN {
-            sorted[turn] = values[SPREAD];
-            bytes[turn] = BYTE_OF(sorted[turn]);
-            if (SPREAD < count && (SPREAD == count - 1 || BYTE_OF(values[SPREAD + 1]) != bytes[turn]))
-                ends[bytes[turn]] -= SPREAD + 1;
+            EACH_TURN staged.words[COUNTER_OF(tags[turn])++] = tags[turn];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+        // The last element of each run turns the run's end in the row into the distance that it moves.
         EACH_TURN {
-            if (SPREAD >= count) continue;
-            const INDEX target = ends[bytes[turn]] + SPREAD;
+            tags[turn] = staged.words[SPREAD];
+            const uint next = SPREAD < count - 1 ? staged.words[SPREAD + 1] >> 16 : 256;
+            if (SPREAD < count && next != tags[turn] >> 16) ends[tags[turn] >> 16] -= SPREAD + 1;
+        }
+        // Values and places are put in order in local memory, where a scattered read costs least.
 #if STORES_VALUES
-            store(ARGUMENTS, sorted[turn], row, target, 1);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_TURN staged.values[SPREAD] = own[turn];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_TURN if (SPREAD < count) store(ARGUMENTS, staged.values[ORIGIN], row, TARGET, 1);
 #endif
 #if GIVES_ORDER
-            store_place(ARGUMENTS, place_at(ARGUMENTS, row, first + origins[SPREAD], 1), row, target, 1);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_TURN staged.words[SPREAD] = place_at(ARGUMENTS, row, first + min(SPREAD, count - 1), 1);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_TURN if (SPREAD < count) store_place(ARGUMENTS, staged.words[ORIGIN], row, TARGET, 1);
 #endif
-        }
     }
 }
 #endif

@@ -14,6 +14,7 @@ from anycl.kernels.scan import scan
 from anycl.runtime import Capabilities
 
 SHORTEST_ROW = 1 << 15  # below which merging takes fewer launches
+_GROUP_SIZE, _LONGEST_SPAN = 256, 15
 
 
 def suits(source: Field, capabilities: Capabilities) -> bool:
@@ -33,17 +34,16 @@ def sort(source: Field, output: Field, capabilities: Capabilities, *, gives_orde
     """Store the sorted rows in `output` or, if it `gives_order`, the places that their elements came from."""
     shape, dtype, last = source.shape, source.dtype, len(source.shape) - 1
     rows, columns, groups = product(shape[:-1]), shape[-1], {"row": range(last), "column": [last]}
-    group_size = min(256, capabilities.max_group_size)
-    room = (capabilities.local_memory - 2048) // group_size - 40  # for each item, beside its counters
-    span = min(15, (room // (max(dtype.itemsize, 4) + 2 * gives_order) - 1) | 1)
+    group_size = min(_GROUP_SIZE, capabilities.max_group_size)
+    room = (capabilities.local_memory - 2048) // group_size - 42  # for each item, beside its counters
+    span = min(_LONGEST_SPAN, (room // max(dtype.itemsize, 4) - 1) | 1)
     tiles = divide_up(columns, group_size * span)
     passes = computed_as(dtype).itemsize if is_float(dtype) else dtype.itemsize
 
     def begin(byte: int, tallies: Field, *, counting: bool) -> Builder:
         builder = Builder("radix_sort", capabilities)
         define_keys(builder, dtype)
-        highest = "NAN" if is_float(dtype) else literal(identity("min", dtype), dtype)
-        builder.define(COUNTING=counting, SPAN=span, HIGHEST=f"(SCALAR)({highest})")
+        builder.define(COUNTING=counting, SPAN=span)
         builder.sizes(columns=columns, shift=8 * byte)
         builder.divisor("tiles", tiles)
         builder.tensor("tallies", tallies.shape, tallies.term, writes=counting)
