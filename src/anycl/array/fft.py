@@ -1,8 +1,8 @@
 """The standard's `fft` extension, with NumPy's arguments.
 
-A length with only small prime factors has a kernel. Any other becomes a convolution whose length is a power
-of two (Bluestein). A short transform is instead a product with a table, unless there are many of a length
-that has a kernel: products need no build for each length.
+A length with only small prime factors has a kernel. Any other becomes a convolution whose length is 1, 3 or 5
+times a power of two (Bluestein). A short transform is instead a product with a table, unless there are many
+of a length that has a kernel: products need no build for each length.
 """
 
 import math
@@ -67,7 +67,7 @@ def _table(length: int, inverse: bool, dtype: np.dtype) -> Node:
 @lru_cache(maxsize=4)
 def _chirps(length: int, inverse: bool, dtype: np.dtype) -> tuple[Node, Node]:
     """The factors before and after Bluestein's convolution, and its kernel's spectrum; each also times i."""
-    room = 1 << (2 * length - 2).bit_length()
+    room = min(odd << ((2 * length - 2) // odd).bit_length() for odd in (1, 3, 5))
     chirp = numerics.roots_of_unity(np.arange(length) ** 2 * (-1) ** inverse, 2 * length)
     kernel = np.concatenate([chirp, np.zeros(room - 2 * length + 1), chirp[:0:-1]]).conj()
     spectrum = np.fft.fft(kernel) / room

@@ -37,11 +37,11 @@ INLINE void store_point(PARAMETERS, PAIR value, const INDEX row, const INDEX at)
 }
 
 // Turns transforms of `span` points into `radix` times as many shorter ones.
-// If DIRECT, the first stage reads the source itself, and the last one writes the output.
+// If DIRECT, the first stage reads the source itself, and the last one writes the output unless it IS_HALVED.
 INLINE void stage(PARAMETERS, TILE_SPACE COMPLEX *tile, const INDEX top, const uint radix, const uint span,
                   const uint roots_at) {
     const uint stride = span / radix, count = LENGTH / radix, tile_rows = ROWS / LANES;
-    const bool reads = DIRECT && span == LENGTH, writes = DIRECT && stride == 1;
+    const bool reads = DIRECT && span == LENGTH, writes = DIRECT && !IS_HALVED && stride == 1;
     const bool is_across = reads ? SOURCE_ACROSS : OUTPUT_ACROSS;
 #define EACH_POINT UNROLL for (uint point = 0; point < LARGEST_RADIX; point++) if (point < radix)
 #define IN_TILE tile[row * PITCH + PADDED(start + point * stride)]
@@ -71,16 +71,17 @@ KERNEL(PARAMETERS) {
     EACH_TASK(task) {
         const INDEX top = task * ROWS;
 #if USES_WORK_GROUPS
-#define EACH_COPY(is_across) \
-    for (uint work = ITEM, row, at; row = is_across ? work % ROWS : work / LENGTH, \
-         at = is_across ? work / ROWS : work % LENGTH, work < ROWS * LENGTH; work += GROUP_SIZE)
+#define EACH_PLACE(is_across, count, row_step) \
+    for (uint work = ITEM, row, at; row = is_across ? work % ROWS : work / (count), \
+         at = is_across ? work / ROWS : work % (count), work < ROWS * (count); work += GROUP_SIZE)
 #define POINT(row, at) tile[(row) * PITCH + PADDED(at)]
 #else
-#define EACH_COPY(is_across) for (uint at = 0; at < LENGTH; at++) UNROLL for (uint row = 0; row < ROWS; row++)
+#define EACH_PLACE(is_across, count, row_step) \
+    for (uint at = 0; at < (count); at++) UNROLL for (uint row = 0; row < ROWS; row += row_step)
 #define POINT(row, at) ((PAIR *)tile)[((row) / LANES * PITCH + PADDED(at)) * LANES + (row) % LANES]
 #endif
 #if !DIRECT
-        EACH_COPY(SOURCE_ACROSS) POINT(row, at) = load_point(ARGUMENTS, top + row, at);
+        EACH_PLACE(SOURCE_ACROSS, LENGTH, 1) POINT(row, at) = load_point(ARGUMENTS, top + row, at);
 #if USES_WORK_GROUPS
         barrier(CLK_LOCAL_MEM_FENCE);
 #endif
@@ -89,11 +90,11 @@ KERNEL(PARAMETERS) {
         STAGES(RUN_STAGE)
 #if IS_HALVED
         // The even and the odd points were transformed as one. Each bin and its mirror image tell them apart.
-        for (uint at = 0; at <= LENGTH / 2; at++) UNROLL for (uint row = 0; row < ROWS; row += LANES) {
+        EACH_PLACE(OUTPUT_ACROSS, LENGTH / 2 + 1, LANES) {
             const PAIR root = ((global const PAIR *)(roots + roots_offset))[HALVES_AT + at];
             const COMPLEX halving = (COMPLEX)(((PAIR)((SCALAR)0.5f, (SCALAR)-0.5f)).SPREAD);
-            const COMPLEX own = *(COMPLEX *)&POINT(row, place_of(at)) * (SCALAR)0.5f;
-            const COMPLEX mirrored = *(COMPLEX *)&POINT(row, place_of(at ? LENGTH - at : 0)) * halving;
+            const COMPLEX own = tile[row / LANES * PITCH + PADDED(place_of(at))] * (SCALAR)0.5f;
+            const COMPLEX mirrored = tile[row / LANES * PITCH + PADDED(place_of(at ? LENGTH - at : 0))] * halving;
             const COMPLEX even = own + mirrored, odd = TURNED(own - mirrored) * root.x + (own - mirrored) * root.y;
             const COMPLEX bins_of_rows[] = {even + odd, (even - odd) * 2 * halving};
             UNROLL for (uint lane = 0; lane < 2 * LANES; lane++)
@@ -101,7 +102,7 @@ KERNEL(PARAMETERS) {
                             lane < LANES ? at : LENGTH - at);
         }
 #elif !DIRECT
-        EACH_COPY(OUTPUT_ACROSS) store_point(ARGUMENTS, POINT(row, place_of(at)), top + row, at);
+        EACH_PLACE(OUTPUT_ACROSS, LENGTH, 1) store_point(ARGUMENTS, POINT(row, place_of(at)), top + row, at);
 #endif
     }
 }

@@ -111,10 +111,8 @@ def fft(
     """
     dtype, length, at = source.dtype, int(source.shape[-2]), len(source.shape) - 2
     on_gpu, lanes = capabilities.uses_work_groups, _lanes(dtype, capabilities)
-    # A CPU is bound by arithmetic, so it takes a real row as a complex one of half the length.
-    is_halved = (
-        not on_gpu and source.shape[-1] == 1 and length % 2 == 0 and output.shape[at] <= length // 2 + 1
-    )
+    # A real row is taken as a complex one of half the length.
+    is_halved = source.shape[-1] == 1 and length % 2 == 0 and output.shape[at] <= length // 2 + 1
     if is_halved:
         length, conjugates = length // 2, (False, conjugates[1])
         source = source.split((*source.shape[:at], length, 2))
