@@ -11,6 +11,12 @@ INLINE $T read_lanes_$T(global const $E *from, long step, int count) {
 #undef LANE
     return lanes;
 #else
+    // Lane by lane, a layer with 24 channels would take over twice as long. The builtins know no address spaces.
+#if $IS_FLOAT && $W == 16 && defined(__AVX512F__)
+    if (step == 1) return __builtin_ia32_loadups512_mask((void *)(size_t)from, ($T)0, (1 << max(count, 0)) - 1);
+#elif $IS_FLOAT && $W == 8 && defined(__AVX__)
+    if (step == 1) return __builtin_ia32_maskloadps256((void *)(size_t)from, (int8)(0, 1, 2, 3, 4, 5, 6, 7) < count);
+#endif
     $E lanes[$W];
     for (int lane = 0; lane < $W; lane++) lanes[lane] = lane < count ? from[lane * step] : 0;
     return vload$N(0, lanes);
@@ -23,6 +29,12 @@ INLINE void write_lanes_$T($T value, global $E *to, long step, int count) {
     $EACH_LANE
 #undef LANE
 #else
+#if $IS_FLOAT && $W == 16 && defined(__AVX512F__)
+    if (step == 1) return __builtin_ia32_storeups512_mask((void *)(size_t)to, value, (1 << max(count, 0)) - 1);
+#elif $IS_FLOAT && $W == 8 && defined(__AVX__)
+    if (step == 1)
+        return __builtin_ia32_maskstoreps256((void *)(size_t)to, (int8)(0, 1, 2, 3, 4, 5, 6, 7) < count, value);
+#endif
     $E lanes[$W];
     vstore$N(value, 0, lanes);
     for (int lane = 0; lane < $W; lane++)

@@ -97,6 +97,7 @@ def _add_library_functions(text: str, uses_work_groups: bool, found: dict[str, s
         if full_name not in found and not re.search(rf"INLINE \w+ {full_name}\(", text):
             types = {word.upper(): vector_of(word, width) for word in ("int", "uint", "ushort")}
             flags = {"IS_DOUBLE": int(element == "double"), "USES_WORK_GROUPS": int(uses_work_groups)}
+            flags["IS_FLOAT"] = int(element == "float")
             values = (
                 types | flags | {"NAME": name, "T": element + lanes, "E": element, "W": width, "N": lanes}
             )
