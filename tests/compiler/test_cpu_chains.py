@@ -15,7 +15,7 @@ LAYERS, WIDTH = 70, 32
 
 @pytest.fixture
 def cpu(real_device):
-    if not real_device.capabilities.has_coherent_groups:
+    if not real_device.capabilities.is_pocl_cpu:
         pytest.skip("the device has no chains of this kind")
     return real_device
 

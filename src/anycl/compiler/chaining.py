@@ -157,7 +157,7 @@ def add_cpu_chains(program: Program, capabilities: Capabilities) -> None:
     No other plan can use a chain's build, so only a long plan of small kernels and fixed sizes gets one.
     """
     is_limited = capabilities.launch_work_limit or capabilities.loop_limit
-    if not capabilities.has_coherent_groups or capabilities.uses_work_groups or is_limited:
+    if not capabilities.is_pocl_cpu or capabilities.uses_work_groups or is_limited:
         return
     stretches = groupby(program.launched, lambda step: isinstance(step, Kernel) and cpu_chain.can_link(step))
     runs: list[list] = [list(steps) for can_link, steps in stretches if can_link]

@@ -51,7 +51,9 @@ class Capabilities:
     dot_features: tuple[str, ...] = ()  # a GPU's extensions or a CPU's flags for dot products of bytes
     narrowest_sub_group: int = 0  # that a kernel may require of an Intel GPU
     shuffle_extension: str = ""  # the one that lets a sub-group's items exchange values
-    has_coherent_groups: bool = False  # each is a CPU's thread, and can wait for another with Clang's atomics
+    is_pocl_cpu: bool = (
+        False  # kernels get Clang's extensions, and groups are threads that see the same memory
+    )
     hides_widening: bool = False  # from a compiler that gets a widened int wrong (see prelude.py)
     checks_bounds: bool = False  # the driver reports stray accesses, which spare room would hide
     profiling_tick: float = 1e-9  # seconds, in which the driver's events count
@@ -101,7 +103,7 @@ def capabilities_of(facts: DeviceFacts, *, multiply_add: str | None = None) -> C
         dot_features=_dot_features(facts, is_cpu),
         narrowest_sub_group=0 if is_cpu else facts.narrowest_sub_group,
         shuffle_extension="" if is_cpu else next(iter(shuffle_extensions(facts)), ""),
-        has_coherent_groups=is_cpu and facts.driver == "pocl",
+        is_pocl_cpu=is_cpu and facts.driver == "pocl",
         hides_widening="widening" in failed,
         checks_bounds=facts.driver == "oclgrind",
         profiling_tick=_APPLE_SILICON_TICK if facts.driver == facts.maker == "apple" else 1e-9,

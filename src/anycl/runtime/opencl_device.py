@@ -81,7 +81,7 @@ class OpenCLDevice(Device):
             fp16=capabilities.fp16 and own.fp16,
             fp64=capabilities.fp64 and own.fp64,
             shuffle_extension=shuffle if shuffle in shuffle_extensions(real.facts) else "",
-            has_coherent_groups=capabilities.has_coherent_groups and own.has_coherent_groups,
+            is_pocl_cpu=capabilities.is_pocl_cpu and own.is_pocl_cpu,
             hides_widening=own.hides_widening,
             narrowest_sub_group=own.narrowest_sub_group,
             checks_bounds=own.checks_bounds,

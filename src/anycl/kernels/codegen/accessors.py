@@ -134,8 +134,9 @@ class _Body:
         )
         return address, step, aligned
 
-    def _is_narrow_on_cpu(self, term: Term) -> bool:
-        return term.dtype.itemsize < 4 and not self.builder.capabilities.uses_work_groups
+    def _avoids_vload(self, term: Term) -> bool:
+        capabilities = self.builder.capabilities
+        return not capabilities.uses_work_groups and (capabilities.is_pocl_cpu or term.dtype.itemsize < 4)
 
     def _load(self, term: Term, width: int) -> str:
         address, step, aligned = self._address(term, writes=False)
@@ -145,7 +146,7 @@ class _Body:
             bits = f"*({address})"
         elif step == "1":
             bits = f"*(global const {vector} *)({address})" if aligned else f"vload{width}(0, {address})"
-            bits = f"read_unaligned_{vector}({address})" if self._is_narrow_on_cpu(term) else bits
+            bits = f"read_unaligned_{vector}({address})" if self._avoids_vload(term) else bits
             bits = f"count == {width} ? {bits} : {by_lane}" if self.ragged else bits
         else:
             bits = by_lane
@@ -164,7 +165,7 @@ class _Body:
                 if aligned
                 else f"vstore{width}(bits, 0, {address});"
             )
-            whole = f"write_unaligned_{vector}(bits, {address});" if self._is_narrow_on_cpu(term) else whole
+            whole = f"write_unaligned_{vector}(bits, {address});" if self._avoids_vload(term) else whole
             self.lines += [f"if (count == {width}) {whole}", f"else {by_lane}"] if self.ragged else [whole]
         else:
             self.lines.append(by_lane)

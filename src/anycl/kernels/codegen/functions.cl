@@ -43,7 +43,7 @@ INLINE void write_lanes_$T($T value, global $E *to, long step, int count) {
 }
 
 INLINE $T read_unaligned_$T(global const $E *from) {
-    // PoCL's vload and vstore move narrow lanes one by one.
+    // PoCL's vload and vstore move narrow lanes one by one, and its vstore16 is three stores.
     typedef $T __attribute__((aligned(1))) Unaligned;
     return *(global const Unaligned *)from;
 }
