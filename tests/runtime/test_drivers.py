@@ -1,6 +1,7 @@
 """Discovery and advice against made-up layouts of each system."""
 
 import contextlib
+import ctypes
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -208,3 +209,16 @@ GPU = {"sys/bus/pci/devices/1/class": "0x030000\n", "sys/bus/pci/devices/1/vendo
 def test_advice_suits_the_system(lay_out, files, options, expected):
     system = lay_out(files, **options)
     assert expected in " ".join(advice(Discovery(system, find_drivers(system))))
+
+
+@pytest.mark.parametrize(
+    ("release", "flags", "target"),
+    [("3.0-rc2", "avx2 avx512vl", b"skx"), ("3.0-rc2", "avx2", b"haswell"), ("3.1", "avx2", b"generic")],
+)
+def test_pypis_pocl_gets_a_target_for_a_processor_that_it_cannot_name(release, flags, target):
+    name, record = ctypes.create_string_buffer(b"generic"), (ctypes.c_void_p * 100)()
+    record[80] = ctypes.addressof(name)
+    facts = DeviceFacts("pthread", "CPU", platform_name="Portable Computing Language", driver_version=release)
+    facts = replace(facts, version="pthread-x86_64-unknown-linux-gnu-generic", processor_flags=flags)
+    pocl.name_unknown_processor(ctypes.addressof(record), facts)
+    assert name.value == target

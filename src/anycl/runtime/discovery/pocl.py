@@ -27,6 +27,7 @@ MANAGED_VARIABLES = ("POCL_WORK_GROUP_SPECIALIZATION", "POCL_CACHE_DIR")
 
 _ROOM_NEEDED = 32 << 20
 _PYPI_FILES = "pocl_binary_distribution/.libs"
+_TARGET_OFFSET = 640  # of `llvm_cpu` in that build's `struct _cl_device_id`
 # For a compiler's target: the libraries that are too wide for it, and the one to take their place.
 _NARROWER = {"avx2": (r"avx512\.bc", "avx2.bc"), "sse": (r"avx\w*\.bc", "sse41.bc")}
 
@@ -90,6 +91,20 @@ def link_built_ins(libraries: Sequence[str], facts: DeviceFacts) -> None:
         too_wide, fitting = _NARROWER.get(facts.simd, ("$^", ""))
         for file in (folder / "include").readlink().parent.glob("*.bc"):
             _link(folder / file.name, file.with_name(re.sub(too_wide, fitting, file.name)))
+
+
+def name_unknown_processor(device: int, facts: DeviceFacts) -> None:
+    """Give PyPI's build a target for a processor that it has no name for, such as AMD's Zen 5.
+
+    It asks its compiler for the target "generic", which that refuses, and no setting changes the name.
+    So the name is overwritten in the driver's record of the device, with one that is no longer.
+    """
+    if _is_from_pypi(facts) and facts.version.endswith("x86_64-unknown-linux-gnu-generic"):
+        name = ctypes.c_void_p.from_address(device + _TARGET_OFFSET).value
+        flags = facts.processor_flags.split()
+        target = b"skx" if "avx512vl" in flags else b"haswell" if "avx2" in flags else b"x86-64"
+        if name and ctypes.string_at(name) == b"generic":
+            ctypes.memmove(name, target + b"\0", len(target) + 1)
 
 
 def has_built_ins_too_wide(libraries: Sequence[str], facts: DeviceFacts) -> bool:

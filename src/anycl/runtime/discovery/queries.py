@@ -42,6 +42,8 @@ def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFa
         # A driver that is registered twice gives the same platform twice.
         by_platform[tuple(facts.identity for _, facts in listed)] = listed
     devices = [device for listed in by_platform.values() for device in listed]
+    for handle, facts in devices:
+        pocl.name_unknown_processor(handle.int_ptr, facts)
     if any(facts.driver == "pocl" for _, facts in devices):
         pocl.pin(pocl.native_threads() - threads)
     return devices
