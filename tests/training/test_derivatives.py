@@ -136,6 +136,7 @@ CASES = {
     "other losses": (lambda x, y: nn.binary_cross_entropy(x, y) * nn.mean_squared_error(x, y), (4,), (4,)),
     "attention": (lambda *qkv: nn.attention(*qkv, causal=True, dropout=0.3), HEADS, HEADS, HEADS),
     "biased attention": (lambda *qkvm: nn.attention(*qkvm[:3], mask=qkvm[3]), HEADS, HEADS, HEADS, (2, 5, 5)),
+    "blind queries": (lambda *qkv: nn.attention(*qkv, mask=np.tri(5, k=-2, dtype=bool)), HEADS, HEADS, HEADS),
     "shared heads": (nn.attention, (2, 4, 5, 3), HEADS, HEADS),
     "linear attention": (lambda *qkv: linear_attention(*qkv)[0], HEADS, HEADS, HEADS),
     "padding": (lambda x: layers.pad(x, [(1, 0), (-1, 2)]), (3, 4)),

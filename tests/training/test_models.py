@@ -133,6 +133,65 @@ def test_a_recurrent_layer_has_its_derivative():
     assert float(xp.sum(anycl.grad(total)(r) * step)) == pytest.approx(expected, rel=1e-6)
 
 
+def with_weights(text, **shapes):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {text}')
+    for seed, (name, shape) in enumerate(shapes.items()):
+        model.graph.initializer.append(numpy_helper.from_array(random(*shape, seed=seed), name))
+    return anycl.load(model, device="numpy")
+
+
+def test_weights_are_told_from_other_constants():
+    model = with_weights(
+        """g (float[2, 4] x) => (float[2, 4] y) <float[1] scales = {2}> {
+            centred = Sub (x, pixel_mean)
+            length = ReduceL2 (direction)
+            unit = Div (direction, length)
+            product = MatMul (centred, unit)
+            positions = Resize (table, , scales)
+            decay = Exp (logarithms)
+            decayed = Mul (product, decay)
+            waves = Sin (angles)
+            y = Sum (decayed, positions, waves, Constant_3_output_0)
+        }""",
+        direction=(4, 4),
+        table=(2,),
+        **dict.fromkeys(["pixel_mean", "logarithms", "angles", "Constant_3_output_0"], (4,)),
+    )
+    assert set(model.parameters()) == {"direction", "table", "logarithms"}
+
+
+LOOPS = {
+    "Scan": """y = Scan <num_scan_inputs = 1, body = b (float[3] old, float[3] row) => (float[3] new) {
+        product = MatMul (old, w) total = Add (product, row) new = Tanh (total) }> (start, x)""",
+    "Loop": """y = Loop <body = b (int64 turn, bool going, float[3] old) => (bool on, float[3] new) {
+        on = Identity (going) row = Gather (x, turn)
+        product = MatMul (old, w) total = Add (product, row) new = Tanh (total) }> (turns, yes, start)""",
+}
+
+
+@pytest.mark.parametrize("staged", [anycl.jit, lambda function: function])
+@pytest.mark.parametrize("name", LOOPS)
+def test_loops_are_unrolled(name, staged):
+    header = "g (float[4, 3] x) => (float[3] y) <int64 turns = {4}, bool yes = {1}>"
+    model, x = with_weights(f"{header} {{ {LOOPS[name]} }}", w=(3, 3), start=(3,)), xp.asarray(random(4, 3))
+
+    def spelt_out(weights, x):
+        state = xp.asarray(random(3, seed=1))
+        for row in range(4):
+            state = xp.tanh(state @ weights["w"] + x[row])
+        return xp.sum(state)
+
+    weights = model.parameters()
+    found = staged(anycl.grad(lambda weights, x: xp.sum(model.apply(weights, x)["y"])))(weights, x)
+    assert_close(np.asarray(found["w"]), np.asarray(anycl.grad(spelt_out)(weights, x)["w"]))
+
+
+def test_an_operator_with_no_derivative_is_named():
+    model = with_weights("g (float[3] x) => (float[n] y) { z = Mul (x, w) y = Unique (z) }", w=(3,))
+    with pytest.raises(anycl.Error, match=r"Unique.*no derivative"):
+        anycl.grad(lambda weights: xp.sum(model.apply(weights, random(3))["y"]))(model.parameters())
+
+
 def test_refusals(tmp_path):
     model = anycl.load(network(), device="numpy")
     with pytest.raises(anycl.InputError, match="no weight 'tap'"):

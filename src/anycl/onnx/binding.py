@@ -1,11 +1,12 @@
 """Matches each operation with its operator, and refuses at load all that cannot run."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from anycl.array.context import NeedsValueError, is_tracing
+from anycl.array.context import NeedsValueError, is_recording_once, is_tracing
 from anycl.array.core import Array, from_numpy
 from anycl.errors import ModelError
 from anycl.onnx.registry import Operator, all_operators, find_operator
@@ -58,10 +59,20 @@ def check_supported(graph: Graph) -> None:
         raise ModelError(f"nothing defines the value {graph.captures[0]!r}")
 
 
+# Whether the innermost trace is a segment's, which can be cut, rather than that of a user's function.
+in_segment: ContextVar[bool] = ContextVar("in_segment", default=False)
+
+
 def leave_trace() -> None:
-    """Cut the plan here, if one is being traced."""
-    if is_tracing():
-        raise NeedsValueError("this operator cannot be part of a traced function")
+    """Cut the plan here, if one is being traced. A plain call of `grad` can read values as it goes."""
+    if is_tracing() and not is_recording_once():
+        raise NeedsValueError("it runs on the host, so it cannot be part of a traced function")
+
+
+def leave_segment() -> None:
+    """Cut a model's own plan before a loop. In a user's trace the loop is unrolled instead."""
+    if in_segment.get():
+        raise NeedsValueError("a loop runs between plans")
 
 
 def call_on_host(function: Callable[..., Any], inputs: Sequence[Value], keywords: dict[str, Any]) -> Any:

@@ -28,6 +28,10 @@ _OPERANDS = {"Add": _ANY, "Sum": _ANY, "Mul": _ANY, "Concat": _ANY, "Gather": (0
 # These pass their first input on.
 _MOVES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
 _MOVES |= {"Transpose", "Unsqueeze"}
+_ARITHMETIC = {"Add", "Concat", "Div", "Max", "Min", "Mul", "Sub", "Sum"}
+_MEASURES = {"Shape", "Size"}
+# What PyTorch's exporters call a number in the code, and the frequencies of rotary positions.
+_NEVER_LEARNT = re.compile(r"(Constant(_\d+)?_output_\d+|inv_freq)$")
 _OF_A_CAFFE_LAYER = re.compile(r"/(\d+|shared)'*$")  # as the conversion names a layer's own weights
 _OF_A_FUNCTION = re.compile(r"#\d+/")
 
@@ -42,18 +46,35 @@ def _uses(graph: Graph) -> Uses:
     return uses
 
 
-def _roles(name: str, uses: Uses) -> Iterator[str]:
-    waiting = [name]
+def _prepared(graph: Graph) -> set[str]:
+    """The values that follow from constants and shapes alone, such as a resized table of positions."""
+    found = {"", *graph.constants}
+    for operation in graph.operations:
+        if operation.op_type in _MEASURES or (
+            found.issuperset(operation.inputs) and not operation.subgraphs()
+        ):
+            found.update(operation.outputs)
+    return found
+
+
+def _roles(name: str, uses: Uses, prepared: set[str]) -> Iterator[str]:
+    """What a constant is taken for, where it or what is prepared from it meets the data."""
+    waiting, seen = [(name, "weight")], {name}
     while waiting:
-        for operation, place in uses[waiting.pop()]:
+        value, at_most = waiting.pop()
+        for operation, place in uses[value]:
             kind = operation.op_type
-            if kind in _MOVES and place == 0:
-                waiting += filter(None, operation.outputs)
-            elif place in _WEIGHTS.get(kind, ()):
-                yield "weight"
+            moves, prepares = kind in _MOVES and place == 0, prepared.issuperset(operation.outputs)
+            if place in _WEIGHTS.get(kind, ()):
+                yield at_most
+            elif moves or (prepares and kind not in ("Gather", "Sin", "Cos")):
+                if kind not in _MEASURES and (place == 0 or kind in _ARITHMETIC):
+                    new = [result for result in operation.outputs if result and result not in seen]
+                    waiting += [(result, at_most if moves else "operand") for result in new]
+                    seen.update(new)
             elif kind == "BatchNormalization" and place > 2:
                 yield "statistic"
-            elif kind not in ("Shape", "Size", "CastLike"):
+            elif kind != "CastLike":
                 yield "operand" if place in _OPERANDS.get(kind, ()) else "other"
 
 
@@ -65,13 +86,13 @@ def _may_be_learnt(operand: np.ndarray) -> bool:
 
 
 def _floats(graph: Graph) -> Iterator[tuple[str, np.ndarray, set[str]]]:
-    uses = _uses(graph)
+    uses, prepared = _uses(graph), _prepared(graph)
     for name, value in graph.constants.items():
         is_float = isinstance(value, np.ndarray) and (
             value.dtype.kind == "f" or value.dtype.name == "bfloat16"
         )
         if isinstance(value, np.ndarray) and is_float and not _OF_A_FUNCTION.search(name):
-            yield name, value, set(_roles(name, uses))
+            yield name, value, set(_roles(name, uses, prepared))
 
 
 def trainable(definition: Definition) -> dict[str, np.ndarray]:
@@ -81,7 +102,9 @@ def trainable(definition: Definition) -> dict[str, np.ndarray]:
     return {
         name: value
         for name, value, roles in _floats(definition.graph)
-        if roles <= {"weight", "operand"} and ("weight" in roles or (roles and _may_be_learnt(value)))
+        if roles <= {"weight", "operand"}
+        and ("weight" in roles or (roles and _may_be_learnt(value)))
+        and not _NEVER_LEARNT.search(name)
     }
 
 

@@ -24,6 +24,7 @@ from anycl.array.staging import Results, Staged
 from anycl.compiler.static import SMALL, followed_sizes, is_constant
 from anycl.graph.dtypes import INT64, is_float
 from anycl.graph.sizes import Symbolic
+from anycl.onnx.binding import in_segment
 from anycl.onnx.setting import Setting
 from anycl.onnx.structure import Graph
 from anycl.onnx.tasks import RUN_NUMBER, Task, Values, with_count
@@ -115,10 +116,13 @@ def _trace(
     values |= {inputs[place]: Narrow(arguments[place], dtype) for place, dtype in narrow}
     with Stage("tracing the model"):
         for place, task in enumerate(tasks):
+            token = in_segment.set(True)
             try:
                 task.apply(values)
             except NeedsValueError as error:
                 return Results.noted([], _Cut(place, _readable_name(task, values, error)))
+            finally:
+                in_segment.reset(token)
     results = tuple(values[name] for name in outputs)
     labels = {name: _labels_of(x) for name, x in zip(outputs, results, strict=True) if isinstance(x, Array)}
     # Traces may differ in the lengths of their sequences.

@@ -104,7 +104,9 @@ class Task:
             for name, result in zip(names, results, strict=False):
                 if name:
                     values[name] = self._finished(result)
-        except (NeedsValueError, DeviceError):
+        except NeedsValueError as error:
+            raise NeedsValueError(f"{self.operation}: {error}", error.node) from error
+        except DeviceError:
             raise
         except Error as error:
             raise type(error)(f"{self.operation}: {error}") from error

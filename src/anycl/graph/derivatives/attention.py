@@ -83,7 +83,9 @@ def attention_gradients(
         copies |= {node: primitives.keep(copies[node]) for node in learnt}
         copies[attention.products] = products = primitives.matmul(rows, keys, attention.products.dtype)
         block = _in_shape(weights, copies, products.shape)
-        of_weights, of_values = product_gradients(block, values, primitives.narrow(g, axis, start, count))
+        # A query that sees no key has NaN for weights. Its result is set aside, so it adds nothing.
+        usable = Formula(block).isnan().where(0, Formula(block)).node
+        of_weights, of_values = product_gradients(usable, values, primitives.narrow(g, axis, start, count))
         sources = [products, *[copies[node] for node in learnt]]
         of_products, *of_learnt = (
             share or primitives.fill(0, source.shape, source.dtype)

@@ -1,4 +1,7 @@
-"""Branches and loops. A loop runs on the host's side of a cut, and replays its body's plan on each turn."""
+"""Branches and loops. A loop runs on the host's side of a cut, and replays its body's plan on each turn.
+
+Under a user's `jit` or `grad` it is unrolled.
+"""
 
 from collections.abc import Sequence
 from itertools import count
@@ -8,11 +11,12 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array import nn
+from anycl.array.context import is_tracing
 from anycl.array.core import Array, evaluate, from_numpy, from_stored, known_values
 from anycl.errors import InputError
 from anycl.execution.lazy import realize
 from anycl.graph.dtypes import FLOAT32, INT64, is_float
-from anycl.onnx.binding import leave_trace
+from anycl.onnx.binding import leave_segment
 from anycl.onnx.operators.sequences import joined
 from anycl.onnx.registry import operator
 from anycl.onnx.structure import ValueInfo
@@ -32,6 +36,7 @@ def _carried(value: Value) -> Value:
     if (
         isinstance(value, Array)
         and value.node.static
+        and not is_tracing()
         and (is_float(value.dtype) or value.size > _MOST_COUNTERS)
     ):
         return from_stored(realize([value.node], value.device)[0])
@@ -52,7 +57,7 @@ def _stacked(steps: list[Any], declared: ValueInfo, axis: int = 0) -> Any:
 def loop(
     limit: Array | None = None, condition: Array | None = None, *initial: Value, body: Subgraph
 ) -> list[Value]:
-    leave_trace()
+    leave_segment()
     state, declared = list(initial), body.graph.outputs[1 + len(initial) :]
     histories: list[list[Value]] = [[] for _ in declared]
     going: Any = xp.full((), True) if condition is None else condition
@@ -74,6 +79,8 @@ def loop(
 def _step(x: Any, place: int, axis: int) -> Value:
     if isinstance(x, np.ndarray):
         return np.asarray(x.take(place, axis), STRING)
+    if is_tracing():
+        return xp.moveaxis(x, axis, 0)[place]
     # With the place as data, all steps share a plan.
     return xp.take(x, from_numpy(np.array(place, INT64), x.device), axis=axis)
 
@@ -88,7 +95,7 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Any]:
-    leave_trace()
+    leave_segment()
     if not 0 < num_scan_inputs <= len(inputs):
         raise InputError(f"num_scan_inputs is {num_scan_inputs}, but it has {len(inputs)} inputs")
     state, scanned = list(inputs[:-num_scan_inputs]), list(map(_carried, inputs[-num_scan_inputs:]))
@@ -123,7 +130,7 @@ def scan_batches(
     directions: Sequence[int] = (),
 ) -> list[Array]:
     """Axis 0 is a batch, and axis 1 is scanned."""
-    leave_trace()
+    leave_segment()
     states = len(inputs) - num_scan_inputs
     batch, longest = inputs[-1].shape[:2]
     rows = []
@@ -141,7 +148,7 @@ def scan_batches(
 
 @operator("SequenceMap", since=17)
 def sequence_map(sequence: tuple[Any, ...], *others: Value, body: Subgraph) -> list[Value]:
-    leave_trace()
+    leave_segment()
     columns = [other if isinstance(other, tuple) else (other,) * len(sequence) for other in others]
     if any(len(column) != len(sequence) for column in columns):
         raise InputError("its sequences differ in length")
