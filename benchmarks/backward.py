@@ -36,14 +36,18 @@ def layers(batch: int) -> dict[str, tuple]:
         "grouped conv": conv(256, 28, 3, padding=1, groups=32),
         "depthwise conv": conv(144, 56, 3, padding=1, groups=144),
         "transposed conv": conv(128, 28, 4, ("conv_transpose", "conv_transpose2d"), **window),
-        "max pool": (lambda x: nn.max_pool(x, 3, **window), lambda x: functional.max_pool2d(x, 3, **window), images),
+        "max pool": (
+            partial(nn.max_pool, window=3, **window), partial(functional.max_pool2d, kernel_size=3, **window),
+            images,
+        ),
         "batch norm": (
             lambda x, *affine: nn.batch_norm(x, None, None, *affine, training=True),
             lambda x, *affine: functional.batch_norm(x, None, None, *affine, training=True),
             images, (64,), (64,),
         ),
         "layer norm": (
-            nn.layer_norm, lambda x, *affine: functional.layer_norm(x, (768,), *affine), (8 * rows, 768), (768,), (768,),
+            nn.layer_norm, lambda x, *affine: functional.layer_norm(x, (768,), *affine),
+            (8 * rows, 768), (768,), (768,),
         ),
         "embedding": (nn.embedding, functional.embedding, ((rows,), 30_000), (30_000, 768)),
         "cross-entropy": (nn.cross_entropy, functional.cross_entropy, (rows, 30_000), ((rows,), 30_000)),
@@ -96,8 +100,7 @@ def compare(name: str, layer: tuple, options: argparse.Namespace) -> None:
     )
     found, expected = both()[-1], peer_both()[-1].cpu()
     found = xp.moveaxis(found, -1, 1) if is_image[learnt[-1]] else found
-    if not mixed:
-        require_close(name, found, expected, 1e-3)
+    require_close(name, found, expected, 2e-2 if mixed else 1e-3)
     arena = inspected(both, profile=options.profile)
     wait = torch.cuda.synchronize if where == "cuda" else nothing
     times = alternating(
@@ -108,9 +111,10 @@ def compare(name: str, layer: tuple, options: argparse.Namespace) -> None:
         },
         rounds=3,
     )
+    alone, ours, theirs = (seconds * 1e3 for seconds in times.values())
     print(
-        f"{name}: forward {times['forward'] * 1e3:.2f} ms; with backward {times['both'] * 1e3:.2f} ms and "
-        f"{arena / 2**20:.0f} MiB; PyTorch {times['peer'] * 1e3:.2f} ms, ratio {times['peer'] / times['both']:.2f}"
+        f"{name}: forward {alone:.2f} ms; with backward {ours:.2f} ms and {arena / 2**20:.0f} MiB; "
+        f"PyTorch {theirs:.2f} ms, ratio {theirs / ours:.2f}"
     )
 
 

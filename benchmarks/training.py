@@ -50,19 +50,26 @@ def relative_error(found, expected) -> float:
 
 
 def peer_gradients(network, dtype):
-    module, inputs = copy.deepcopy(network.module).to(dtype).train(), torch.from_numpy(network.inputs)
-    inputs = inputs.to(dtype) if inputs.is_floating_point() else inputs
-    module(inputs, labels=torch.from_numpy(network.labels)).loss.backward()
-    return [x.grad for x in module.parameters()]
+    """For float16, under autocast with a scaled loss."""
+    mixed = dtype == torch.float16
+    where = "cuda" if mixed and torch.cuda.is_available() else "cpu"
+    dtype, scale = (torch.float32, 256) if mixed else (dtype, 1)
+    module = copy.deepcopy(network.module).to(where, dtype).train()
+    inputs, labels = (torch.from_numpy(x).to(where) for x in (network.inputs, network.labels))
+    with torch.autocast(where, torch.float16, enabled=mixed):
+        loss = module(inputs.to(dtype) if inputs.is_floating_point() else inputs, labels=labels).loss
+    (loss * scale).backward()
+    return [x.grad.cpu() / scale for x in module.parameters()]
 
 
 def compare_gradients(name, network, precision="native") -> None:
     gradients = anycl.jit(differentiated(network), precision=precision)(*on_device(network))[1].values()
-    single, double = (peer_gradients(network, dtype) for dtype in (torch.float32, torch.float64))
+    dtype = torch.float16 if precision == "float16" else torch.float32
+    alike, double = (peer_gradients(network, each) for each in (dtype, torch.float64))
     print(
-        f"{name}, {precision}: gradients are {relative_error(gradients, single):.1e} from PyTorch's, and "
+        f"{name}, {precision}: gradients are {relative_error(gradients, alike):.1e} from PyTorch's, and "
         f"{relative_error(gradients, double):.1e} from its float64 ones, from which its own are "
-        f"{relative_error(single, double):.1e}"
+        f"{relative_error(alike, double):.1e}"
     )
 
 

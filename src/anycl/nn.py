@@ -18,7 +18,6 @@ from anycl.array.nn.dropout import dropout as _dropout
 from anycl.array.nn.dropout import seed
 from anycl.array.promotion import broadcast_shapes
 from anycl.errors import DtypeError, InputError
-from anycl.graph.derivatives.attention import query_blocks
 from anycl.graph.dtypes import computed_as, is_float, is_integer
 
 __all__ = [
@@ -251,24 +250,16 @@ def attention(
         raise InputError(
             f"attention takes [batch, heads, tokens, width], got {queries.shape} and {keys.shape}"
         )
-    scores, parts = (*queries.shape[:3], keys.shape[2]), []
+    scores = (*queries.shape[:3], keys.shape[2])
     mask = None if mask is None else _beside(queries, mask)
     if mask is not None and broadcast_shapes(mask.shape, scores) != scores:
         raise InputError(f"a mask of shape {mask.shape} does not fit scores of shape {scores}")
-    # The fused kernel has no dropout, so then the scores exist, for a block of queries at a time.
-    for start, count in query_blocks(scores) if dropout else [(0, scores[2])]:
-        rows = slice(start, start + count)
-        with using(queries.device):
-            masks = [
-                mask if mask is None or mask.ndim < 2 or mask.shape[-2] == 1 else mask[..., rows, :],
-                within_window(count, scores[3], start, -1, 0) if causal else None,
-            ]
-            found = attend(
-                queries[:, :, rows], keys, values, masks, scale=scale, zero_if_all_masked=mask is not None,
-                dropout_rate=dropout,
-            )  # fmt: skip
-        parts.append(found.output)
-    return xp.concat(parts, axis=2)
+    with using(queries.device):
+        masks = [mask, within_window(*scores[2:], 0, -1, 0) if causal else None]
+        may_be_blind = mask is not None
+        return attend(
+            queries, keys, values, masks, scale=scale, zero_if_all_masked=may_be_blind, dropout_rate=dropout
+        ).output
 
 
 def _reduced(each: Array, reduction: str, count: Any) -> Array:

@@ -38,6 +38,20 @@ def test_gradients(opencl_device, name):
     check(backward(function), opencl_device, random(*result.shape, seed=7), *values, tolerance=2e-5)
 
 
+@pytest.mark.slow
+def test_attention_with_dropout_is_one_kernel(opencl_device):
+    results = []
+    for device in (anycl.get_device("numpy"), opencl_device):
+        heads = [xp.asarray(random(2, 3, 37, 8, seed=seed), device=device) for seed in range(3)]
+        function = anycl.jit(lambda *heads: nn.attention(*heads, causal=True, dropout=0.3))
+        function(*heads)
+        nn.seed(1)
+        before = device.stats().launches
+        results.append(np.asarray(function(*heads)))
+    assert opencl_device.stats().launches - before == 1
+    assert_close(results[1], results[0])
+
+
 def test_an_update_is_one_launch_in_place(opencl_device):
     shapes = [(3, 5), (1,), (), (2100,), (4, 4, 2), (7,)]
     results = []

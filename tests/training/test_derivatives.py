@@ -170,12 +170,37 @@ def test_factorisations_with_no_derivative_are_named(name):
         anycl.grad(lambda x: getattr(xp.linalg, name)(x)[0].sum())(xp.eye(3))
 
 
-def test_attention_in_several_blocks_of_queries(monkeypatch):
+def spelt_attention(visible, after=lambda weights: weights):
+    def function(q, k, v, bias):
+        lag = xp.arange(40)[:, None] + 8 - xp.arange(48)
+        return after(nn.softmax(xp.where(visible(lag), q @ k.mT + bias, -math.inf))) @ v
+
+    return function
+
+
+BLIND = np.arange(40)[:, None] > 5
+# Each form, and how many keys its first block of 16 queries is multiplied by.
+LONG_ATTENTION = {
+    "causal": (lambda q, k, v, bias: nn.attention(q, k, v, mask=bias, causal=True), 24),
+    "dropout": (lambda q, k, v, _: nn.attention(q, k, v, causal=True, dropout=0.2), 24),
+    "blind queries": (lambda q, k, v, _: nn.attention(q, k, v, mask=BLIND), 48),
+    "shared heads": (lambda q, k, v, _: nn.attention(q, k[:, :1], v[:, :1], causal=True), 24),
+    "after a past": (spelt_attention(lambda lag: ~(lag < 0) & (lag < 20)), 24),
+    "one key ahead": (spelt_attention(lambda lag: lag >= -1), 48),
+    "either of two masks": (spelt_attention(lambda lag: (lag >= 0) | (lag == -20)), 48),
+    "squared weights": (spelt_attention(lambda lag: lag >= 0, lambda weights: weights * weights), 24),
+}
+
+
+@pytest.mark.parametrize("name", LONG_ATTENTION)
+def test_attention_in_several_blocks_of_queries(monkeypatch, name):
     monkeypatch.setattr(attention, "_BLOCK_SCORES", 1)
-    monkeypatch.setattr(attention, "_FEWEST_BLOCK_QUERIES", 16)
-    values = normal(*[(1, 2, 40, 3)] * 3, (40, 40))
-    check_slopes(lambda q, k, v, bias: nn.attention(q, k, v, mask=bias, causal=True), values)
-    check_slopes(lambda q, k, v: nn.attention(q, k, v, causal=True, dropout=0.2), values[:3])
+    monkeypatch.setattr(attention, "_FEWEST_BLOCK_QUERIES", 13)
+    found, visible_keys = [], attention.visible_keys
+    monkeypatch.setattr(attention, "visible_keys", lambda *at: found.append(visible_keys(*at)) or found[-1])
+    function, keys = LONG_ATTENTION[name]
+    check_slopes(function, normal((1, 2, 40, 3), (1, 2, 48, 3), (1, 2, 48, 3), (40, 48)))
+    assert found[0] == keys
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def space(attention: Attention, unit: Unit | None, capabilities: Capabilities) -
     if any(isinstance(depth, Symbolic) or depth % 4 or depth > _DEEPEST_HEAD for depth in depths):
         return []
     if attention.extents[1] == 1:
-        return single.space(attention, capabilities)
+        return [] if attention.dropout else single.space(attention, capabilities)
     if unit:
         in_chunks = not any(depth % unit.chunk(attention.values.dtype) for depth in depths)
         if in_chunks and (options := unit.attention_blocks(attention, capabilities)):
@@ -67,6 +67,12 @@ def _launch(
     builder.fused.clear()
     reader(builder, "score", attention.scores.field, attention.score_axes, width)
     builder.fused.append("attention")
+    builder.define(DROPS=attention.dropout is not None)
+    if dropout := attention.dropout:
+        last = len(dropout.shape) - 1
+        reader(
+            builder, "dropout", dropout, {"batch": range(last - 1), "query": [last - 1], "key": [last]}, width
+        )
     writer(builder, "store", epilogue, ["batch", "row", "column"], value_width)
     return builder.finish(
         templates,

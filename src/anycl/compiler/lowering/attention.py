@@ -4,6 +4,10 @@ Whatever lies between the first product and the softmax, such as scales, masks a
 that the attention kernel evaluates for each score.
 """
 
+from dataclasses import replace
+
+import numpy as np
+
 from anycl.compiler.lowering.fusion import Producer, as_epilogue
 from anycl.compiler.lowering.operands import unit_of
 from anycl.compiler.lowering.walk import Lowering
@@ -23,14 +27,28 @@ def _without_casts(term: Term) -> Term:
     return term
 
 
+def _is_zero(term: Term) -> bool:
+    return term.op == "number" and not isinstance(term.value, Symbolic) and term.value == 0
+
+
 def _without_nan_guard(term: Term) -> tuple[Term, bool]:
     """Take off where(isnan(x), 0, x), which exporters put after a softmax for fully masked rows."""
     if term.op == "where":
         condition, zero, x = term.operands
-        is_zero = zero.op == "number" and not isinstance(zero.value, Symbolic) and zero.value == 0
-        if condition.op == "isnan" and condition.operands[0] is x and is_zero:
+        if condition.op == "isnan" and condition.operands[0] is x and _is_zero(zero):
             return _without_casts(x), True
     return term, False
+
+
+def _without_dropout(term: Term) -> tuple[Term, Term | None]:
+    """Take off `nn.dropout`, and give the factor that it has for each weight. It compares a hash's bits."""
+    if term.op == "where" and term.dtype == FLOAT32:
+        kept, scaled, zero = term.operands
+        is_drawn = kept.op == "less_equal" and kept.operands[0].dtype == np.uint32 and _is_zero(zero)
+        if is_drawn and scaled.op == "multiply" and scaled.operands[1].op == "number":
+            x, scale = scaled.operands
+            return _without_casts(x), Term("where", FLOAT32, (kept, scale, zero))
+    return term, None
 
 
 def _producer(lowering: Lowering, field: Field, op: str) -> Producer | None:
@@ -54,7 +72,11 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
     weights, values = node.inputs
     if weights.static or computed_as(node.dtype) != FLOAT32:
         return None
-    term, zero_for_nan = _without_nan_guard(_without_casts(lowering.field(weights).term))
+    term, factor = _without_dropout(_without_casts(lowering.field(weights).term))
+    term, zero_for_nan = _without_nan_guard(term)
+    dropout = factor and Field(weights.shape, factor)
+    if dropout and any(not same(stride, 0) for load in dropout.loads() for stride in load.strides[-2:]):
+        return None  # the kernels draw for keys past the end too, where nothing may be read
     softmax = _producer(lowering, Field(weights.shape, term), "softmax")
     if softmax is None or softmax.source is None or computed_as(softmax.node.dtype) != FLOAT32:
         return None
@@ -75,11 +97,12 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         operand = lowering.cheap_to_read if same(extents[1], 1) else lowering.tensor
         queries, keys = map(operand, first.node.inputs)
         keys = keys.transposed((*range(len(keys.shape) - 2), -1, -2))
-        attention = Attention(queries, keys, operand(values), scores, zero_for_nan)
+        attention = Attention(queries, keys, operand(values), scores, zero_for_nan, dropout)
         is_uniform = queries.dtype == keys.dtype == values.dtype
         unit = unit_of(lowering, first.node) if is_uniform else None
         if options := space(attention, unit, lowering.capabilities):
-            lowering.materialize(scores.field)
+            for field in filter(None, (scores.field, dropout)):
+                lowering.materialize(field)
             break
     else:
         return None
@@ -87,7 +110,7 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         queries, keys, weighed = (
             _in_chunks(lowering, tensor, unit) for tensor in (queries, keys, attention.values)
         )
-        attention = Attention(queries, keys, weighed, scores, zero_for_nan)
+        attention = replace(attention, queries=queries, keys=keys, values=weighed)
 
     def emit(epilogue: Epilogue) -> None:
         lowering.add(*attend(attention, unit, options, epilogue, lowering.capabilities, lowering.tuning))

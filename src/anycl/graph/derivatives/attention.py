@@ -6,23 +6,27 @@ dropout.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from anycl.graph import primitives
-from anycl.graph.derivatives.formulas import Formula
+from anycl.graph.derivatives.formulas import Formula, zeros_like
+from anycl.graph.derivatives.masks import visible_keys
 from anycl.graph.derivatives.products import product_gradients
+from anycl.graph.dtypes import computed_as
 from anycl.graph.node import Node, in_order, rebuilt
+from anycl.graph.primitives import narrow
 from anycl.graph.sizes import Shape, Size, current, divide_up, product
 
 _BLOCK_SCORES = 1 << 20
-_FEWEST_BLOCK_QUERIES = 128
+_FEWEST_BLOCK_QUERIES = 256
 _MOST_BLOCKS = 64
 
 # From seeds and sources to the sources' cotangents.
 Sweep = Callable[[Mapping[Node, Node], Sequence[Node]], Sequence[Node | None]]
 
 
-def query_blocks(shape: Shape) -> list[tuple[Size, Size]]:
+def _query_blocks(shape: Shape) -> list[tuple[Size, Size]]:
     """The start and length of each block, for scores of [..., queries, keys]."""
     if product(shape) <= _BLOCK_SCORES or shape[-2] < 2 * _FEWEST_BLOCK_QUERIES:
         return [(0, shape[-2])]
@@ -40,6 +44,7 @@ def query_blocks(shape: Shape) -> list[tuple[Size, Size]]:
 
 class Attention(NamedTuple):
     node: Node  # the product of the weights and the values
+    softmax: Node
     products: Node  # of the queries and the keys
     others: list[Node]  # all else that the weights are made from, each in their shape
 
@@ -65,7 +70,32 @@ def recognised(node: Node, active: Collection[Node]) -> Attention | None:
     if not products:
         return None
     others = [other for other in dict.fromkeys([*products, *earlier, *later]) if other is not products[0]]
-    return Attention(node, products[0], others)
+    return Attention(node, softmaxes[0], products[0], others)
+
+
+def _only_scales(node: Node, softmax: Node) -> bool:
+    """Whether `node` is the softmax with no more than each weight scaled or dropped."""
+    function = node.attributes.get("function", node.op)
+    if function == "where":
+        return all(Formula(x).is_zero or _only_scales(x, softmax) for x in node.inputs[1:])
+    if function == "cast" or (function == "multiply" and node.inputs[1].op in ("fill", "parameter")):
+        return _only_scales(node.inputs[0], softmax)
+    return node is softmax
+
+
+def _row_means(attention: Attention, g: Node) -> Formula:
+    """For each query, the mean of its weights' cotangents under those weights, from the forward result."""
+    result, cotangent = (Formula(x).cast(computed_as(g.dtype)) for x in (attention.node, g))
+    return (cotangent * (result.isnan() & cotangent.equal(0)).where(0, result)).reduce("sum", [g.ndim - 1])
+
+
+def _without_nan(weights: Node) -> Formula:
+    """A query that sees no key has NaN for weights. Its result is set aside, so it adds nothing."""
+    return Formula(weights).isnan().where(0, Formula(weights))
+
+
+def _padded(x: Node, shape: Shape) -> Node:
+    return primitives.update(primitives.fill(0, shape, x.dtype), x, (0,) * x.ndim, (1,) * x.ndim)
 
 
 def attention_gradients(
@@ -73,41 +103,51 @@ def attention_gradients(
 ) -> Iterator[tuple[Node, Node]]:
     (weights, values), (queries, keys) = attention.node.inputs, attention.products.inputs
     axis, learnt = g.ndim - 2, [node for node in attention.others if node in active]
-    pieces: dict[int, list[Node]] = {}
+    blocks = _query_blocks(weights.shape)
+    # With the means at hand, the softmax's derivative is an epilogue. For one block they cost as much.
+    has_means = len(blocks) > 1 and _only_scales(weights, attention.softmax)
+    means = _row_means(attention, g).node if has_means else None
+    pieces: list[list[Node]] = []
     sums: list[Node] = []
     earlier = [g]
-    for start, count in query_blocks(weights.shape):
+    seen: Size = 0
+    for start, count in blocks:
+        seen = max(seen, visible_keys(attention.softmax.inputs[0], start, count))
         # Each block waits for the one before, so that only one's scores are in memory.
-        rows = primitives.after(primitives.narrow(queries, axis, start, count), *earlier)
-        copies = {node: primitives.narrow(node, axis, start, count) for node in attention.others}
+        rows = primitives.after(narrow(queries, axis, start, count), *earlier)
+        own_keys, own_values = narrow(keys, axis + 1, 0, seen), narrow(values, axis, 0, seen)
+        copies = {x: narrow(narrow(x, axis, start, count), axis + 1, 0, seen) for x in attention.others}
         copies |= {node: primitives.keep(copies[node]) for node in learnt}
-        copies[attention.products] = products = primitives.matmul(rows, keys, attention.products.dtype)
-        block = _in_shape(weights, copies, products.shape)
-        # A query that sees no key has NaN for weights. Its result is set aside, so it adds nothing.
-        usable = Formula(block).isnan().where(0, Formula(block)).node
-        of_weights, of_values = product_gradients(usable, values, primitives.narrow(g, axis, start, count))
+        copies[attention.products] = products = primitives.matmul(rows, own_keys, attention.products.dtype)
+        softmax = _in_shape(attention.softmax, copies, products.shape)
+        usable = _without_nan(softmax).node if means else softmax
+        block = _in_shape(weights, copies | {attention.softmax: usable}, products.shape)
+        of_block, of_values = product_gradients(
+            block if means else _without_nan(block).node, own_values, narrow(g, axis, start, count)
+        )
+        seeds = {block: of_block}
+        if means:
+            (of_softmax,) = sweep(seeds, [usable])
+            mean, wide = Formula(narrow(means, axis, start, count)), means.dtype
+            centred = (Formula(of_softmax or zeros_like(usable)).cast(wide) - mean).cast(usable.dtype)
+            seeds = {softmax.inputs[0]: (Formula(usable) * centred).node}
         sources = [products, *[copies[node] for node in learnt]]
         of_products, *of_learnt = (
-            share or primitives.fill(0, source.shape, source.dtype)
-            for source, share in zip(sources, sweep({block: of_weights}, sources), strict=True)
+            share or zeros_like(source) for source, share in zip(sources, sweep(seeds, sources), strict=True)
         )
-        of_rows, of_keys = product_gradients(rows, keys, of_products)
-        shares = [of_values, of_keys]
-        sums = (
-            [(Formula(old) + Formula(new)).node for old, new in zip(sums, shares, strict=True)]
-            if sums
-            else shares
-        )
-        for number, piece in enumerate([of_rows, *of_learnt]):
-            pieces.setdefault(number, []).append(piece)
+        of_rows, of_keys = product_gradients(rows, own_keys, of_products)
+        sums = [
+            primitives.apply("add", new, _padded(old, new.shape)) if old else new
+            for old, new in zip_longest(sums, [of_values, of_keys])
+        ]
+        pieces.append([of_rows, *[_padded(x, (*x.shape[:-1], weights.shape[-1])) for x in of_learnt]])
         earlier = [of_rows, *sums]
     yield from zip((values, keys), sums, strict=True)
-    yield from zip(
-        (queries, *learnt), [primitives.concat(parts, axis) for parts in pieces.values()], strict=True
-    )
+    for source, *parts in zip((queries, *learnt), *pieces, strict=True):
+        yield source, primitives.concat(parts, axis)
 
 
-def _in_shape(weights: Node, copies: Mapping[Node, Node], shape: Shape) -> Node:
+def _in_shape(whole: Node, copies: Mapping[Node, Node], shape: Shape) -> Node:
     return rebuilt(
-        [weights], copies, lambda node: Node(node.op, node.inputs, shape, node.dtype, node.attributes)
+        [whole], copies, lambda node: Node(node.op, node.inputs, shape, node.dtype, node.attributes)
     )[0]

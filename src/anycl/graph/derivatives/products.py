@@ -10,7 +10,7 @@ from anycl.graph.sizes import product, same
 def _lies_transposed(x: Node) -> bool:
     """Whether `x` is a transposed view. Images only look like one: their memory is channels-last."""
     turns = False
-    while x.op in ("reshape", "broadcast", "after", "cast", "transpose"):
+    while x.op in (*primitives.VIEWS, "after", "cast"):
         turns |= x.op == "transpose" and x["axes"][-1] != x.ndim - 1
         x = x.inputs[0]
     return turns and (x.op == "keep" or x.ndim < 4)

@@ -73,6 +73,9 @@ KERNEL(PARAMETERS) {
                         UNROLL for (int part = 0; part < KEY_VECTORS; part++)
                             total += weights[row][part] = EXP(weights[row][part] - USABLE(peaks[tile + row]));
                         totals[tile + row] = total;
+                        for (int part = 0; part < KEY_VECTORS * DROPS; part++) {
+                            DROP(weights[row][part], first + tile + row, block + part * WIDTH)
+                        }
                     }
 
                     const float *factors = (const float *)weights;

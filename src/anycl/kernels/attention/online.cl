@@ -8,6 +8,13 @@ INLINE VECTOR scores_at(PARAMETERS, VECTOR products, INDEX batch, INDEX query, I
     return FILL_LANES(scores, count, -INFINITY);
 }
 
+// Dropout applies to the weights once they have joined their query's total.
+#if DROPS
+#define DROP(weights, query, key) weights *= dropout(ARGUMENTS, batch, query, key, WIDTH);
+#else
+#define DROP(weights, query, key)
+#endif
+
 // The first round leaves out the blocks of keys that a mask hides. A mask that is only very low, not infinite,
 // still gives weight to them for a query that has seen nothing else. Then a second round takes them in.
 #define SAW_NOTHING(peak) (!((peak) > -1e30f))

@@ -24,6 +24,7 @@ class Attention:
     values: Field
     scores: Epilogue  # its field makes a score of the product at each batch, query and key
     zero_for_nan: bool
+    dropout: Field | None = None  # the factor of each weight, as [*batch, queries, keys]
 
     @property
     def extents(self) -> Shape:

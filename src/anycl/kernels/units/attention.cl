@@ -77,7 +77,8 @@ INLINE RUN run_of(PARAMETERS, VECTOR weights[STEP / LEFT_LINES]) {
 // The quick exponential is far more exact than the 11 bits that its result is rounded to.
 #define WEIGH(part) \
     scores[part] = native_exp(scores[part] - USABLE(peak)); \
-    { float weight; FOLD_LANES(SUM, weight, scores[part]) total += weight; }
+    { float weight; FOLD_LANES(SUM, weight, scores[part]) total += weight; } \
+    DROP(scores[part], query, block + part * LEFT_LINES + OWN_SET * WIDTH)
 #define CLEAR_SUMS(part) sums[part] = 0;
 #define RESCALE(part) sums[part] *= rescale;
 #define ADD_VALUES(part) \

@@ -80,6 +80,9 @@ KERNEL(PARAMETERS) {
             AWAIT_TILES;
             if (following < keys) COPY_KEYS(following);
             UNROLL for (int low = 0; low < 2; low++) weigh(scores, sums, peaks + low, totals + low, low);
+            EACH_PLACE(part, place, KEYS / 8) {
+                DROP(scores[part][place], query + place / 2 * 8, block + lane % 4 * 2 + part * 8 + place % 2)
+            }
             uint weights[KEY_STEPS][4];
             pack_weights(weights, scores);
             add_values(sums, weights, value_tile, lane);
