@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,21 @@ from anycl.kernels.codegen.c_types import argument_bytes, register_dtype
 from anycl.runtime import Buffer, OpenCLDevice
 
 _OFFSET = struct.Struct("=q")
-_SIZE_PACKERS = {np.dtype(code): struct.Struct("=" + code).pack for code in "iIq"}
+_SIZES = {np.dtype(code): struct.Struct("=" + code) for code in "iIq"}
+
+Setter = Callable[[Any], None]
 
 
-def _packer(number: Number) -> Callable[[Any], bytes]:
-    dtype = number.dtype
-    if isinstance(number.value, int | Symbolic) and dtype in _SIZE_PACKERS:
-        return _SIZE_PACKERS[dtype]
+def _setter(number: Number, data: bytearray, start: int) -> Setter:
+    dtype, place = number.dtype, slice(start, start + number.size)
+    if isinstance(number.value, int | Symbolic) and dtype in _SIZES:
+        return partial(_SIZES[dtype].pack_into, data, start)
     ready = dtype.type if dtype == register_dtype(dtype) else None
-    return lambda value: value.tobytes() if type(value) is ready else argument_bytes(value, dtype)
+
+    def set_number(value: Any) -> None:
+        data[place] = value.tobytes() if type(value) is ready else argument_bytes(value, dtype)
+
+    return set_number
 
 
 class Arguments:
@@ -33,25 +41,21 @@ class Arguments:
             self.launch.round_argument = self._position + 1
         if kernel.can_fault:
             self.launch.set_buffer(len(kernel.pointers), fault_flag())
-        self._places: list[tuple[slice, Callable[[Any], bytes]]] = []
-        end = _OFFSET.size * len(kernel.pointers)
-        for number in kernel.numbers:
-            start, end = end, end + number.size
-            self._places.append((slice(start, end), _packer(number)))
+        *starts, end = accumulate(
+            [number.size for number in kernel.numbers], initial=_OFFSET.size * len(kernel.pointers)
+        )
         self._data = bytearray(end + -end % _OFFSET.size)
+        self.number_setters = list(map(_setter, kernel.numbers, repeat(self._data), starts))
         self._device, self._table = device, device.allocate(len(self._data)) if kernel.table_of else None
         if self._table is not None:
             self.launch.set_buffer(self._position, self._table)
 
-    def set_offset(self, pointer: int, elements: int) -> None:
-        _OFFSET.pack_into(self._data, _OFFSET.size * pointer, elements)
-
-    def set_number(self, number: int, value: Any) -> None:
-        place, pack = self._places[number]
-        self._data[place] = pack(value)
+    def offset_setter(self, pointer: int) -> Setter:
+        """It takes a number of elements."""
+        return partial(_OFFSET.pack_into, self._data, _OFFSET.size * pointer)
 
     def send(self) -> None:
         if self._table is None:
-            self.launch.set_value(self._position, bytes(self._data))
+            self.launch.unsent[self._position] = bytes(self._data)
         else:
             self._device.upload(self._table, np.frombuffer(self._data, np.uint8))

@@ -43,10 +43,10 @@ class Trial:
             launch = arguments.launch
             for index, pointer in enumerate(kernel.pointers):
                 launch.set_buffer(index, self._buffer(pointer.memory, fill=not pointer.writes))
-                arguments.set_offset(index, current(pointer.offset))
-            for index, number in enumerate(kernel.numbers):
+                arguments.offset_setter(index)(current(pointer.offset))
+            for number, set_number in zip(kernel.numbers, arguments.number_setters, strict=True):
                 is_given = isinstance(number.value, Parameter)
-                arguments.set_number(index, 1 if is_given else substitute(number.value, current))
+                set_number(1 if is_given else substitute(number.value, current))
             arguments.send()
             launch.resize(*map(current, kernel.grid))
             launches.append(launch)

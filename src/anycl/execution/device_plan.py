@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -12,14 +12,14 @@ import numpy as np
 
 from anycl import reference
 from anycl.compiler import memory
-from anycl.compiler.arguments import Arguments
+from anycl.compiler.arguments import Arguments, Setter
 from anycl.compiler.steps import HostStep, Program, Step, memories_of, written_by
 from anycl.execution.constants import values_of
 from anycl.execution.plan import Plan, PlanReport, StepReport
 from anycl.execution.stored import Stored
 from anycl.execution.trace import Trace
 from anycl.graph.node import Node, in_order
-from anycl.graph.sizes import Size, Symbolic, expressions_in, substitute
+from anycl.graph.sizes import Size, Symbolic, expressions_in, structure, substitute
 from anycl.kernels.codegen.builder import Kernel, Pointer
 from anycl.kernels.codegen.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
@@ -27,7 +27,7 @@ from anycl.runtime import Buffer, Launch, OpenCLDevice
 _log = logging.getLogger(__name__)
 _warned: WeakSet[OpenCLDevice] = WeakSet()
 
-Slot = tuple[Launch, int]  # a launch and the number of one of its buffers
+Slot = tuple[dict[int, bytes], int]  # a launch's unsent arguments, and the number of one of its buffers
 
 
 def _sizes_in(program: Program, outputs: Sequence[Node]) -> Iterator[Any]:
@@ -74,12 +74,13 @@ class DevicePlan(Plan):
         # Each output's place among a run's buffers, its shape, its dtype and its bytes.
         self._outputs: list[tuple[int, tuple[int, ...], np.dtype, int]] = []
         self._pointer_slots: list[tuple[Arguments, int, Pointer]] = []
-        self._parameter_slots: dict[Arguments, list[tuple[int, int]]] = defaultdict(list)
-        # What to do again when the size at each position changes.
-        self._number_slots: dict[int, list[tuple[Arguments, int]]] = defaultdict(list)
-        self._offset_slots: dict[int, list[tuple[Arguments, int, Pointer]]] = defaultdict(list)
+        self._parameter_slots: dict[Arguments, list[tuple[Setter, int]]] = defaultdict(list)
+        # What to do again when the size at each position changes. An offset counts from a start.
+        self._number_slots: dict[int, list[Setter]] = defaultdict(list)
+        self._offset_slots: dict[int, list[tuple[Setter, int]]] = defaultdict(list)
+        self._readers: dict[int, set[Arguments]] = defaultdict(set)
         self._unsent: set[Arguments] = set()
-        self._grids: list[tuple[Launch, list[Callable[[], int]]]] = []
+        self._grids: dict[Hashable, tuple[list[Callable[[], int]], list[Launch]]] = {}
         self._can_fault = any(isinstance(step, Kernel) and step.can_fault for step in launched)
         self._byte_counts = [(self._getter(item.size), item.dtype.itemsize) for item in self._intermediates]
         self._shapes = [[self._getter(size) for size in node.shape] for node in outputs]
@@ -113,7 +114,7 @@ class DevicePlan(Plan):
     def _bind_fixed(self, kernel: Kernel, arguments: Arguments) -> None:
         launch, grid = arguments.launch, kernel.grid
         if any(isinstance(size, Symbolic) for size in grid):
-            self._grids.append((launch, [self._getter(size) for size in grid]))
+            self._grids.setdefault(structure(grid), (list(map(self._getter, grid)), []))[1].append(launch)
         else:
             launch.resize(*grid)  # type: ignore[arg-type]
         for index, pointer in enumerate(kernel.pointers):
@@ -121,14 +122,15 @@ class DevicePlan(Plan):
             if pointer.memory in self.bound:
                 launch.set_buffer(index, self.bound[pointer.memory].buffer)
             if isinstance(pointer.offset, Symbolic):
-                self._offset_slots[self.position(pointer.offset)].append((arguments, index, pointer))
-        for index, number in enumerate(kernel.numbers):
+                self._readers[self.position(pointer.offset)].add(arguments)
+        for number, set_number in zip(kernel.numbers, arguments.number_setters, strict=True):
             if isinstance(number.value, Parameter):
-                self._parameter_slots[arguments].append((index, number.value.number))
+                self._parameter_slots[arguments].append((set_number, number.value.number))
             elif isinstance(number.value, Symbolic):
-                self._number_slots[self.position(number.value)].append((arguments, index))
+                self._number_slots[position := self.position(number.value)].append(set_number)
+                self._readers[position].add(arguments)
             else:
-                arguments.set_number(index, number.value)
+                set_number(number.value)
 
     def _place_of(self, item: Memory) -> tuple[int, int]:
         """Which of a run's buffers holds a memory that is not bound, and at which byte."""
@@ -139,9 +141,13 @@ class DevicePlan(Plan):
         return len(self._own) + arena, offset
 
     def _bind_offset(self, arguments: Arguments, index: int, pointer: Pointer) -> None:
-        start = 0 if pointer.memory in self.bound else self._place_of(pointer.memory)[1]
-        offset = self.resolve(pointer.offset) if isinstance(pointer.offset, Symbolic) else pointer.offset
-        arguments.set_offset(index, start // pointer.memory.dtype.itemsize + offset)
+        byte = 0 if pointer.memory in self.bound else self._place_of(pointer.memory)[1]
+        start, offset = byte // pointer.memory.dtype.itemsize, pointer.offset
+        set_offset = arguments.offset_setter(index)
+        if isinstance(offset, Symbolic):
+            self._offset_slots[self.position(offset)].append((set_offset, start))
+            offset = self.resolve(offset)
+        set_offset(start + offset)
         self._unsent.add(arguments)
 
     def _intermediate_bytes(self) -> list[int]:
@@ -164,10 +170,11 @@ class DevicePlan(Plan):
         self._placement = memory.place(sizes, self._neighbours, limit)
         self._buffer_slots = [[] for _ in range(len(self._own) + len(self._placement.arena_bytes))]
         self._bound_serials = [None] * len(self._buffer_slots)
+        self._offset_slots.clear()
         for arguments, index, pointer in self._pointer_slots:
             self._bind_offset(arguments, index, pointer)
             if pointer.memory not in self.bound:
-                self._buffer_slots[self._place_of(pointer.memory)[0]].append((arguments.launch, index))
+                self._buffer_slots[self._place_of(pointer.memory)[0]].append((arguments.launch.unsent, index))
 
     def _bind_sizes(self) -> None:
         old, self._bound_values = self._bound_values, None  # None while half done, in case of an error
@@ -177,20 +184,21 @@ class DevicePlan(Plan):
         except BaseException:
             self._placement = None
             raise
-        for position, slots in self._number_slots.items():
-            if old is None or old[position] != values[position]:
-                for arguments, index in slots:
-                    arguments.set_number(index, values[position])
-                    self._unsent.add(arguments)
-        for position, pointers in self._offset_slots.items():
-            if old is None or old[position] != values[position]:
-                for slot in pointers:
-                    self._bind_offset(*slot)
+        for position, readers in self._readers.items():
+            value = values[position]
+            if old is None or old[position] != value:
+                for set_number in self._number_slots[position]:
+                    set_number(value)
+                for set_offset, start in self._offset_slots[position]:
+                    set_offset(start + value)
+                self._unsent |= readers
         for arguments in self._unsent:
             arguments.send()
         self._unsent.clear()
-        for launch, (groups, work, iterations, rounds) in self._grids:
-            launch.resize(groups(), work(), iterations(), rounds())
+        for getters, launches in self._grids.values():
+            grid = [size() for size in getters]
+            for launch in launches:
+                launch.resize(*grid)
         shapes = [tuple([size() for size in shape]) for shape in self._shapes]
         self._outputs = [
             (self._own[item], shape, node.dtype, math.prod(shape) * node.dtype.itemsize)
@@ -222,12 +230,12 @@ class DevicePlan(Plan):
         for number, buffer in enumerate(buffers):
             if buffer.serial != serials[number]:
                 serials[number] = None
-                for launch, index in self._buffer_slots[number]:
-                    launch.set_buffer(index, buffer)
+                for unsent, index in self._buffer_slots[number]:
+                    unsent[index] = buffer.argument
                 serials[number] = buffer.serial
         for arguments, parameters in self._parameter_slots.items() if self.numbers else ():
-            for index, number in parameters:
-                arguments.set_number(index, self.numbers[number])
+            for set_number, number in parameters:
+                set_number(self.numbers[number])
             arguments.send()
         if self._can_fault:
             device.fault_buffer()

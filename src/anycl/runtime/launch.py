@@ -28,6 +28,7 @@ class Launch:
         "round_argument",
         "rounds",
         "source",
+        "unsent",
         "work",
     )
 
@@ -39,6 +40,8 @@ class Launch:
         self.work = 0  # of one round
         self.rounds = 1  # how many times in a row it is enqueued
         self.round_argument: int | None = None  # the index of the int that tells the kernel its round
+        # Arguments that the driver gets just before the launch, while the device is busy with earlier ones.
+        self.unsent: dict[int, bytes] = {}
         self._capabilities = capabilities
         self._set_argument = kernel.set_argument
 
@@ -51,6 +54,11 @@ class Launch:
                 f"Argument {index} of {self.source.name} cannot be these {len(data)} bytes: "
                 f"clSetKernelArg gave {status}"
             )
+
+    def send(self) -> None:
+        for index, data in self.unsent.items():
+            self.set_value(index, data)
+        self.unsent.clear()
 
     def set_ranges(self, ranges: Iterable[Range]) -> None:
         """Give the driver's calls outright, for work of unknown length."""
@@ -74,15 +82,18 @@ class Launch:
             )
         size = self.source.group_size
         limit = capabilities.launch_work_limit
-        self.work, self.rounds, self.calls = work or UNKNOWN_WORK, rounds, None
+        self.work, self.rounds = work or UNKNOWN_WORK, rounds
+        ranges: tuple[Range, ...]
         if not groups:
-            self.ranges, self.work = (), 0
+            ranges, self.work = (), 0
         elif limit is None or work <= limit:
-            self.ranges = (((groups * size,), (size,), None),)
+            ranges = (((groups * size,), (size,), None),)
         else:
             # Fewer groups than compute units would take no less time.
             step = max(groups * limit // work, capabilities.compute_units)
-            self.ranges = tuple(
+            ranges = tuple(
                 ((min(step, groups - first) * size,), (size,), (first * size,))
                 for first in range(0, groups, step)
             )
+        if ranges != self.ranges:
+            self.calls, self.ranges = None, ranges

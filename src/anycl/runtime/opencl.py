@@ -70,6 +70,12 @@ def build_program(program: Any, device: Any, options: str) -> Any:
     return program
 
 
+@functools.lru_cache(maxsize=256)  # equal layers have equal grids
+def _dimensions(*extent: tuple[int, ...] | None) -> tuple[Any, ...]:
+    size, group, offset = (part and byref((c_size_t * len(part))(*part)) for part in extent)
+    return len(extent[0] or ()), offset, size, group, 0, None, None
+
+
 class Kernel(Finalized):
     """A kernel object, which holds its arguments. `set_argument(index, size, data)` gives a status."""
 
@@ -100,12 +106,11 @@ class Kernel(Finalized):
         value = self._query("clGetKernelArgInfo", answer, index, getattr(cl.kernel_arg_info, name)).value
         return value.decode() if isinstance(value, bytes) else value
 
-    def call(self, queue: Any, extent: Sequence[Sequence[int] | None]) -> tuple[Any, ...]:
+    def call(self, queue: Any, extent: Sequence[tuple[int, ...] | None]) -> tuple[Any, ...]:
         """The arguments of clEnqueueNDRangeKernel, for a global size, local size and offset, and no event."""
         # ctypes passes what `byref` and `from_param` give without converting it again at each call.
-        size, group, offset = (part and byref((c_size_t * len(part))(*part)) for part in extent)
-        handles = map(c_void_p.from_param, (queue.int_ptr, self.pointer.value))
-        return *handles, len(extent[0] or ()), offset, size, group, 0, None, None
+        handles = c_void_p.from_param(queue.int_ptr), c_void_p.from_param(self.pointer.value)
+        return handles + _dimensions(*extent)
 
     def _query(self, routine: str, answer: Any, *arguments: Any) -> Any:
         room = c_size_t(ctypes.sizeof(answer))

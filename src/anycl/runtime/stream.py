@@ -93,6 +93,10 @@ class Stream:
                     break
         try:
             for launch in launches:
+                if not launch.ranges:
+                    continue
+                if launch.unsent:
+                    launch.send()
                 calls = launch.calls or self._prepare(launch)
                 if launch.round_argument is not None and not self._all_but_last_round(launch, calls):
                     continue
@@ -161,6 +165,7 @@ class Stream:
             try:
                 for launch in launches:
                     events.append([])
+                    launch.send()
                     for extent in (extent for _ in launch.each_round() for extent in launch.ranges):
                         events[-1].append(enqueue_kernel(launch.kernel.call(self._profiling_queue, extent)))
                         self.launches += 1
