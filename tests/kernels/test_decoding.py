@@ -72,21 +72,31 @@ def test_rotated_projections_are_one_launch(opencl_device):
     assert (compiled.steps, launches_of(compiled, *inputs)) == (["matvec"] * 3, 1)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_rotation_is_the_epilogue_of_its_heads_norm(opencl_device, rows):
+    def function(x, angles):
+        heads = nn.normalize(attention.split_heads(x, 3), 3, 1e-5, center=False) * weights(24)
+        return attention.rotate(heads, angles[0], angles[1], None, interleaved=True)
+
+    assert check(function, opencl_device, random(1, rows, 72), random(2, 1, rows, 12)).steps == ["normalize"]
+
+
 def test_kernels_that_wait_for_each_other_are_not_bundled(real_device):
     compiled = check(lambda x: linear(linear(x, 32), 32, seed=2), real_device, random(1, 32))
     assert launches_of(compiled, random(1, 32)) == 2
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("heads", "depth"), [(6, 16), (2, 20)])
-def test_one_plan_attends_to_few_keys_and_splits_many(opencl_device, heads, depth):
+@pytest.mark.parametrize(("heads", "shared", "depth"), [(2, 1, 16), (6, 2, 16), (2, 2, 20)])
+def test_one_plan_attends_to_few_keys_and_splits_many(opencl_device, heads, shared, depth):
     def function(q, k, v, hidden):
         return attention.attend(q, k, v, [xp.arange(k.shape[2]) >= hidden]).output
 
     compiled = Compiled(function, opencl_device, labels=[(), *[(None, None, "keys")] * 2])
     launches = []
     for keys, hidden in [(5, 0), (130, 70), (701, 400)]:  # in the last a whole part is masked
-        cache = [random(1, 2, keys, depth, seed=seed) for seed in (1, 2)]
+        cache = [random(1, shared, keys, depth, seed=seed) for seed in (1, 2)]
         inputs = 3 * random(1, heads, 1, depth), *cache, np.array(hidden)
         launches.append(launches_of(compiled.check(*inputs), *inputs))
     assert (launches, compiled.traced.plans.traces) == ([1, 1, 2], 1)

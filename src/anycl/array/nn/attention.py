@@ -12,7 +12,7 @@ from anycl.array.nn.norms import softmax
 from anycl.errors import InputError
 from anycl.graph import primitives
 from anycl.graph.dtypes import BOOL, computed_as
-from anycl.graph.sizes import Size
+from anycl.graph.sizes import Size, same
 
 
 class Attended(NamedTuple):
@@ -78,13 +78,21 @@ def attend(
     def ungrouped(x: Array) -> Array:
         return xp.astype(xp.reshape(x, (batch, heads, queries, x.shape[-1])), q.dtype)
 
-    k, v = (k, v) if heads == groups else (k[:, :, None], v[:, :, None])
+    def shared(x: Array) -> Array:
+        if heads == groups:
+            return x
+        x = x[:, :, None]
+        if not same(batch * groups, 1):
+            return x
+        # The compiler would take all the heads of a single group as the rows of one, in a single task.
+        return x.like(primitives.keep(primitives.broadcast(x.node, (1, 1, heads, *x.shape[3:]))))
+
     scale = 1 / math.sqrt(width) if scale is None else scale
     if computed_as(q.dtype) == q.dtype or scale < 0:
-        products = grouped(q) @ k.mT * scale
+        products = grouped(q) @ shared(k).mT * scale
     else:
         # Unscaled products could overflow 16 bits.
-        products = grouped(q * math.sqrt(scale)) @ (k * math.sqrt(scale)).mT
+        products = grouped(q * math.sqrt(scale)) @ shared(k * math.sqrt(scale)).mT
     capped = xp.tanh(products / softcap) * softcap if softcap > 0 else products
     biases = [bias_from(mask, q.dtype) for mask in masks if mask is not None]
     biased = capped + grouped(xp.astype(reduce(xp.add, biases), q.dtype)) if biases else capped
@@ -94,7 +102,7 @@ def attend(
     else:
         column = xp.broadcast_to(grouped(sink[:, None, None]), (*scores.shape[:-1], 1))
         weights = softmax(xp.concat([scores, column], axis=-1))[..., :-1]
-    output = xp.astype(dropout(weights, dropout_rate) if dropout_rate else weights, q.dtype) @ v
+    output = xp.astype(dropout(weights, dropout_rate) if dropout_rate else weights, q.dtype) @ shared(v)
     result = Attended(*map(ungrouped, (output, products, capped, biased, weights)))
     if not (zero_if_all_masked and biases):
         return result
@@ -111,12 +119,13 @@ def updated_cache(past: Array | None, new: Array, offset: Array, room: Size) -> 
     """A cache of `room` tokens: those of `past` up to each row's `offset`, then the `new` ones."""
     token = xp.arange(room)
     place = token[:, None] - offset
-    fresh = xp.take_along_axis(new, xp.clip(place, 0, new.shape[2] - 1), axis=2)
+    count = new.shape[2]
+    fresh = new if same(count, 1) else xp.take_along_axis(new, xp.clip(place, 0, count - 1), axis=2)
     old: Any = 0
     if past is not None and past.shape[2] != 0:
         # Gathering, unlike padding, needs no copy of its own.
         old = xp.take(past, xp.minimum(token, past.shape[2] - 1), axis=2)
-    return xp.where(place < 0, old, xp.where(place < new.shape[2], fresh, 0))
+    return xp.where(place < 0, old, xp.where(place < count, fresh, 0))
 
 
 def rotate(x: Array, cos: Array, sin: Array, positions: Array | None, *, interleaved: bool) -> Array:

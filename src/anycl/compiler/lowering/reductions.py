@@ -50,7 +50,8 @@ def _rows(lowering: Lowering, node: Node) -> Field:
                 )
             )
 
-    return lowering.defer(node, (product(node.shape[:-1]), node.shape[-1]), emit, source)
+    extents = product(node.shape[:-1]), node.shape[-1]
+    return lowering.defer(node, extents, emit, source, gives_pairs=node.op == "normalize")
 
 
 @lowers("softmax_gradient", "normalize_gradient")

@@ -1,7 +1,7 @@
 """Attention for one query, as in decoding: shared heads read their keys once, and many keys are split."""
 
 from anycl.graph.dtypes import FLOAT32
-from anycl.graph.sizes import Symbolic, current, derive, divide_up, same
+from anycl.graph.sizes import Size, Symbolic, current, derive, divide_up, same
 from anycl.kernels.attention.blocks import Blocks
 from anycl.kernels.attention.problem import Attention
 from anycl.kernels.codegen.accessors import reader, writer
@@ -13,6 +13,7 @@ from anycl.runtime import Capabilities
 _MOST_HEADS = 8  # of one task, whose sums stay in registers
 _MOST_UNSPLIT = 256  # keys; fewer take less time than the launch that joins parts
 _PIECES = 4
+_JOINING_TEAM, _JOINED_VECTORS = 16, 16  # of one group on a GPU
 
 
 def _shared_heads(attention: Attention) -> int:
@@ -59,13 +60,14 @@ def _unless_whole(parts: int, tasks: int) -> int:
 def kernels(
     attention: Attention, blocks: Blocks, epilogue: Epilogue, capabilities: Capabilities
 ) -> list[Kernel]:
+    """Those that the number of keys does not call for have no groups."""
     (batch, _, keys, depth), value_depth = attention.extents, attention.values.shape[-1]
-    heads, on_gpu = _shared_heads(attention), capabilities.uses_work_groups
+    shared_heads, on_gpu = _shared_heads(attention), capabilities.uses_work_groups
     widest = vector_width(FLOAT32, capabilities)
     value_width = next(n for n in (16, 8, 4) if n <= widest and depth % n == value_depth % n == 0)
     key_width = 8 if on_gpu and depth % 8 == 0 else value_width
     score_width = 1 if on_gpu else value_width
-    most_parts = derive(_most_parts, batch // heads, capabilities.cores * (2 if on_gpu else 3))
+    most_parts = derive(_most_parts, batch // shared_heads, capabilities.cores * (2 if on_gpu else 3))
     part_keys = derive(_part_keys, keys, blocks.keys, most_parts)
     parts = derive(_parts, keys, part_keys)
     lines = Memory(FLOAT32, batch * most_parts * (value_depth + 4))
@@ -79,39 +81,50 @@ def kernels(
         builder.divisor("parts", parts)
         return builder, [*teams(builder, FLOAT32, score_width, 1), "attention/softmax", "attention/parts"]
 
-    builder, templates = begin(joins=False)
-    builder.define(HEADS=heads, KEYS=blocks.keys, DEPTH=depth, KEY_WIDTH=key_width)
-    builder.define(QUERIES=1, IS_HIDDEN=0, EXP=f"exp_float{value_width}")
-    builder.sizes(queries=1, keys=keys, part_keys=part_keys)
-    attention.declare_readers(builder, key_width, value_width)
-    builder.fused[:] = [name for name in builder.fused if name != "cast"]
-    reader(builder, "score", attention.scores.field, attention.score_axes, score_width)
-    builder.fused.append("attention")
-    writer(builder, "store", epilogue, ["batch", "row", "column"], value_width)
-    first = builder.finish(
-        [*templates, "attention/online", "attention/single" if on_gpu else "attention/single_cpu"],
-        extents=attention.extents,
-        tasks=batch // heads * parts,
-        group_size=blocks.group_size,
-        work=4 * batch * keys * (depth + value_depth),
-        iterations=divide_up(part_keys, blocks.keys) * heads * (depth + blocks.keys),
-        variant=str(blocks),
-    )
-    if same(parts, 1):
-        return [first]
-    builder, templates = begin(joins=True)
-    builder.sizes(batches=batch)
-    builder.fused.append("join parts")
-    writer(builder, "store", epilogue, ["batch", "row", "column"], value_width)
-    group_size = min(64, capabilities.max_group_size) if on_gpu else 1
-    second = builder.finish(
-        [*templates, "attention/join"],
-        extents=(batch, parts, value_depth),
-        tasks=derive(
-            _unless_whole, parts, divide_up(batch * (current(value_depth) // value_width), group_size)
-        ),
-        group_size=group_size,
-        work=4 * batch * parts * value_depth,
-        iterations=2 * parts,
-    )
-    return [first, second]
+    def attending(heads: int, tasks: Size) -> Kernel:
+        builder, templates = begin(joins=False)
+        builder.define(HEADS=heads, KEYS=blocks.keys, DEPTH=depth, KEY_WIDTH=key_width)
+        builder.define(QUERIES=1, IS_HIDDEN=0, EXP=f"exp_float{value_width}")
+        builder.sizes(queries=1, keys=keys, part_keys=part_keys)
+        attention.declare_readers(builder, key_width, value_width)
+        builder.fused[:] = [name for name in builder.fused if name != "cast"]
+        reader(builder, "score", attention.scores.field, attention.score_axes, score_width)
+        builder.fused.append("attention")
+        writer(builder, "store", epilogue, ["batch", "row", "column"], value_width)
+        return builder.finish(
+            [*templates, "attention/online", "attention/single" if on_gpu else "attention/single_cpu"],
+            extents=attention.extents,
+            tasks=tasks,
+            group_size=blocks.group_size,
+            work=4 * batch * keys * (depth + value_depth),
+            iterations=divide_up(part_keys, blocks.keys) * heads * (depth + blocks.keys),
+            variant=str(blocks),
+        )
+
+    def joining() -> Kernel:
+        builder, templates = begin(joins=True)
+        most = capabilities.max_group_size if on_gpu else 1
+        across = min(_JOINED_VECTORS, most)
+        group_size = across * min(_JOINING_TEAM, most // across)
+        builder.define(ACROSS=across)
+        builder.sizes(batches=batch)
+        builder.fused.append("join parts")
+        writer(builder, "store", epilogue, ["batch", "row", "column"], value_width)
+        return builder.finish(
+            [*templates, "attention/join"],
+            extents=(batch, parts, value_depth),
+            tasks=derive(_unless_whole, parts, divide_up(batch * (value_depth // value_width), across)),
+            group_size=group_size,
+            work=4 * batch * parts * value_depth,
+            iterations=parts + group_size,
+        )
+
+    tasks = batch // shared_heads * parts
+    # Keys that are too few to split would leave most of a GPU idle, so then each head gets a group.
+    if on_gpu and shared_heads > 1 and current(batch) <= capabilities.cores:
+        split_tasks = derive(_unless_whole, parts, tasks)
+        found = [attending(1, batch - derive(_unless_whole, parts, batch))]
+        found += [] if same(parts, 1) else [attending(shared_heads, split_tasks)]
+    else:
+        found = [attending(shared_heads, tasks)]
+    return found if same(parts, 1) else [*found, joining()]
