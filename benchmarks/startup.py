@@ -41,7 +41,7 @@ import sys, numpy as np
 path, inputs = sys.argv[1], dict(np.load(sys.argv[2]))
 {}
 np.save(sys.argv[3], result)
-print(device)
+print(device, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 PROGRAMS = {
     "anycl": """
@@ -91,12 +91,13 @@ def run(
     command = [python, "-c", FRAME.format(PROGRAMS[who]), path, inputs, result, precision]
     start = time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        device = process.stdout.read().strip()
+        # The process reports its own peak, since the one that `wait4` gives starts at its parent's.
+        device, _, kibibytes = process.stdout.read().strip().rpartition(" ")
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
         raise SystemExit(f"{who} failed on {name}")
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, device, np.load(result))
+    return Run(seconds, usage.ru_utime + usage.ru_stime, int(kibibytes) / 1024, device, np.load(result))
 
 
 def checked(who: str, name: str, folder: Path, expected: Run, python: str = sys.executable) -> Run:
