@@ -43,7 +43,8 @@ def test_activations_between_layers_are_bytes(real_device):
     pictures = {"pixel_values": floats(np.random.default_rng(0), 4, 3, 64, 64)}
     models = [anycl.load(each, device=real_device) for each in (source, networks.quantized(source, pictures))]
     in_floats, in_bytes = (model.explain(pictures) for model in models)
-    assert 3 * in_bytes.live_bytes < in_floats.live_bytes
+    saving = 2.5 if real_device.capabilities.uses_work_groups else 3  # a GPU pads the pictures' channels
+    assert saving * in_bytes.live_bytes < in_floats.live_bytes
     assert len(in_bytes.steps) <= len(in_floats.steps) + 1
 
 

@@ -17,7 +17,7 @@ from anycl.kernels import cpu_products, gpu_products
 from anycl.kernels.blocks.format import Packed
 from anycl.kernels.codegen.fields import Epilogue, Field, Memory
 from anycl.kernels.matmul.portable import PORTABLE
-from anycl.kernels.matmul.problem import Patches, Problem
+from anycl.kernels.matmul.problem import GPU_BORDER_LENGTH, Patches, Problem
 from anycl.kernels.matmul.prologue import Prologue, split_off_prologue
 from anycl.kernels.matmul.tiling import is_aligned, is_along_depth
 from anycl.kernels.units.dots import DOT_ARITHMETIC, DOT_DEPTH, left_dtype
@@ -167,7 +167,7 @@ def _on_gpu(lowering: Lowering, node: Node, problem: Problem, b: Node, epilogue:
         a = a if problem.patches else _in_chunks(lowering, a, -1, unit)
     problem = problem.with_operands(a, right)
     if problem.patches and problem.patches.outside:
-        problem = _with_border(lowering, problem, chunk_of(lowering, node))
+        problem = _with_border(lowering, problem, GPU_BORDER_LENGTH)
     arithmetic = _arithmetic_on_unit(lowering, node) if unit else problem.sums.name
     kind = gpu_products.kind_of(problem, arithmetic, (unit or PORTABLE).name)
     lowering.add(*gpu_products.multiply(problem, kind, epilogue, lowering.capabilities, lowering.tuning))

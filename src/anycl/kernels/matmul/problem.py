@@ -13,6 +13,8 @@ from anycl.kernels.codegen.builder import Builder
 from anycl.kernels.codegen.fields import Field, Term
 from anycl.kernels.matmul.prologue import Prologue
 
+GPU_BORDER_LENGTH = 1 << 14
+
 
 @dataclass(frozen=True, eq=False)
 class Patches:
@@ -102,7 +104,7 @@ def declare_problem(builder: Builder, problem: Problem) -> None:
         builder.sizes(top=patches.before[0], left=patches.before[1])
         builder.sizes(step_y=window.strides[0], step_x=window.strides[1])
         builder.sizes(dilation_y=window.dilations[0], dilation_x=window.dilations[1])
-        builder.define(HAS_OUTSIDE=patches.outside != 0)
+        builder.define(HAS_OUTSIDE=patches.outside != 0, BORDER_LENGTH=GPU_BORDER_LENGTH)
         if patches.outside:
             builder.number("outside_value", patches.outside, INT32)
         if problem.border:

@@ -20,7 +20,9 @@ INLINE void ${x}_copy(PARAMETERS, global const ${X}_STORED *matrix, Place line, 
     const int bytes = ${x}_present(ARGUMENTS, line, step, at) * sizeof(${X}_STORED);
     global const ${X}_STORED *const from = matrix + (OFFSET(line) + OFFSET(step));
 #if ${X}_PATCHES && HAS_OUTSIDE
-    COPY_CHUNK(tile + ${x}_in_tile(turn), bytes ? from : border + border_offset, 16);
+    // These copies pass the first-level cache by, so they would queue up if all read one place of the border.
+    const uint place = (uint)(OFFSET(line) + OFFSET(step)) % BORDER_LENGTH;
+    COPY_CHUNK(tile + ${x}_in_tile(turn), bytes ? from : border + border_offset + place, 16);
 #else
     COPY_CHUNK(tile + ${x}_in_tile(turn), from, bytes);
 #endif
