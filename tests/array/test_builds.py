@@ -12,6 +12,7 @@ from tests.comparing import assert_close, random
     [
         pytest.param(lambda m, x, c: (m.sin(x) * c - x.mean(0)).sum(1), id="statistics"),
         pytest.param(lambda m, x, c: (x + c).T.copy() @ x, id="product"),
+        pytest.param(lambda m, x, c: x[x > c / 9], id="mask"),
     ],
 )
 def test_a_new_shape_or_number_builds_nothing(device, function):

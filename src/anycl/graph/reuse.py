@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+WORTH_A_BUILD = 1 << 22  # elements, from which a kernel for round sizes pays
 BRIEF_PRODUCT = 1 << 18  # elements of the largest array, below which any tile is soon done
 _largest: ContextVar[float] = ContextVar("largest", default=math.inf)
 
@@ -23,5 +24,5 @@ def favouring_reuse(largest: int) -> Iterator[None]:
         _largest.reset(token)
 
 
-def favours_reuse(below: int = 1 << 22) -> bool:
+def favours_reuse(below: int = WORTH_A_BUILD) -> bool:
     return _largest.get() < below

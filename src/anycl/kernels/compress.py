@@ -1,7 +1,8 @@
 """Selection by a mask, in two launches: one counts each block of the mask, and one moves what it selects."""
 
 from anycl.graph.numerics import COMPRESSED_BLOCK
-from anycl.graph.sizes import divide_up
+from anycl.graph.reuse import WORTH_A_BUILD
+from anycl.graph.sizes import current, divide_up
 from anycl.kernels.codegen.accessors import reader, writer
 from anycl.kernels.codegen.builder import Builder, Kernel
 from anycl.kernels.codegen.fields import Epilogue, Field
@@ -13,6 +14,7 @@ def _finish(builder: Builder, mask: Field, *, counting: bool) -> Kernel:
     group_size = min(256, builder.capabilities.max_group_size) if on_gpu else 1
     builder.define(COUNTING=counting, BLOCK=COMPRESSED_BLOCK, TILE_SPACE="local" * on_gpu)
     builder.sizes(length=mask.size)
+    builder.serves_any_size = current(mask.size) < WORTH_A_BUILD
     reader(builder, "mask_lanes", mask, {"at": [0]}, 4)
     builder.fused.append("count" if counting else "compress")
     return builder.finish(
