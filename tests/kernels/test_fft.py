@@ -50,6 +50,12 @@ def test_any_length_and_norm(name, length):
         require_accurate(name, x, anycl.get_device("numpy"), n=n, axis=0, norm=norm)
 
 
+@pytest.mark.parametrize("length", [130, 134, 256])
+@pytest.mark.parametrize("name", ["irfft", "hfft"])
+def test_real_rows_come_from_a_transform_of_half_the_length(name, length):
+    require_accurate(name, signal((3, 100), "complex64"), anycl.get_device("numpy"), n=length)
+
+
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn", "fft2", "ifft2", "rfft2", "irfft2"])
 @pytest.mark.parametrize("options", [{}, {"axes": (2, 0)}, {"s": (9, 4), "axes": (0, 1)}, {"s": (5, 70)}])
 def test_any_axes(name, options):

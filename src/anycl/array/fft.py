@@ -50,6 +50,7 @@ Axes = Sequence[int] | None
 
 _LONGEST_TABLE = 64
 _FEW_ELEMENTS = 1 << 14
+_LONGEST_HALVED = 1 << 22  # past which its table would take too much memory
 _LONGEST_TRANSFORM = 1 << 27
 
 
@@ -76,6 +77,22 @@ def _chirps(length: int, inverse: bool, dtype: np.dtype) -> tuple[Node, Node]:
     )
 
 
+@lru_cache(maxsize=4)
+def _half_turns(length: int, inverse: bool, dtype: np.dtype) -> Node:
+    """[4, length / 2, 2]: what each part of a bin, and of its mirror image, adds to the shorter transform."""
+    places = np.arange(length // 2)
+    turns = 1j * numerics.roots_of_unity(places * (-1) ** inverse, length)
+    imaginary = 1j * (places > 0)  # a real row's first and last bins have no imaginary part
+    return _constant(
+        np.stack([1 + turns, imaginary * (1 + turns), 1 - turns, imaginary * (turns - 1)]), dtype
+    )
+
+
+def _times(z: Array, factors: Array) -> Array:
+    """A complex product as an expression of pairs, which a transform computes as it loads them."""
+    return z * factors[0] if z.shape[-1] == 1 else z[..., :1] * factors[0] + z[..., 1:] * factors[1]
+
+
 def _resized(x: Array, axis: int, length: Size) -> Array:
     if x.shape[axis] >= length:
         return x.like(primitives.narrow(x.node, axis, 0, length))
@@ -99,14 +116,16 @@ def _transform(x: Array, axis: int, bins: int, parts: int, inverse: bool, scale:
         return moveaxis(reshape(flat * scale, (*rows.shape[:-2], bins, parts)), -2, axis)
     chirp, kernel = map(x.like, _chirps(length, inverse, x.dtype))
     room, last = kernel.shape[1], x.ndim - 2
-
-    def times(z: Array, factors: Array) -> Array:
-        """An expression of pairs, which a transform computes as it loads them."""
-        return z * factors[0] if z.shape[-1] == 1 else z[..., :1] * factors[0] + z[..., 1:] * factors[1]
-
-    spectrum = _transform(_resized(times(rows, chirp), last, room), last, room, 2, False, 1)
-    result = times(_transform(times(spectrum, kernel), last, bins, 2, True, scale), chirp[:, :bins])
+    spectrum = _transform(_resized(_times(rows, chirp), last, room), last, room, 2, False, 1)
+    result = _times(_transform(_times(spectrum, kernel), last, bins, 2, True, scale), chirp[:, :bins])
     return moveaxis(result[..., :parts], -2, axis)
+
+
+def _to_real(x: Array, length: int, inverse: bool, scale: float) -> Array:
+    """The real rows of an even `length`, from half their bins, as complex rows of half that length."""
+    half, factors = length // 2, x.like(_half_turns(length, inverse, x.dtype))
+    joined = _times(x[..., :half, :], factors[:2]) + _times(x[..., half:0:-1, :], factors[2:])
+    return reshape(_transform(joined, x.ndim - 2, half, 2, inverse, scale), (*x.shape[:-2], length))
 
 
 def _along(x: Array, n: Any, axis: int, norm: str | None, *, inverse: bool, real: str = "") -> Array:
@@ -126,9 +145,16 @@ def _along(x: Array, n: Any, axis: int, norm: str | None, *, inverse: bool, real
     if real != "output":
         bins = half if real else length
         return +from_pairs(_transform(_resized(signal, axis, length), axis, bins, 2, inverse, scale))
+    signal = _resized(signal, axis, half)
+    if (
+        length % 2 == 0
+        and 2 * _LONGEST_TABLE < length <= _LONGEST_HALVED
+        and axis == x.ndim - 1
+        and x.dtype.kind == "c"
+    ):
+        return +_to_real(signal, length, inverse, scale)
     # The missing bins mirror the given ones, so each of those counts twice in the real part.
     places = reshape(arange(half, device=x.device), (half, *[1] * (x.ndim - axis)))
-    signal = _resized(signal, axis, half)
     weighted = where((places == 0) | (2 * places == length), signal, 2 * signal)
     return +_transform(_resized(weighted, axis, length), axis, length, 1, inverse, scale)[..., 0]
 
