@@ -146,6 +146,18 @@ def test_attention_in_default_blocks_whose_first_queries_see_nothing(run_on, nam
 
 
 @emulation
+@pytest.mark.slow
+def test_attention_with_dropout(run_on, monkeypatch):
+    def function(q, k, v):
+        weights = nn.softmax(xp.astype(q @ k.mT, xp.float32))
+        return xp.astype(anycl.nn.dropout(weights, 0.3), v.dtype) @ v
+
+    monkeypatch.setattr("anycl.array.nn.dropout.next_key", lambda device: xp.asarray([1, 2], dtype=xp.uint32))
+    inputs = [random(2, count, 8, dtype=FLOAT16, seed=seed) for seed, count in enumerate((37, 41, 41))]
+    run_on(emulated("wmma-gfx12", attention_keys=(16,)), function, *inputs)
+
+
+@emulation
 def test_a_planted_layout_fault_gives_wrong_results(run_on):
     inputs = random(2, 37, 43, dtype=FLOAT16), random(43, 21, dtype=FLOAT16)
     with pytest.raises(AssertionError, match="Mismatched elements"):

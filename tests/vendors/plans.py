@@ -125,7 +125,7 @@ def _training_step(shape):
         x = nn.relu(nn.batch_norm(nn.conv(x, stem, stride=2), None, None, gain, training=True))
         x = nn.conv(nn.max_pool(x, 3, stride=2), taps, padding=1)
         x = nn.gelu(nn.linear(nn.layer_norm(xp.moveaxis(x, 1, -1), gain), matrix))
-        return xp.sum(nn.attention(x, x, x, dropout=0.1))
+        return xp.sum(nn.attention(x, x, x, dropout=0.1) ** 2)
 
     def step(arrays):
         optimizer.update(arrays[1:], anycl.grad(loss)(arrays[1:], arrays[0]))

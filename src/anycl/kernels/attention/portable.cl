@@ -49,12 +49,18 @@ INLINE void store_transposed(local float4 *tile, int pitch, int line, int at, fl
 #define SCORE_RAGGED(row) scores##row = scores_at(ARGUMENTS, scores##row, batch, first + y * 4 + row, block + x * 4);
 
 // One key's scores, with a lane for each query.
-#define BY_KEY(name, key) (float4)(name##0 .s##key, name##1 .s##key, name##2 .s##key, name##3 .s##key)
-#define DRAW(row) float4 kept##row = 1; DROP(kept##row, first + y * 4 + row, block + x * 4)
+#define BY_KEY(key) (float4)(scores0.s##key, scores1.s##key, scores2.s##key, scores3.s##key)
 #define STAGE_WEIGHTS(key) { \
-    const float4 weights = exp(BY_KEY(scores, key) - USABLE(peaks)); \
-    key_tile[(x * 4 + key) * QUERY_PITCH + y] = DROPS ? weights * BY_KEY(kept, key) : weights; \
-    totals += weights; }
+    float4 weights = exp(BY_KEY(key) - USABLE(peaks)); \
+    totals += weights; \
+    DROP_EACH(weights, block + x * 4 + key) \
+    key_tile[(x * 4 + key) * QUERY_PITCH + y] = weights; }
+#if DROPS
+#define FACTOR(row, key) dropout(ARGUMENTS, batch, first + y * 4 + row, key, 1).x
+#define DROP_EACH(weights, key) weights *= (float4)(FACTOR(0, key), FACTOR(1, key), FACTOR(2, key), FACTOR(3, key));
+#else
+#define DROP_EACH(weights, key)
+#endif
 
 // An item's share of each query's result is some vectors, its parts.
 #define DECLARE_SUM(row, part) float4 sum_##row##_##part = 0;
@@ -113,14 +119,13 @@ KERNEL(PARAMETERS) {
             } else {
                 EACH_ROW(SCORE_RAGGED)
             }
-            exchange[ITEM] = fmax(fmax(BY_KEY(scores, 0), BY_KEY(scores, 1)), fmax(BY_KEY(scores, 2), BY_KEY(scores, 3)));
+            exchange[ITEM] = fmax(fmax(BY_KEY(0), BY_KEY(1)), fmax(BY_KEY(2), BY_KEY(3)));
             barrier(CLK_LOCAL_MEM_FENCE);
 
             const float4 before = peaks;
             READ_AHEAD for (int other = 0; other < ACROSS; other++) peaks = fmax(peaks, exchange[y * ACROSS + other]);
             const float4 rescale = exp(before - USABLE(peaks));
             totals *= rescale;
-            EACH_ROW(DRAW)
             EACH_ROW(STAGE_WEIGHTS)
             barrier(CLK_LOCAL_MEM_FENCE);
 
