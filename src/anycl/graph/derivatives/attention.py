@@ -6,7 +6,6 @@ dropout.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import zip_longest
 from typing import NamedTuple
 
 from anycl.graph import primitives
@@ -98,6 +97,11 @@ def _padded(x: Node, shape: Shape) -> Node:
     return primitives.update(primitives.fill(0, shape, x.dtype), x, (0,) * x.ndim, (1,) * x.ndim)
 
 
+def _added(new: Node, earlier: Node) -> Node:
+    """A block's share with those of the `earlier` blocks, which saw no more keys."""
+    return new if earlier.size == 0 else primitives.apply("add", new, _padded(earlier, new.shape))
+
+
 def attention_gradients(
     attention: Attention, g: Node, active: Collection[Node], sweep: Sweep
 ) -> Iterator[tuple[Node, Node]]:
@@ -108,7 +112,7 @@ def attention_gradients(
     has_means = len(blocks) > 1 and _only_scales(weights, attention.softmax)
     means = _row_means(attention, g).node if has_means else None
     pieces: list[list[Node]] = []
-    sums: list[Node] = []
+    of_values, of_keys = (primitives.fill(0, (0,) * g.ndim, g.dtype),) * 2
     earlier = [g]
     seen: Size = 0
     for start, count in blocks:
@@ -122,9 +126,12 @@ def attention_gradients(
         softmax = _in_shape(attention.softmax, copies, products.shape)
         usable = _without_nan(softmax).node if means else softmax
         block = _in_shape(weights, copies | {attention.softmax: usable}, products.shape)
-        of_block, of_values = product_gradients(
-            block if means else _without_nan(block).node, own_values, narrow(g, axis, start, count)
-        )
+        known, cotangent = block if means else _without_nan(block).node, narrow(g, axis, start, count)
+        of_values = _added(product_gradients(known, own_values, cotangent)[1], of_values)
+        if len(blocks) > 1:
+            # The values go first, so that a transposed copy of the weights is gone before their cotangent.
+            cotangent = primitives.after(cotangent, of_values)
+        of_block = product_gradients(known, own_values, cotangent)[0]
         seeds = {block: of_block}
         if means:
             (of_softmax,) = sweep(seeds, [usable])
@@ -135,14 +142,11 @@ def attention_gradients(
         of_products, *of_learnt = (
             share or zeros_like(source) for source, share in zip(sources, sweep(seeds, sources), strict=True)
         )
-        of_rows, of_keys = product_gradients(rows, own_keys, of_products)
-        sums = [
-            primitives.apply("add", new, _padded(old, new.shape)) if old else new
-            for old, new in zip_longest(sums, [of_values, of_keys])
-        ]
+        of_rows, new_share = product_gradients(rows, own_keys, of_products)
+        of_keys = _added(new_share, of_keys)
         pieces.append([of_rows, *[_padded(x, (*x.shape[:-1], weights.shape[-1])) for x in of_learnt]])
-        earlier = [of_rows, *sums]
-    yield from zip((values, keys), sums, strict=True)
+        earlier = [of_rows, of_keys]
+    yield from ((values, of_values), (keys, of_keys))
     for source, *parts in zip((queries, *learnt), *pieces, strict=True):
         yield source, primitives.concat(parts, axis)
 
