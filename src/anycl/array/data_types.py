@@ -36,6 +36,10 @@ class FloatInfo:
     smallest_normal: float
     dtype: np.dtype
 
+    @property
+    def tiny(self) -> float:
+        return self.smallest_normal
+
 
 @dataclass(frozen=True)
 class IntegerInfo:

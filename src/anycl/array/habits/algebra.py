@@ -195,6 +195,13 @@ def polyder(p: Any, m: int = 1) -> Array:
     return p
 
 
+def polyint(p: Any, m: int = 1, k: Any = 0) -> Array:
+    p = as_inexact(*as_arrays(p))
+    for constant in xp.broadcast_to(xp.asarray(k, p.dtype, device=p.device), (m,)):
+        p = xp.concat([p / xp.arange(len(p), 0, -1, device=p.device), constant[None]])
+    return p
+
+
 def polyfit(
     x: Any, y: Any, deg: int, rcond: float | None = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:

@@ -228,6 +228,20 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     return result
 
 
+def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *arguments: Any, **options: Any) -> Array:
+    (x,) = as_arrays(x)
+    conditions = xp.asarray(condlist, bool, device=x.device)
+    masks = list(conditions) if conditions.ndim > x.ndim else [conditions]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~xp.any(xp.stack(masks), 0))
+    if len(funclist) != len(masks):
+        raise InputError(f"{len(masks)} conditions do not match {len(funclist)} functions")
+    result = xp.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        result[mask] = piece(x[mask], *arguments, **options) if callable(piece) else piece
+    return result
+
+
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
     a, b = map(as_inexact, promoted(a, b))
     close = ((abs(a - b) <= atol + rtol * abs(b)) & xp.isfinite(b)) | (a == b)
