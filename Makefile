@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 HAS_OPENCL := $(BIN)/python -c "import anycl, sys; sys.exit(anycl.devices()[0].kind == 'numpy')" 2>/dev/null
 
-.PHONY: chat conformance exports language peers residuals run sentences test test-slow lint vendors clean
+.PHONY: chat conformance exports language peers residuals run sentences test test-slow test-torch lint vendors clean
 .NOTPARALLEL:
 
 run: $(VENV)/.installed
@@ -27,6 +27,10 @@ test: $(VENV)/.installed-test
 
 test-slow: $(VENV)/.installed-test
 	$(PYTEST) -m slow $(PYTEST_ARGS)
+
+# In an environment of its own, since PyTorch is large.
+test-torch:
+	PYTHON=$(PYTHON) .ci/torch
 
 # Compiles real plans' kernels with the GPU vendors' compilers. It needs micromamba and Debian 12's apt-get.
 vendors: $(VENV)/.installed-test

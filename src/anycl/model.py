@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -289,6 +290,23 @@ def _unpickle(source: Callable[[Device], Model], device: Device) -> Model:
     return source(device)
 
 
+def _from_pytorch(source: Any) -> Any:
+    """The ONNX form of what `torch.export` or `torch.onnx.export` returns, or None for any other source."""
+    if not any(kind.__module__.startswith("torch.") for kind in type(source).__mro__):
+        return None
+    torch = sys.modules["torch"]
+    if isinstance(source, torch.nn.Module):
+        raise InputError(
+            "a PyTorch module must be exported first: torch.export.export(module, example_inputs)"
+        )
+    if isinstance(source, torch.export.ExportedProgram):
+        try:
+            source = torch.onnx.export(source, dynamo=True, verbose=False)
+        except (torch.onnx.OnnxExporterError, ImportError) as error:
+            raise ModelError(f"cannot load the exported program: {error}") from error
+    return source.model_proto if isinstance(source, torch.onnx.ONNXProgram) else None
+
+
 def load(
     source: Any,
     *,
@@ -301,9 +319,9 @@ def load(
     `precision` is "native", or "tf32" or "float16" to let products and convolutions round their inputs.
     "float16-fast" also lets them make short sums in float16.
     A TFLite file is converted. So is a Caffe .prototxt: `weights` is its .caffemodel, by default the one
-    beside it.
+    beside it. PyTorch's ExportedProgram and ONNXProgram are taken as they are.
     """
-    converted = None
+    converted = _from_pytorch(source)
     if weights is not None and not is_caffe(source):
         raise InputError("weights are for a Caffe net, whose file's name ends in .prototxt")
     if is_caffe(source):

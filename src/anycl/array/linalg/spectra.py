@@ -1,5 +1,6 @@
 """Eigenvalues and singular values, and what follows from them."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -54,7 +55,7 @@ def _suits_host(x: Array) -> bool:
 
 
 def _flat(x: Array) -> Array:
-    return reshape(x, (-1, *x.shape[-2:]))
+    return reshape(x, (math.prod(x.shape[:-2]), *x.shape[-2:]))
 
 
 def _triangle(name: str, x: Array, triangle: str) -> Array:

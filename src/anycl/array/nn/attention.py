@@ -59,6 +59,7 @@ def attend(
     softmax_dtype: Any = None,
     zero_if_all_masked: bool = False,
     dropout_rate: float = 0.0,
+    dropout_key: Array | None = None,
 ) -> Attended:
     """Scaled dot-product attention, in which neighbouring query heads may share a key and value head.
 
@@ -102,7 +103,8 @@ def attend(
     else:
         column = xp.broadcast_to(grouped(sink[:, None, None]), (*scores.shape[:-1], 1))
         weights = softmax(xp.concat([scores, column], axis=-1))[..., :-1]
-    output = xp.astype(dropout(weights, dropout_rate) if dropout_rate else weights, q.dtype) @ shared(v)
+    kept = dropout(weights, dropout_rate, dropout_key) if dropout_rate else weights
+    output = xp.astype(kept, q.dtype) @ shared(v)
     result = Attended(*map(ungrouped, (output, products, capped, biased, weights)))
     if not (zero_if_all_masked and biases):
         return result

@@ -42,12 +42,19 @@ def batch_normalized(x: Array, gain: Array, bias: Array, epsilon: float) -> tupl
     )
     mean, variance, inverse, scale = xp.unstack(x.like(primitives.early(table.node)))
 
-    def gradients(_: Array, g: Array) -> list[Array]:
-        of_bias, of_gain = xp.unstack(_sum_and_dot(_twice(g), (_twice(x) - mean) * inverse))
-        return [(g - of_bias * share - (x - mean) * (inverse * of_gain * share)) * scale, of_gain, of_bias]
-
-    result = with_derivative((x - mean) * scale + bias, [x, gain, bias], gradients)
+    result = with_derivative(
+        (x - mean) * scale + bias,
+        [x, gain, bias],
+        lambda _, g: batch_norm_gradients(x, g, mean, inverse, scale),
+    )
     return xp.astype(xp.moveaxis(result, -1, 1), dtype), mean, variance
+
+
+def batch_norm_gradients(x: Array, g: Array, mean: Array, inverse: Array, scale: Array) -> list[Array]:
+    """Those of a channels-last `x`, the gain and the bias. `scale` is the gain over the deviation."""
+    share = 1 / (x.size // x.shape[-1])
+    of_bias, of_gain = xp.unstack(_sum_and_dot(_twice(g), (_twice(x) - mean) * inverse))
+    return [(g - of_bias * share - (x - mean) * (inverse * of_gain * share)) * scale, of_gain, of_bias]
 
 
 def follow(running: Array, batch: Array, momentum: float) -> None:

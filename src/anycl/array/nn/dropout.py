@@ -51,15 +51,20 @@ def next_key(device: Device) -> Array:
     return supplied(keys, keys, (_KEYS_AT_ONCE, 2), _UINT32, device)[keys.used - 1]
 
 
-def dropout(x: Array, rate: float) -> Array:
+def dropout(x: Array, rate: float, key: Array | None = None) -> Array:
     """Zero each element with the probability `rate`, and scale the others so that the mean stays."""
     if not 0 <= rate <= 1:
         raise InputError(f"the rate of dropout must lie between 0 and 1, got {rate}")
     if rate in (0, 1):
         return x * (1 - rate)
-    key = next_key(x.device)
+    return xp.where(
+        kept_by_dropout(x, rate, next_key(x.device) if key is None else key), x * (1 / (1 - rate)), 0
+    )
+
+
+def kept_by_dropout(x: Array, rate: float, key: Array) -> Array:
     positions = x.like(primitives.reshape(primitives.keep(primitives.iota(x.size)), x.shape))
     bits = xp.astype(positions, _UINT32) * _GOLDEN_RATIO + key[0]
     bits = (bits ^ (bits >> 16)) * _FIRST_FACTOR + key[1]
     bits = (bits ^ (bits >> 15)) * _SECOND_FACTOR
-    return xp.where(bits >= int(rate * 2**32), x * (1 / (1 - rate)), 0)
+    return bits >= int(rate * 2**32)

@@ -1,0 +1,20 @@
+"""Importing this fills the table."""
+
+from anycl.aten.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    convolution,
+    fourier,
+    indexing,
+    linear_algebra,
+    losses,
+    norms,
+    pooling,
+    random,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+    special,
+)
