@@ -1,6 +1,6 @@
 """Recalculating a workbook, against headless LibreOffice and formualizer.
 
-    python benchmarks/sheet.py [--device cpu] [--rows 100000] [--only growth|peers|shapes]
+    python benchmarks/sheet.py [--device cpu] [--rows 100000] [--only growth|peers|shapes|spills]
 
 Exits with 1 if a target is missed. formualizer is measured where it is installed. Linux only.
 """
@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import xlsxwriter
 
 import anycl
 import anycl.sheet
@@ -47,6 +48,14 @@ SHAPES = {
     "running count by key": ["COUNTIF(C$1:C{r},C{r})"],
     "cascade across 3 columns": ["N(F{a})", "ROUND(D{r}*0.0001,2)", "MAX(D{r}+E{r}+A{r}-B{r},0)"],
 }
+# Dynamic arrays over the numbers in A and the names in B. {n} is the last row.
+SPILLS = [
+    "FILTER(A1:B{n},A1:A{n}>0.5)",
+    "SORT(A1:B{n})",
+    "SORT(A1:B{n},2)",
+    "UNIQUE(A1:A{n})",
+    "UNIQUE(B1:B{n})",
+]
 FORMUALIZER = """
 import csv, sys, formualizer
 book = formualizer.load_workbook(sys.argv[1])
@@ -208,9 +217,39 @@ def shapes(folder: Path, rows: int, device: str | None) -> None:
         print(f"| {name} | {' | '.join(figures)} |")
 
 
+def spills(folder: Path, rows: int, device: str | None) -> None:
+    counts, path, workbooks = (rows // 10, rows), folder / "spills.xlsx", []
+    for count in counts:
+        rng = np.random.default_rng(0)
+        with xlsxwriter.Workbook(path) as book:
+            sheet = book.add_worksheet("Data")
+            sheet.write_column("A1", rng.random(count).tolist())
+            sheet.write_column("B1", [f"name {number}" for number in rng.integers(0, count // 10, count)])
+            # Each formula reads a cell of its own, through which it alone is computed again.
+            for place, formula in enumerate(SPILLS):
+                text = f"=IF(Switches!A{place + 1}>=0,{formula.format(n=count)})"
+                sheet.write_dynamic_array_formula(0, 3 + 2 * place, 0, 3 + 2 * place, text)
+            book.add_worksheet("Switches")
+        workbooks.append(anycl.sheet.load(path, device=device))
+    print(f"\n| Recalculating, ms | {counts[0]:,} rows | {counts[1]:,} rows | Ratio |\n|---|---|---|---|")
+    ratios = []
+    for place, formula in enumerate(SPILLS):
+        times = np.zeros((10, 2))
+        for value, size in np.ndindex(times.shape):
+            start = time.perf_counter()
+            results = workbooks[size].recalculate({f"Switches!A{place + 1}": value})
+            times[value, size] = time.perf_counter() - start
+            assert not results.problems
+        small, large = 1000 * np.median(times[1:], axis=0)
+        ratios.append(large / small)
+        print(f"| {formula.format(n='n')} | {small:.1f} | {large:.1f} | {ratios[-1]:.1f} |")
+    print()
+    target("ten times the rows of a dynamic array take at most 15 times the time", max(ratios) <= 15)
+
+
 def main() -> int:
     # Growth comes first, as a child's peak memory is never less than this process's own.
-    parts = {"growth": growth, "peers": against_peers, "shapes": shapes}
+    parts = {"growth": growth, "peers": against_peers, "shapes": shapes, "spills": spills}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

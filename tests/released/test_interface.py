@@ -73,7 +73,9 @@ def test_flags(command):
     old = {
         name.removeprefix(prefix): flag for name, flag in RELEASED["flags"].items() if name.startswith(prefix)
     }
-    assert {name: new.get(name) for name in old} == old
+    # A flag that was required may become optional: every command line that worked still gives it.
+    for name, flag in old.items():
+        assert new.get(name) in (flag, flag | {"required": False}), name
     assert not [name for name, flag in new.items() if name not in old and flag["required"]]
 
 

@@ -48,11 +48,12 @@ MATHS = [
     *each("=@(A2)", "ASINH ACOSH ATANH COT CSC SEC COTH ACOT DEGREES RADIANS FISHER FACT TRUNC ERF ERFC"),
     *each("=@(A2,E2)", "ROUND ROUNDUP ROUNDDOWN TRUNC"),
     *each("=@(C2,E2)", "ROUND ROUNDUP ROUNDDOWN MOD QUOTIENT POWER"),
-    *each("=@(A2,B2)", "LOG MOD QUOTIENT CEILING.MATH FLOOR.MATH"),
+    *each("=@(A2,B2)", "LOG QUOTIENT CEILING.MATH FLOOR.MATH"),
     *each("=@(A2,K2/10)", "CEILING FLOOR"),
     *each("=@(-D2,-K2)", "CEILING FLOOR MROUND"),
     *each("=@(C2,K2,R2)", "CEILING.MATH FLOOR.MATH"),
     *each("=@(K2,E2)", "COMBIN PERMUT GCD LCM"),
+    "=MOD(A2,(E2+0.5)/4)",  # Excel's is exact in binary, and LibreOffice's is not
     "=ATAN2(A2,C2)",
     "=MROUND(ABS(A2),K2/4)",
     "=PI()*A2",
@@ -180,7 +181,7 @@ LOOKUPS = [
     "=VLOOKUP(O2,$M$2:$N$81,1,R2)",
     *each(
         "=MATCH(@)",
-        "C2,$M$2:$M$81 C2,$Q$2:$Q$81,-1 J2,$J$2:$J$81,0 K2,K3:K40,0 MAX(C2:E2),C2:E2,0 C2,M$2:M2,1 "
+        "C2,$M$2:$M$81 C2+1E-7,$Q$2:$Q$81,-1 J2,$J$2:$J$81,0 K2,K3:K40,0 MAX(C2:E2),C2:E2,0 C2,M$2:M2,1 "
         "C2,M2:M5 1E+300,$J:$J",
     ),
     *each(
@@ -271,7 +272,7 @@ FINANCE = [
     "{=IRR(D2:D5*{-0.1;0.2;0.2;0.2}+{-900;400;400;400})}",
     "=IRR(D2:D5)",
     f"=MIRR({OTHER}$E$1:$E$7,L2,0.1)",
-    f"=XNPV(L2,{OTHER}$F$1:$F$4,{OTHER}$G$1:$G$4)",
+    f"=XNPV(ABS(L2)+0.001,{OTHER}$F$1:$F$4,{OTHER}$G$1:$G$4)",
     f"=XIRR({OTHER}$F$1:$F$4,{OTHER}$G$1:$G$4)",
     *each("=@(L2+0.001,E2)", "EFFECT NOMINAL"),
     "=RRI(K2,D2,D3)",

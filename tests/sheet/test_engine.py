@@ -214,8 +214,8 @@ def test_a_circular_reference_is_named(load):
 
 
 def test_a_problem_that_an_input_caused_goes_with_it(load):
-    book = load({"A1": "0.0", "B1": "=TEXT(1.5,A1)", "C1": "=IFERROR(B1,0)"})
-    assert book.recalculate({"A1": "# ?/?"})["Sheet1"]["C1"] == NAME
+    book = load({"A1": "1.5", "B1": '=VALUE(A1)&""', "C1": "=IFERROR(B1,0)"})
+    assert book.recalculate({"A1": "1,5"})["Sheet1"]["C1"] == NAME
     results = book.recalculate()
     assert (results["Sheet1"]["C1"], results.problems) == ("1.5", [])
 

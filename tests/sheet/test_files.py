@@ -9,12 +9,13 @@ import zipfile
 import openpyxl
 import pytest
 import xlsxwriter
+from openpyxl.workbook.properties import CalcProperties
 from openpyxl.worksheet.formula import ArrayFormula
 
 import anycl
 from anycl.sheet import CellError, limits
 from tests.cli.conftest import command  # noqa: F401
-from tests.sheet import books
+from tests.sheet import books, test_dynamic
 
 SHEET = "xl/worksheets/sheet1.xml"
 NAMESPACE = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
@@ -26,7 +27,10 @@ def parts_of(path):
 
 
 def with_sheet(path, xml):
-    parts = parts_of(books.save(path, {})) | {SHEET: xml}
+    return with_parts(path, parts_of(books.save(path, {})) | {SHEET: xml})
+
+
+def with_parts(path, parts):
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in parts.items():
             archive.writestr(name, data)
@@ -200,6 +204,77 @@ def test_array_formulas_fill_their_cells(tmp_path, recalculated):
     assert [values[at] for at in ("C3", "B4", "C6", "E1")] == [30, CellError("#N/A"), 3, 66]
 
 
+def test_the_saved_file_keeps_arrays_dynamic(tmp_path, recalculated, command):  # noqa: F811
+    path = test_dynamic.save(tmp_path / "in.xlsx", {"A1": 3, "C2": "=SUM(B:B)"}, B1="SEQUENCE(A1)")
+    for count in (4, 2):
+        values = recalculated(path, "--set", f"A1={count}")["Data"]
+        assert values == {"A1": count, "C2": count * (count + 1) / 2} | books.down("B", range(1, count + 1))
+        path = (tmp_path / "out.xlsx").rename(tmp_path / f"{count}.xlsx")
+        assert re.search(rf'<c r="B1" cm="1"><f t="array" ref="B1:B{count}">', parts_of(path)[SHEET].decode())
+        assert command("calc", path, "--check", "--device", "numpy").status == 0
+
+
+def test_table_columns_with_escaped_characters(tmp_path, recalculated):
+    with xlsxwriter.Workbook(path := tmp_path / "in.xlsx") as book:
+        sheet, titles = book.add_worksheet(), ["Net [EUR]", "It's", "a,b: @c"]
+        sheet.add_table(
+            "A1:C2", {"name": "T", "columns": [{"header": x} for x in titles], "data": [[1, 2, 4]]}
+        )
+        sheet.write("E1", "=SUM(T[Net '[EUR']],T[It''s],T[[#Data],[a,b: '@c]])")
+    assert recalculated(path)["Sheet1"]["E1"] == 7
+
+
+def test_strict_open_xml(tmp_path, calc):
+    rows = '<row><c t="d"><v>2024-03-01</v></c><c><f>A1+1</f></c></row>'
+    parts = parts_of(with_rows(tmp_path / "in.xlsx", rows))
+    for kind in (b"spreadsheetml", b"officeDocument"):
+        usual, strict = b"schemas.openxmlformats.org/%b/2006" % kind, b"purl.oclc.org/ooxml/" + kind
+        parts = {name: data.replace(usual, strict) for name, data in parts.items()}
+    assert calc(with_parts(tmp_path / "in.xlsx", parts)).status == 0
+    written = parts_of(tmp_path / "out.xlsx")[SHEET]
+    assert b"purl.oclc.org" in written and b"<v>45353</v>" in written
+
+
+@pytest.mark.parametrize(("count", "expected"), [(100, 1000 / 0.95), (2, 1050)])
+def test_a_circle_is_iterated_where_the_workbook_asks(tmp_path, caplog, count, expected):
+    book = openpyxl.Workbook()
+    book.active.append([1000, "=A1+C1", "=B1*0.05", "=B1*2"])
+    book.calculation = CalcProperties(iterate=True, iterateCount=count, iterateDelta=1e-9)
+    book.save(tmp_path / "in.xlsx")
+    workbook = anycl.sheet.load(tmp_path / "in.xlsx", device="numpy")
+    for scale in (1, 2):
+        results = workbook.recalculate({"A1": 1000 * scale})
+        assert results["Sheet"]["D1"] == pytest.approx(2 * scale * expected, rel=1e-12)
+    assert ("not settled" in caplog.text) == (count == 2)
+
+
+@pytest.mark.parametrize(
+    ("cell", "status", "message"),
+    [
+        ("<f>A1*2</f><v>6.0000000001</v>", 0, "1 cells agree"),
+        ("<f>A1*2</f><v>6.01</v>", 1, "Sheet1!B1: saved 6.01, computed 6  =A1*2"),
+        ("<f>A1&gt;2</f><v>1</v>", 1, "saved 1, computed TRUE"),
+        ("<f>A1*2</f>", 1, "no saved value"),
+        ("<f>WEBSERVICE(A1)</f><v>6</v>", 1, "could not be computed"),
+        ("<f>RAND()</f><v>0.5</v></c><c><f>B1*2</f><v>1</v>", 0, "taken as saved"),
+    ],
+)
+def test_check_compares_with_the_saved_values(tmp_path, command, cell, status, message):  # noqa: F811
+    path = with_rows(tmp_path / "in.xlsx", f"<row><c><v>3</v></c><c>{cell}</c></row>")
+    outcome = command("calc", path, "--check", "--device", "numpy")
+    assert outcome.status == status
+    assert message in outcome.output + outcome.errors
+    report = json.loads(command("calc", path, "--check", "--json", "--device", "numpy").output)
+    assert len(report["differences"]) == ("computed " in message)
+
+
+def test_csv_of_a_1904_workbook_says_that_its_dates_are_shifted(tmp_path, calc):
+    with xlsxwriter.Workbook(path := tmp_path / "in.xlsx", {"date_1904": True}) as book:
+        book.add_worksheet().write("A1", "=DATE(2024,3,1)")
+    assert "add 1462" in calc(path, output="out.csv").errors
+    assert int((tmp_path / "out.csv").read_text()) + 1462 == 45352
+
+
 def test_new_inputs_are_written_wherever_they_are(tmp_path, recalculated):
     path = books.save(
         tmp_path / "in.xlsx", {"B2": 1, "D2": "old", "B4": "=SUM(A1:F3,A5:F9,'a=b'!A1)"}, **{"a=b": {}}
@@ -245,7 +320,7 @@ def test_csv_keeps_digits_and_text(tmp_path, calc):
 
 
 def test_what_cannot_be_computed_is_named_and_never_stale(tmp_path, calc):
-    formulas = ['INDIRECT("E1")', "A1+1", "C1", "[1]Prices!A1", "2+2"]
+    formulas = ['WEBSERVICE("E1")', "A1+1", "C1", "[1]Prices!A1", "2+2"]
     rows = "".join(
         f'<c r="{letter}1"><f>{formula}</f><v>99</v></c>'
         for letter, formula in zip("ABCDE", formulas, strict=True)
@@ -254,7 +329,7 @@ def test_what_cannot_be_computed_is_named_and_never_stale(tmp_path, calc):
     outcome = calc(path)
     assert outcome.status == 1
     for expected in (
-        "Sheet1!A1: the function INDIRECT",
+        "Sheet1!A1: the function WEBSERVICE",
         "Sheet1!C1: a circular",
         "Sheet1!D1: the link",
         "4 of the cells",

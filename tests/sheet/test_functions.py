@@ -16,12 +16,11 @@ from anycl.sheet import CellError
 from anycl.sheet.addresses import column_number
 from anycl.sheet.engine import calculator, cascades, host, offload
 from anycl.sheet.functions import FUNCTIONS
-from tests.sheet import books, cases
+from tests.sheet import books, cases, test_dynamic, test_families, test_semantics
 from tests.sheet.formulas import FORMULAS
 
 COLUMNS = books.formula_columns(FORMULAS)
 ROWS = range(cases.FIRST, cases.LAST + 1)
-NOT_IN_LIBREOFFICE = {"XLOOKUP", "XMATCH"}  # Debian's 7.4; test_semantics.py has them
 
 # Where both give an error but not the same one: Excel's, then LibreOffice's.
 OTHER_ERRORS = [
@@ -81,8 +80,9 @@ def differences(ours, theirs, formulas=FORMULAS, allowed=lambda formula, one, ot
 
 def test_the_cases_call_every_function():
     public = {name for name in FUNCTIONS if name[0].isupper()}
-    called = {name for formula in FORMULAS for name in re.findall(r"([A-Z][A-Z0-9.]*)\(", formula)}
-    assert public - called == NOT_IN_LIBREOFFICE
+    formulas = [*FORMULAS, *test_families.FORMULAS, *test_dynamic.CASES, *test_semantics.CASES]
+    called = {name for formula in formulas for name in re.findall(r"([A-Z][A-Z0-9.]*)\(", formula)}
+    assert not public - called
     assert len(public) >= 120
 
 
@@ -90,7 +90,10 @@ def test_the_manual_lists_every_function():
     manual = (Path(__file__).parents[2] / "docs" / "sheets.md").read_text(encoding="utf-8")
     table = manual.partition("| Kind | Functions |")[2].partition("\n\n")[0]
     listed = set(re.findall(r"\b[A-Z][A-Z0-9.]*\b(?![a-z])", table))
-    assert listed == {name for name in FUNCTIONS if name[0].isupper()} | {"LET", "OFFSET"}
+    assert listed == {name for name in FUNCTIONS if name[0].isupper()} - {"ANCHORARRAY", "SINGLE"} | {
+        "LET",
+        "LAMBDA",
+    }
 
 
 def test_all_agree_with_libreoffice(path, on_host, tmp_path):

@@ -27,9 +27,24 @@ class Rectangle(NamedTuple):
     def size(self) -> int:
         return (self.bottom - self.top + 1) * (self.right - self.left + 1)
 
+    def overlaps(self, other: "Rectangle") -> bool:
+        return (
+            self.sheet == other.sheet
+            and max(self.top, other.top) <= min(self.bottom, other.bottom)
+            and max(self.left, other.left) <= min(self.right, other.right)
+        )
+
+    def joined(self, other: "Rectangle") -> "Rectangle":
+        """The least one that holds both."""
+        return Rectangle(self.sheet, *map(min, self[1:3], other[1:3]), *map(max, self[3:], other[3:]))
+
     def __str__(self) -> str:
         first = cell_name(self.top, self.left)
         return first if self.size == 1 else f"{first}:{cell_name(self.bottom, self.right)}"
+
+
+def one_cell(sheet: int, row: int, column: int) -> Rectangle:
+    return Rectangle(sheet, row, column, row, column)
 
 
 @cache

@@ -29,9 +29,12 @@ TEXT_CELL = BOX | TEXT << 32
 BOOLEAN_CELL = BOX | BOOLEAN << 32
 ERROR_CELL = BOX | ERROR << 32
 
-# The numbers are those of ERROR.TYPE. The last two mark cells that were not computed.
+# The numbers are those of ERROR.TYPE.
 NULL, DIVIDE, VALUE, REF, NAME, NUM, NOT_AVAILABLE = range(1, 8)
-UNSUPPORTED, CIRCULAR = 30, 31
+SPILL, CALC = 9, 14
+# These mark cells that were not computed, or not yet.
+UNSUPPORTED, CIRCULAR, PENDING = 29, 30, 31
+LEAST_MARK = ERROR_CELL | UNSUPPORTED
 ERROR_CODES = {
     NULL: "#NULL!",
     DIVIDE: "#DIV/0!",
@@ -41,15 +44,15 @@ ERROR_CODES = {
     NUM: "#NUM!",
     NOT_AVAILABLE: "#N/A",
     8: "#GETTING_DATA",
-    9: "#SPILL!",
+    SPILL: "#SPILL!",
     10: "#CONNECT!",
     11: "#BLOCKED!",
     12: "#UNKNOWN!",
     13: "#FIELD!",
-    14: "#CALC!",
+    CALC: "#CALC!",
 }
 ERROR_NUMBERS = {code: number for number, code in ERROR_CODES.items()}
-ERROR_CODES |= {UNSUPPORTED: "#NAME?", CIRCULAR: "#REF!"}
+ERROR_CODES |= {UNSUPPORTED: "#NAME?", CIRCULAR: "#REF!", PENDING: "#REF!"}
 
 _FLOAT, _INTEGER = struct.Struct("d"), struct.Struct("q")
 
@@ -69,6 +72,7 @@ class CellError:
 
 
 Content = float | str | bool | CellError | None
+Place = tuple[int, int, int]  # sheet, row, column
 
 
 def bits_of(number: float) -> int:
@@ -77,6 +81,12 @@ def bits_of(number: float) -> int:
 
 def number_of(bits: int) -> float:
     return _FLOAT.unpack(_INTEGER.pack(bits))[0]
+
+
+def cells_of_numbers(numbers: np.ndarray) -> np.ndarray:
+    """What is not finite becomes #NUM!."""
+    numbers = np.asarray(numbers, np.float64)
+    return np.where(np.isfinite(numbers), numbers.view(np.int64), ERROR_CELL | NUM)
 
 
 def kinds_in(cells: np.ndarray) -> int:
@@ -128,6 +138,11 @@ class Grid:
             return self.cells[last - (bottom - top) : last + 1, None]
         return self.cells[self.places(np.arange(top, bottom + 1)[:, None], np.arange(left, right + 1))]
 
+    def fill(self, area: Rectangle, cells: np.ndarray | int) -> None:
+        """The area must lie within the columns' lengths."""
+        _, top, left, bottom, right = area
+        self.cells[self.starts[left : right + 1] + np.arange(top, bottom + 1)[:, None]] = cells
+
 
 def check_cell_count(count: int) -> None:
     if count > limits.CELLS:
@@ -135,3 +150,7 @@ def check_cell_count(count: int) -> None:
             f"the workbook spans {count:,} cells, counting each column down to its last used row, "
             f"and the limit is {limits.CELLS:,}"
         )
+
+
+class Unsupported(Exception):
+    """A formula cannot be computed. The message says why, and its cells are marked."""

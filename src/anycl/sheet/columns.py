@@ -12,8 +12,9 @@ from anycl.errors import InputError
 from anycl.runtime import Device, get_device
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle, column_name, column_number
-from anycl.sheet.cells import BLANK_CELL, BOOLEAN_CELL, ERROR_CELL, NUM, Grid
+from anycl.sheet.cells import BLANK_CELL, BOOLEAN_CELL, Grid, cells_of_numbers
 from anycl.sheet.engine.calculator import Calculator
+from anycl.sheet.engine.outline import Outline
 from anycl.sheet.engine.runs import Run
 from anycl.sheet.formula.binding import compile_formula
 from anycl.sheet.formula.names import Names
@@ -35,7 +36,8 @@ def evaluate(formula: str, columns: Mapping[str, Any], *, device: Device | str |
         raise InputError("a column is given twice")
     # The formula is on a sheet of its own, so that it cannot be in a range that it reads.
     own = min(max(given, default=-1) + 1, limits.COLUMNS - 1)
-    compiled = compile_formula(formula, Context(Names({}), texts, 0), (0, own), is_array=False)
+    names = Names({})
+    compiled = compile_formula(formula.removeprefix("="), Context(names, texts, 0), (0, own), is_array=False)
     if compiled.problem:
         raise InputError(f"cannot compute {formula}: {compiled.problem}")
     for reference in compiled.reads:
@@ -52,7 +54,8 @@ def evaluate(formula: str, columns: Mapping[str, Any], *, device: Device | str |
         data.cells[data.starts[column] :][: len(cells)] = cells
     area = Rectangle(1, 0, own, count - 1, own)
     grids = [data, Grid(Grid.lengths_for(np.array([count - 1]), np.array([own])))]
-    calculator = Calculator(["columns", "result"], grids, texts, [Run(area, compiled)], get_device(device))
+    outline = Outline(["columns", "result"], names, has_author=False)
+    calculator = Calculator(outline, grids, texts, [Run(area, compiled)], get_device(device))
     calculator.calculate({})
     if problems := calculator.problems():
         raise InputError(f"cannot compute {formula}: {problems[0].message}")
@@ -77,8 +80,7 @@ def _cells(name: str, values: Any, texts: Texts) -> np.ndarray:
     if array.dtype == bool:
         cells = array.astype(np.int64) | BOOLEAN_CELL
     elif array.dtype.kind in "fiu":
-        numbers = array.astype(np.float64)
-        cells = np.where(np.isfinite(numbers), numbers.view(np.int64), ERROR_CELL | NUM)
+        cells = cells_of_numbers(array)
     else:
         cells = np.fromiter(
             (texts.box_input(value, f"column {name}") for value in array), np.int64, len(array)

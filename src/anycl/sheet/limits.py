@@ -10,3 +10,6 @@ FORMULA_TOKENS = 20_000  # with defined names written out
 NESTING = 100
 TEXT_CHARACTERS = 32767
 ARRAY_CELLS = 1 << 25  # of an array inside one formula
+RECURSION_DEPTH = 1024  # of LAMBDAs that call one another
+RECURSIVE_CALLS = 50_000  # that follow from one call
+SPILL_RESIZES = 64  # of one formula in one calculation

@@ -9,7 +9,7 @@ import numpy as np
 
 from anycl.errors import InputError
 from anycl.sheet.addresses import Rectangle, parse_rectangle
-from anycl.sheet.cells import BOOLEAN, BOX, ERROR_CELL, UNSUPPORTED, Grid, check_cell_count, kinds_in
+from anycl.sheet.cells import BOOLEAN, BOX, LEAST_MARK, Grid, check_cell_count, kinds_in
 from anycl.sheet.engine.calculator import Calculator, GroupReport
 from anycl.sheet.engine.schedule import Problem, Step
 from anycl.sheet.texts import Texts
@@ -64,7 +64,7 @@ class Results(Mapping[str, SheetValues]):
         self._titles, self._device_name = calculator.titles, calculator.device.name
         self._grids, self._texts = [grid.copy() for grid in calculator.grids], calculator.texts
         self._groups: list[GroupReport] = list(map(calculator.report, steps))
-        self._inputs = inputs
+        self._inputs, self._extents = inputs, list(calculator.spills.extents.values())
         self.problems: list[Problem] = calculator.problems()
 
     def __getitem__(self, title: str) -> SheetValues:
@@ -78,7 +78,7 @@ class Results(Mapping[str, SheetValues]):
 
     def _marked(self) -> int:
         """How many cells were not computed, with those that depend on them."""
-        return sum(int((grid.cells >= ERROR_CELL | UNSUPPORTED).sum()) for grid in self._grids)
+        return sum(int((grid.cells >= LEAST_MARK).sum()) for grid in self._grids)
 
     def explain(self) -> str:
         """Which groups of cells this calculation computed, and where."""

@@ -6,6 +6,7 @@ import re
 
 DAYS_TO_1904 = 1462
 LAST_DAY = 2958465  # 31 December 9999, in the 1900 system
+BY_COUNTRY = -math.inf  # what text such as 01/02/2024 or 1,5 spells
 MONTHS = (
     "January", "February", "March", "April", "May", "June",
     "July", "August", "September", "October", "November", "December",
@@ -14,22 +15,43 @@ MONTHS = (
 _ORIGIN = datetime.date(1899, 12, 30).toordinal()
 _MONTH_NUMBERS = {
     spelling.lower(): number for number, name in enumerate(MONTHS, 1) for spelling in (name, name[:3])
-}
+} | {"sept": 9}
 _NUMBER = re.compile(
-    r"(?P<sign>[-+]?) *\$?"
-    r"(?P<digits>(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?) *(?P<percent>%?)",
+    r"(?P<sign>[-+]?) *(?:[$€] *(?P<later_sign>-?))?"
+    r"(?P<digits>(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?) *(?:(?P<percent>%)|€)?",
     re.ASCII,
 )
-_TIME = re.compile(r"(?:^|[ T])(\d{1,4}):(\d\d?)(?::(\d\d?(?:\.\d+)?))? ?([AP]M)?$", re.ASCII | re.IGNORECASE)
+_OTHER_NOTATION = re.compile(
+    r"[-+]?(?:\d+,\d+|\d{1,3}(?:[. \xa0]\d{3})+,\d+) *%?", re.ASCII
+)  # 1,5 or 1.234,5
+_TIME = re.compile(
+    r"(?:^|[ T])(\d{1,4})(?::(\d{1,4})(?::(\d{1,4}))?(\.\d+)?\.?|:|(?= [AP]))(?: ?([AP])M?)?$",
+    re.ASCII | re.IGNORECASE,
+)
+_DAY, _MONTH, _YEAR, _GAP = (
+    r"(?P<day>\d\d?)",
+    r"(?P<month>[A-Za-z]{3,9})",
+    r"(?P<year>\d{4}|\d\d?)",
+    " *[-/ ] *",
+)
 _DATES = [
     re.compile(pattern, re.ASCII)
     for pattern in (
-        r"(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)",
-        r"(?P<day>\d\d?)[- ](?P<month>[A-Za-z]{3,9})[- ](?P<year>\d{4})",
-        r"(?P<month>[A-Za-z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
-        r"(?P<either>\d\d?)/(?P<other>\d\d?)/(?P<year>\d{4})",
+        rf"(?P<year>\d{{4}})[-/](?P<month>\d\d?)(?:[-/]{_DAY})?",
+        r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
+        rf"{_DAY}(?:{_GAP})?{_MONTH}(?:{_GAP}|, *)?{_YEAR}",
+        rf"{_MONTH} +{_DAY}(?:, *| +){_YEAR}",
+        rf"{_MONTH}(?:{_GAP}|, *)?(?P<year>\d{{4}})",
+        rf"(?P<either>\d\d?)(?P<mark>[-/.])(?P<other>\d\d?)(?P=mark){_YEAR}",
     )
 ]
+_WITHOUT_YEAR = re.compile(
+    rf"(\d\d?)[-/](\d\d?)|\d\d?(?:{_GAP})?([A-Za-z]{{3,9}})|([A-Za-z]{{3,9}}){_GAP}\d\d?", re.ASCII
+)
+
+
+def by_country(text: str) -> str:
+    return f'the text "{text}" is a different date or number from one country, or year, to another'
 
 
 def serial_of(moment: datetime.date | datetime.time | datetime.timedelta, first_day: int) -> float:
@@ -53,30 +75,35 @@ def calendar_day(day: int) -> tuple[int, int, int]:
 
 
 def read_number(text: str, first_day: int) -> float:
-    """What the text means in arithmetic, or NaN."""
-    text = text.strip(" ")
+    """What the text means in arithmetic, or NaN, or BY_COUNTRY."""
+    given, text = text, text.strip(" ")
     bracketed = text.startswith("(") and text.endswith(")")
     if match := _NUMBER.fullmatch(text[1:-1] if bracketed else text):
-        number = float(match["sign"] + match["digits"].replace(",", "")) / (100 if match["percent"] else 1)
+        number = float((match["sign"] or match["later_sign"] or "") + match["digits"].replace(",", "")) / (
+            100 if match["percent"] else 1
+        )
         if math.isinf(number) or (bracketed and match["sign"]):
             return math.nan
         return -number if bracketed else number
-    return read_moment(text, first_day)
+    return BY_COUNTRY if _OTHER_NOTATION.fullmatch(text) else read_moment(given, first_day)
 
 
 def read_moment(text: str, first_day: int) -> float:
-    """The serial number of a date, a time, or both, or NaN."""
-    text, time = text.strip(" "), 0.0
+    """The serial number of a date, a time, or both, or NaN, or BY_COUNTRY."""
+    text, time = text.rstrip(" "), 0.0
     if len(text) > 48:
         return math.nan
     if match := _TIME.search(text):
-        hours, minutes, seconds = int(match[1]), int(match[2]), float(match[3] or 0)
-        if minutes > 59 or seconds >= 60 or (match[4] and hours > 12):
+        hours, minutes, seconds = (int(part or 0) for part in match.groups()[:3])
+        if match[4] and not match[3]:  # 1:30.5 is in minutes and seconds
+            hours, minutes, seconds = 0, hours, minutes
+        # One part may run over, as in 25:00 or 0:90.
+        if (hours > 23) + (minutes > 59) + (seconds > 59) > (not match[5]) or (match[5] and hours > 12):
             return math.nan
-        if match[4]:
-            hours = hours % 12 + 12 * (match[4].upper() == "PM")
-        text, time = text[: match.start()].strip(), (hours * 3600 + minutes * 60 + seconds) / 86400
-        if not text:
+        if match[5]:
+            hours = hours % 12 + 12 * (match[5].upper() == "P")
+        time = (hours * 3600 + minutes * 60 + seconds + float(match[4] or 0)) / 86400
+        if not (text := text[: match.start()].rstrip()):
             return time
     return _read_date(text, first_day) + time
 
@@ -84,16 +111,32 @@ def read_moment(text: str, first_day: int) -> float:
 def _read_date(text: str, first_day: int) -> float:
     parts = next((match.groupdict() for pattern in _DATES if (match := pattern.fullmatch(text))), None)
     if parts is None:
-        return math.nan
+        return BY_COUNTRY if _lacks_year(text) else math.nan
+    is_doubtful = False
     if "either" in parts:
         month, day = sorted((int(parts["either"]), int(parts["other"])))
-        if month != day and day <= 12:
-            return math.nan  # 01/02/2024 depends on the reader's country
+        is_doubtful = month < day <= 12 or parts["mark"] == "."
     else:
         name = parts["month"].lower()
-        month, day = int(name) if name.isdigit() else _MONTH_NUMBERS.get(name, 0), int(parts["day"])
+        month, day = int(name) if name.isdigit() else _MONTH_NUMBERS.get(name, 0), int(parts.get("day") or 1)
+    year = int(parts["year"])
+    if len(parts["year"]) <= 2:
+        year += 2000 if year < 30 else 1900
+    if (year, month, day, first_day) == (1900, 2, 29, 0):
+        return 60.0
     try:
-        serial = serial_of(datetime.date(int(parts["year"]), month, day), first_day)
+        serial = serial_of(datetime.date(year, month, day), first_day)
     except ValueError:
         return math.nan
-    return serial if serial + first_day >= 1 and serial >= 0 else math.nan
+    if serial + first_day < 1 or serial < 0:
+        return math.nan
+    return BY_COUNTRY if is_doubtful else serial
+
+
+def _lacks_year(text: str) -> bool:
+    """Excel takes 5-Mar, or 3/5, to be in the year in which it computes them."""
+    if not (match := _WITHOUT_YEAR.fullmatch(text)):
+        return False
+    if match[1]:
+        return 0 < min(int(match[1]), int(match[2])) <= 12
+    return (match[3] or match[4]).lower() in _MONTH_NUMBERS

@@ -16,10 +16,11 @@ import numpy as np
 
 from anycl.errors import InputError
 from anycl.sheet import cells, limits, serials
-from anycl.sheet.cells import BOX, PAYLOAD, CellError, Content
+from anycl.sheet.cells import BOX, PAYLOAD, CellError, Content, Unsupported
 
 # Punctuation sorts before digits, and digits before letters.
 _PUNCTUATION = str.maketrans({mark: rank for rank, mark in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")})
+_ONLY_IN_PCRE = re.compile(r"\\[pPKQRXhHGzkg]|\\x\{|\[:\^?\w+:\]|\(\?[R&|\d]|\(\*")
 
 
 class Texts:
@@ -44,7 +45,7 @@ class Texts:
         return self._identities.setdefault(self.strings[number].lower(), len(self._identities))
 
     def value(self, number: int) -> float:
-        """The number that a text spells, or NaN."""
+        """The number that a text spells, or NaN, or BY_COUNTRY."""
         return serials.read_number(self.strings[number], self.first_day)
 
     def identities(self, numbers: np.ndarray) -> np.ndarray:
@@ -150,7 +151,7 @@ def has_wildcards(text: str) -> bool:
 def wildcard_pattern(text: str, *, whole: bool = True) -> re.Pattern[str]:
     """The pattern of `*`, `?` and `~`, for `match`. Group 1 is where it starts, if it need not be `whole`."""
     pieces = [""]
-    for token in re.findall(r"~[*?~]|.", text, re.DOTALL):
+    for token in re.findall(r"~.|[^~]", text, re.DOTALL):
         if token == "*":
             pieces.append("")
         else:
@@ -160,3 +161,16 @@ def wildcard_pattern(text: str, *, whole: bool = True) -> re.Pattern[str]:
     # Each piece takes its first fit for good, so that many stars do not take exponential time.
     first = pieces[0] if whole else f"(?>.*?({pieces[0]}))"
     return re.compile(first + "".join(f"(?>.*?{piece})" for piece in pieces[1:]), re.IGNORECASE | re.DOTALL)
+
+
+@lru_cache(256)
+def regular_expression(text: str, *, ignore_case: bool = False) -> re.Pattern[str] | None:
+    """None if it is malformed. Excel takes PCRE2's syntax, of which Python's has nearly all."""
+    if foreign := _ONLY_IN_PCRE.search(re.sub(r"\\\\", "", text)):
+        raise Unsupported(f"{foreign[0]} in a regular expression is not supported")
+    try:
+        return re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", text), re.IGNORECASE if ignore_case else 0)
+    except (re.error, OverflowError) as error:
+        if "look-behind" in str(error) or "global flags" in str(error):
+            raise Unsupported(f"the regular expression is not supported: {error}") from None
+        return None

@@ -12,10 +12,9 @@ from typing import IO, Any
 
 from anycl.errors import InputError
 from anycl.runtime import Device, get_device
-from anycl.sheet.addresses import Rectangle, unquoted
+from anycl.sheet.addresses import one_cell, unquoted
+from anycl.sheet.cells import Place, Unsupported
 from anycl.sheet.compute.references import Reference
-from anycl.sheet.compute.signals import Unsupported
-from anycl.sheet.engine.calculator import Place
 from anycl.sheet.files.csv_writer import write_csv
 from anycl.sheet.files.loading import load_file
 from anycl.sheet.files.xlsx_writer import write_xlsx
@@ -53,7 +52,7 @@ class Workbook:
             cells = {
                 self._place(name): calculator.texts.box_input(value, name) for name, value in changes.items()
             }
-            inputs = [Rectangle(sheet, row, column, row, column) for sheet, row, column in cells]
+            inputs = [one_cell(*place) for place in cells]
             return Results(calculator, calculator.calculate(cells), inputs)
 
     def _place(self, name: str) -> Place:
@@ -77,7 +76,12 @@ class Workbook:
 
     def _write_xlsx(self, results: Results, file: IO[bytes]) -> None:
         changed = [run.area for run in self._calculator.runs] + results._inputs
-        write_xlsx(file, self._source, results._grids, results._texts, changed)
+        # An array that was saved larger, or that no longer spills, leaves cells to be cleared.
+        saved = self._calculator.outline.extents
+        extents = {extent[:3]: one_cell(*extent[:3]) for extent in saved}
+        extents |= {extent[:3]: extent for extent in results._extents}
+        changed += saved + results._extents
+        write_xlsx(file, self._source, results._grids, results._texts, changed, list(extents.values()))
 
     def _write_csv(self, results: Results, file: IO[bytes], title: str) -> None:
         write_csv(file, results._grids[sheet_number(list(results), title)], results._texts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from anycl.sheet.cells import ERROR, ERROR_CELL, NOT_AVAILABLE
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import scalars
 from anycl.sheet.compute.frame import Frame
-from anycl.sheet.compute.operations import Index
+from anycl.sheet.compute.operations import Index, Logical
 from anycl.sheet.compute.references import Reference
 from anycl.sheet.compute.scalars import Scalar
 from anycl.sheet.compute.signals import OneByOne
@@ -31,6 +32,10 @@ class Area:
     With a `window`, each cell being computed sees some lines of the block; otherwise all of it. A whole
     column is not stored whole: where `stored` is less than `shape`, the last line stands for all the rest.
     """
+
+    # Set where it stands for a reference that differs between the cells, or for a value in some of them.
+    is_picked = False
+    is_reference_in: Logical = op.YES
 
     def __init__(
         self,
@@ -111,6 +116,14 @@ class Area:
 
     def like(self, cells: Value) -> Area:
         return Area(self.frame, self.shape, cells, stored=self.stored, window=self.window)
+
+    def seen_from(self, frame: Frame) -> Area:
+        """A fixed area, for the cells of another frame."""
+        if frame is self.frame:
+            return self
+        area = copy.copy(self)
+        area.frame = frame
+        return area
 
     def converted(self, convert: Callable[[Value], Value]) -> Area:
         return self.like(convert(self.cells))
@@ -323,6 +336,32 @@ class Range(Area):
 
     def with_all_numbers(self) -> Area:
         return self
+
+
+def picked(frame: Frame, value: Value) -> Single:
+    """The value of a cell that each of the cells being computed has chosen for itself."""
+    single = Single(frame, value)
+    single.is_picked = True
+    return single
+
+
+def area_of(frame: Frame, cells: np.ndarray) -> Area:
+    """Of a matrix of boxed cells."""
+    block = cells[:, :, None]
+    area = Area(frame, cells.shape, Value.of_cells(block, kinds := frame.kinds_in(block)))
+    area.memos["boxed"] = block, kinds
+    return area
+
+
+def matrix_of(area: Area, *, whole: bool = True) -> np.ndarray:
+    """The boxed cells, for code that runs on the host. If not `whole`, a last line may stand for many."""
+    area.frame.require_host("a function of whole arrays")
+    if not area.is_fixed:
+        raise OneByOne
+    cells = (area.full() if whole else area).boxed[0]
+    if isinstance(cells, Scalar):
+        raise OneByOne
+    return cells[:, :, 0]
 
 
 def same_shape(areas: Sequence[Area]) -> bool:

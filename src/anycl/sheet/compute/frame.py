@@ -2,28 +2,52 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle
-from anycl.sheet.cells import ANY, BLANK_CELL, NUMERAL, TEXT, VALUE, Grid, kinds_in
+from anycl.sheet.cells import ANY, BLANK_CELL, NUMERAL, TEXT, VALUE, Grid, Place, Unsupported, kinds_in
 from anycl.sheet.compute import operations as op
+from anycl.sheet.compute import rounding
 from anycl.sheet.compute.operations import Index, Logical, Number, Text
-from anycl.sheet.compute.scalars import FLOAT, INTEGER, OBJECT
-from anycl.sheet.compute.signals import OneByOne, Split, Unsupported
+from anycl.sheet.compute.references import Edge, Reference, Union
+from anycl.sheet.compute.scalars import FLOAT, INTEGER, OBJECT, Scalar
+from anycl.sheet.compute.signals import NeedsHost, OneByOne, Split
+from anycl.sheet.compute.spills import Spills
 from anycl.sheet.compute.values import OMITTED, Value
+from anycl.sheet.serials import BY_COUNTRY, by_country
 from anycl.sheet.texts import Texts, truth_of
 
 _CELLS_AT_ONCE = 1 << 21
 _WORTH_REMEMBERING = 64
 _MOST_REMEMBERED = 1 << 24
+
+
+class Structure(Protocol):
+    """What formulas can ask of a workbook apart from its values. `engine/outline.py` has the details."""
+
+    titles: list[str]
+    tabs: list[str]
+    has_author: bool
+    subtotals: np.ndarray
+
+    def hidden_rows(self, sheet: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def reference_in(self, text: str, sheet: int, *, a1_style: bool) -> Reference | Union | None: ...
+
+    def formula_text(self, sheet: int, row: int, column: int) -> str | None: ...
+
+    def filled_by(self, place: Place) -> Rectangle | None: ...
+
+    def filled_down(self, book: Book, place: Place, count: int) -> np.ndarray: ...
 
 
 @dataclass
@@ -32,17 +56,24 @@ class Book:
 
     grids: list[Grid]
     texts: Texts
-    subtotals: np.ndarray  # a row for each Rectangle of SUBTOTAL formulas
-    hidden_rows: list[tuple[np.ndarray, bool]]  # of each sheet, and whether it has a filter
+    outline: Structure
+    spills: Spills
     now: float
+    refusals: list[tuple[Rectangle, str]] = field(default_factory=list)  # until the calculator looks
     memos: OrderedDict[Any, dict[Hashable, Any]] = field(default_factory=OrderedDict)
     remembered: int = 0
+
+    def forget(self) -> None:
+        """Cells that had been read have changed."""
+        self.memos.clear()
+        self.remembered = 0
 
 
 class Frame:
     """Cells of one column (`axis` 0) or one row (`axis` 1), at rising `positions`, computed on the host."""
 
     on_host = True
+    branches_apart = False  # whether cells that take different branches of an IF are computed apart
 
     def __init__(self, book: Book, axis: int, line: int, positions: np.ndarray) -> None:
         self.book, self.texts = book, book.texts
@@ -68,6 +99,21 @@ class Frame:
         if axis != self.axis:
             return op.typed(self.line)
         return op.typed(self.first) if self.count == 1 else self.steps + self.first
+
+    def place_of(self, edge: Edge, axis: int) -> Index:
+        """The row or column that an edge is for each cell."""
+        return self.coordinate(axis) + edge.offset if edge.relative else op.typed(edge.offset)
+
+    def require_host(self, reason: str) -> None:
+        if not self.on_host:
+            raise NeedsHost(reason)
+
+    def repeated(self, count: int) -> Frame:
+        """The first cell many times over, so that the elements of an array can take the place of cells."""
+        frame = copy.copy(self)
+        vars(frame).pop("steps", None)
+        Frame.__init__(frame, self.book, self.axis, self.line, np.full(count, self.first))
+        return frame
 
     def afford(self, cells: int, *, blockwise: bool = False) -> None:
         """Make sure of room for an array of this size, for each cell unless it is `blockwise`."""
@@ -99,7 +145,7 @@ class Frame:
         cells = self.book.grids[area.sheet].block(area)[:, :, None]
         return cells, kinds_in(cells)
 
-    def memos_of(self, block: tuple[Rectangle, tuple[int, int], bool]) -> dict[Hashable, Any]:
+    def memos_of(self, block: tuple[Rectangle, tuple[int, int], Hashable]) -> dict[Hashable, Any]:
         """Cells are read only once they are final, so what is known of them holds for the calculation."""
         book, size = self.book, math.prod(block[1])
         if size < _WORTH_REMEMBERING:
@@ -125,11 +171,39 @@ class Frame:
         is_text = value.holds(TEXT)
         if not value.kinds & NUMERAL:
             return value.number, op.where(is_text, VALUE, value.error)
-        number = op.where(is_text, self.spelled_numbers(value), value.number)
+        spelled = self.unambiguous(self.spelled_numbers(value), value.text_numbers())
+        number = op.where(is_text, spelled, value.number)
         return number, op.where(op.both(is_text, number != number), VALUE, value.error)
 
+    def whole(self, value: Value) -> tuple[Index, Index]:
+        """The value as a count or a position, and its error."""
+        number, error = self.number(value)
+        return op.integer(op.clip(rounding.floor(number), -(2.0**53), 2.0**53)), error
+
+    def flag(self, value: Value) -> tuple[Logical, Index]:
+        number, error = self.number(value)
+        return number != 0, error
+
+    def unambiguous(self, spelled: Number, text_numbers: Index) -> Number:
+        """The numbers that texts spell. Cells are refused where the author's country would decide one."""
+        doubtful = spelled == BY_COUNTRY
+        if not self.book.outline.has_author:
+            return op.where(doubtful, op.NAN, spelled)
+
+        def checked(number: float, text_number: int) -> float:
+            if number == BY_COUNTRY:
+                raise Unsupported(by_country(self.texts.strings[text_number]))
+            return number
+
+        if isinstance(spelled, Scalar):
+            return op.each(checked, spelled, text_numbers, dtype=FLOAT)
+        if np.any(doubtful):
+            op.uniform(np.any(doubtful, axis=tuple(range(np.ndim(doubtful) - 1))))
+            checked(BY_COUNTRY, np.asarray(text_numbers)[doubtful].flat[0])
+        return spelled
+
     def spelled_numbers(self, value: Value) -> Number:
-        """The number that each text spells, or NaN."""
+        """The number that each text spells, or NaN, or BY_COUNTRY."""
         numbers = value.text_numbers()
         if isinstance(numbers, np.ndarray):
             return self.texts.values(numbers)

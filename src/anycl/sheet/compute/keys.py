@@ -6,7 +6,7 @@ Numbers come first, then text, then FALSE and TRUE, then blanks and errors.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +18,8 @@ from anycl.sheet.compute.areas import Area
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Index, Logical
 from anycl.sheet.compute.scalars import BOOL, INTEGER
-from anycl.sheet.compute.signals import NeedsHost
 from anycl.sheet.compute.values import Value, choose
-from anycl.sheet.texts import collation_key, has_wildcards, wildcard_pattern
+from anycl.sheet.texts import collation_key, has_wildcards
 
 LOWEST = -BOX
 FEW_CELLS = 16  # up to here it is quicker to compare with each cell than to sort them
@@ -48,13 +47,16 @@ def kind_bounds(value: Value) -> tuple[Index, Index]:
     return op.where(is_number, LOWEST, start), op.where(is_number, BOX, start + (1 << 32))
 
 
-def paired_keys(area: Area, wanted: Value, *, ordered: bool, numerals: bool = False) -> tuple[Index, Index]:
+def paired_keys(
+    area: Area, wanted: Value, *, ordered: bool, numerals: bool = False, across_kinds: bool = False
+) -> tuple[Index, Index]:
     """Keys for an area's cells and for values to compare with them.
 
-    With `numerals`, text in the area that spells a number has that number's key.
+    With `numerals`, text in the area that spells a number has that number's key. With `across_kinds`,
+    the area's texts are ordered even if no text is looked for.
     """
     frame, cells = area.frame, area.cells
-    words = bool(cells.kinds & wanted.kinds & TEXT)
+    words = bool(cells.kinds & (wanted.kinds | TEXT * across_kinds) & TEXT)
     numerals = numerals and bool(cells.kinds & NUMERAL and wanted.kinds & NUMBER)
     name = ("keys", words, words and ordered, numerals)
 
@@ -67,7 +69,7 @@ def paired_keys(area: Area, wanted: Value, *, ordered: bool, numerals: bool = Fa
         value = cells
         if numerals:
             numbers = frame.spelled_numbers(cells)
-            value = choose(op.both(cells.holds(TEXT), numbers == numbers), Value(numbers), cells)
+            value = choose(op.both(cells.holds(TEXT), op.is_finite(numbers)), Value(numbers), cells)
         return area.spread(key_of(value, payloads(cells)))
 
     return area.remember(name, area_keys), key_of(wanted, payloads(wanted))
@@ -75,8 +77,7 @@ def paired_keys(area: Area, wanted: Value, *, ordered: bool, numerals: bool = Fa
 
 def _ranks(area: Area, value: Value) -> Index:
     """Where texts sort among those of the area: odd for one of them, and even for one between them."""
-    if not area.frame.on_host:
-        raise NeedsHost("text")
+    area.frame.require_host("text")
     strings = area.frame.texts.strings
 
     def sorted_texts() -> list[tuple[str, str]]:
@@ -102,11 +103,10 @@ def pattern_in(frame: Frame, wanted: Value) -> str | None:
     return strings[op.uniform(patterns)] or None
 
 
-def matching(area: Area, pattern: str) -> Logical:
-    """Which of the area's cells are text that fits the pattern."""
-    if not area.frame.on_host:
-        raise NeedsHost("text")
-    strings, fits = area.frame.texts.strings, wildcard_pattern(pattern).match
+def matching(area: Area, fits: Callable[[str], object]) -> Logical:
+    """Which of the area's cells are text for which a pattern's `match` or `search` finds something."""
+    area.frame.require_host("text")
+    strings = area.frame.texts.strings
     distinct, which = area.remember(
         "distinct texts", lambda: np.unique(area.spread(area.cells.text_numbers()), return_inverse=True)
     )

@@ -6,6 +6,7 @@ the cells being computed, and has size 1, or is absent, for what is the same in 
 """
 
 import math
+import operator
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -115,6 +116,7 @@ sqrt, exp, expm1, log, log1p, log10, pow = map(
 sin, cos, tan, asin, acos, atan, atan2 = map(_named, ("sin", "cos", "tan", "asin", "acos", "atan", "atan2"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_named, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 erf = _elementwise(_host_erf, nn.erf, math.erf)
+remainder = _elementwise(np.remainder, xp.remainder, lambda x, y: x % y if y else math.nan)
 floor = _elementwise(np.floor, xp.floor, "{0} // 1.0")
 real = _elementwise(lambda x: typed(x).astype(FLOAT), lambda x: xp.astype(x, FLOAT), "float({0})")
 # Of a number that is known to be finite and in range.
@@ -199,6 +201,23 @@ def each(function: Callable[..., Any], *operands: Any, dtype: np.dtype) -> Any:
     spread = np.broadcast_arrays(*[np.array(x, OBJECT) if isinstance(x, str) else x for x in operands])
     results = map(function, *[operand.ravel().tolist() for operand in spread])
     return np.fromiter(results, dtype, spread[0].size).reshape(spread[0].shape)
+
+
+def from_scipy(name: str) -> Callable[..., Number]:
+    """An element-wise function of SciPy's, such as "special.gamma". SciPy is imported when it is called."""
+
+    def function(*operands: Number) -> Number:
+        world = _world(operands)
+        if world is Array:
+            raise NeedsHost("a special function, which only the host has")
+        import scipy
+
+        special = operator.attrgetter(name)(scipy)
+        if world is Scalar:
+            return scalars.call(lambda *given: float(special(*given)), operands, FLOAT)
+        return np.asarray(special(*operands), FLOAT)[()]
+
+    return function
 
 
 def iterate(step: Callable[[Number], Number], start: Number, most: int) -> Number:

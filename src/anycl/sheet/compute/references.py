@@ -1,5 +1,6 @@
 """References, as they are for every cell that has the same formula."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from anycl.sheet.addresses import Rectangle
@@ -18,6 +19,9 @@ class Edge(NamedTuple):
         return Edge(self.offset + distance, self.relative)
 
 
+OWN = Edge(0, True)
+
+
 class Reference(NamedTuple):
     sheet: int
     top: Edge
@@ -29,6 +33,24 @@ class Reference(NamedTuple):
     def is_cell(self) -> bool:
         return self.top == self.bottom and self.left == self.right
 
+    @staticmethod
+    def to(area: Rectangle) -> "Reference":
+        return Reference(area.sheet, *(Edge(int(place), False) for place in area[1:]))
+
+    def edges(self, axis: int) -> tuple[Edge, Edge]:
+        return (self.left, self.right) if axis else (self.top, self.bottom)
+
+    def with_edges(self, axis: int, first: Edge, last: Edge) -> "Reference":
+        return self._replace(left=first, right=last) if axis else self._replace(top=first, bottom=last)
+
+    def in_own_line(self) -> "Reference":
+        """The cell that stands for the range where one value is wanted, if the range has that cell."""
+        cell = self
+        for axis in (0, 1):
+            if len(set(self.edges(axis))) > 1:
+                cell = cell.with_edges(axis, OWN, OWN)
+        return cell
+
     def corners(self, row: int, column: int) -> tuple[int, int, int, int]:
         """Top, left, bottom and right for a formula in this cell. Opposite edges may have crossed."""
         return self.top.at(row), self.left.at(column), self.bottom.at(row), self.right.at(column)
@@ -39,3 +61,10 @@ class Reference(NamedTuple):
         rows = (top, bottom, self.top.at(cells.bottom), self.bottom.at(cells.bottom))
         columns = (left, right, self.left.at(cells.right), self.right.at(cells.right))
         return Rectangle(self.sheet, min(rows), min(columns), max(rows), max(columns))
+
+
+@dataclass(frozen=True)
+class Union:
+    """Several ranges, such as (A1:A9,C1:C9), or one range on several sheets, such as Jan:Mar!A1."""
+
+    references: tuple[Reference, ...]

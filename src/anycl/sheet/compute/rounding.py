@@ -1,5 +1,7 @@
 """Sheets work to 15 decimal digits, and hide what binary arithmetic leaves beyond them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from anycl.sheet.compute import operations as op
@@ -49,6 +51,11 @@ def nearest(magnitude: Number) -> Number:
 
 def ceiling(x: Number) -> Number:
     return -floor(-x)
+
+
+def as_shown(whole: Callable[[Number], Number]) -> Callable[[Number], Number]:
+    """A way of rounding that sees 15 digits, so that 33.3 - 31.3 is 2 to it."""
+    return lambda x: whole(op.where(abs(x) < 1e14, significant(x), x))
 
 
 def significant(x: Number) -> Number:

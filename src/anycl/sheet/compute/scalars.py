@@ -97,6 +97,7 @@ class Scalar:
     __and__, __rand__ = _binary("&"), _binary("&")
     __or__, __ror__ = _binary("|"), _binary("|")
     __lshift__, __rshift__, __xor__ = _binary("<<"), _binary(">>"), _binary("^")
+    __rlshift__ = _binary("<<", reflected=True)
     __lt__, __le__ = _binary("<", BOOL), _binary("<=", BOOL)
     __gt__, __ge__ = _binary(">", BOOL), _binary(">=", BOOL)
     __eq__, __ne__ = _binary("==", BOOL), _binary("!=", BOOL)  # type: ignore[assignment]

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from anycl.sheet.addresses import Rectangle
-from anycl.sheet.cells import ANY, CIRCULAR, ERROR_CELL
+from anycl.sheet.cells import ANY
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import scalars
 from anycl.sheet.compute.areas import Measure, Range
 from anycl.sheet.compute.frame import Book, Frame
 from anycl.sheet.compute.keys import FEW_CELLS
 from anycl.sheet.compute.operations import Index
-from anycl.sheet.compute.signals import OneByOne
+from anycl.sheet.compute.signals import OneByOne, in_batches
 from anycl.sheet.compute.values import Value
 from anycl.sheet.compute.windows import Window
 from anycl.sheet.engine.dependencies import components, dependency_graph, is_cycle
-from anycl.sheet.engine.host import block_places, compute_cells, places_of
+from anycl.sheet.engine.host import compute_cells, places_of
 from anycl.sheet.engine.runs import Run, RunIndex
-from anycl.sheet.formula.evaluator import cells_of, in_batches
+from anycl.sheet.formula.evaluator import cells_of
 
 _WORTH_COMPILING = 8  # cells
 
@@ -83,9 +83,7 @@ def _sweep(runs: Sequence[Run], axis: int, direction: int) -> np.ndarray | None:
 
 
 def compute_cascade(book: Book, runs: Sequence[Run], order: Order, *, tainted: bool) -> None:
-    for run in order.circular:
-        book.grids[run.area.sheet].cells[block_places(book, run)] = ERROR_CELL | CIRCULAR
-    tainted = tainted or bool(order.circular)
+    """The order must have no circles."""
     index = RunIndex(runs)
     counts = [1 if run.block else run.area.size for run in runs]
     # For each cell, which action computes it, and its position among that action's cells.

@@ -17,12 +17,12 @@ from anycl.graph.primitives import placeholder
 from anycl.graph.sizes import Scope
 from anycl.runtime import Device
 from anycl.sheet.addresses import Rectangle
-from anycl.sheet.cells import NUMERAL, PAYLOAD, TEXT, TEXT_CELL, kinds_in
+from anycl.sheet.cells import NUMERAL, PAYLOAD, TEXT, TEXT_CELL, Unsupported, kinds_in
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Shape
 from anycl.sheet.compute.frame import Book, Frame
 from anycl.sheet.compute.operations import Index
-from anycl.sheet.compute.signals import NeedsHost, OneByOne, Split, Unsupported
+from anycl.sheet.compute.signals import NeedsHost, OneByOne, Split
 from anycl.sheet.compute.values import Value
 from anycl.sheet.engine.runs import Run
 from anycl.sheet.formula.evaluator import cells_of
@@ -59,16 +59,7 @@ class Copies:
         if changed is None:
             self._held.clear()
         elif self._held:
-            sheet, top, left, bottom, right = changed
-            self._held = {
-                area: copy
-                for area, copy in self._held.items()
-                if area.sheet != sheet
-                or area.top > bottom
-                or area.bottom < top
-                or area.left > right
-                or area.right < left
-            }
+            self._held = {area: copy for area, copy in self._held.items() if not area.overlaps(changed)}
 
 
 @dataclass
@@ -103,7 +94,9 @@ def trace(book: Book, copies: Copies, run: Run, positions: np.ndarray) -> Progra
             result = cells_of(run.formula, frame, tainted=False)
         except NeedsHost as reason:
             return Program(frame.kinds, str(reason))
-        except (OneByOne, Split, Unsupported):
+        except Unsupported as reason:
+            return Program(frame.kinds, str(reason))
+        except (OneByOne, Split):
             return Program(frame.kinds, "ranges that differ in shape from cell to cell")
         if not isinstance(result, Array) or result.node.static:
             return Program(frame.kinds, "it does not depend on what its cells hold")
@@ -169,7 +162,7 @@ class _DeviceFrame(Frame):
         cells, kinds = self._input(area)
         return op.reshape(cells, (*area.shape, 1)), kinds
 
-    def memos_of(self, block: tuple[Rectangle, Shape, bool]) -> dict[Hashable, Any]:
+    def memos_of(self, block: tuple[Rectangle, Shape, Hashable]) -> dict[Hashable, Any]:
         return self._memos.setdefault(block, {})
 
     def kinds_in(self, cells: np.ndarray) -> int:

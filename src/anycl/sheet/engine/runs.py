@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anycl.sheet.addresses import Rectangle
+from anycl.sheet.addresses import Rectangle, one_cell
+from anycl.sheet.cells import Place
+from anycl.sheet.compute.references import Reference
+from anycl.sheet.compute.spills import beside_anchor
+from anycl.sheet.formula import tree
 from anycl.sheet.formula.binding import Formula
 
 
@@ -19,6 +23,16 @@ class Run(NamedTuple):
     area: Rectangle
     formula: Formula
     block: bool = False
+
+    @property
+    def is_spilled(self) -> bool:
+        """Whether a dynamic array fills these cells. Such a run only puts their readers after the anchor."""
+        return self.block and self.formula.spelling is None
+
+    @property
+    def anchor(self) -> Place:
+        """The cell that holds the formula."""
+        return (self.reads()[0] if self.is_spilled else self.area)[:3]
 
     @property
     def axis(self) -> int:
@@ -47,6 +61,11 @@ class Run(NamedTuple):
             for row in range(top, bottom + 1)
             for column in range(left, right + 1)
         ]
+
+
+def spilled_runs(extent: Rectangle) -> list[Run]:
+    formula = Formula(tree.OMITTED, reads=(Reference.to(one_cell(*extent[:3])),))
+    return [Run(part, formula, block=True) for part in beside_anchor(extent)]
 
 
 def along_longer_sides(runs: Iterable[Run]) -> list[Run]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from anycl.sheet.addresses import Rectangle
+from anycl.sheet.cells import Place
 from anycl.sheet.engine.dependencies import components, dependency_graph, is_cycle
 from anycl.sheet.engine.runs import Run
 
@@ -46,8 +48,9 @@ class Problem:
 
 
 class Schedule:
-    def __init__(self, runs: Sequence[Run]) -> None:
-        reads = [run.reads() for run in runs]
+    def __init__(self, runs: Sequence[Run], found: Mapping[Run, list[Rectangle]]) -> None:
+        """`found` is what runs turned out to read, through INDIRECT and its like."""
+        reads = [run.reads() + found.get(run, []) for run in runs]
         needs = dependency_graph(runs, reads)
         levels = [0] * len(needs)
         step_of: dict[int, Step] = {}
@@ -67,12 +70,23 @@ class Schedule:
             for node in component:
                 levels[node], step_of[node] = level, step
         self.steps = [step for _, step in sorted(steps.values(), key=lambda entry: entry[0])]
-        self._volatile = [step for step in self.steps if any(run.formula.volatile for run in step.runs)]
+        self.volatile = [step for step in self.steps if any(run.formula.volatile for run in step.runs)]
+        self.indirect = [step for step in self.steps if any(run.formula.indirect for run in step.runs)]
+        self.step_of = {run: step_of[number] for number, run in enumerate(runs)}
         self._areas = np.array([area for areas in reads for area in areas], np.int64).reshape(-1, 5).T
         self._readers = [step_of[number] for number, areas in enumerate(reads) for _ in areas]
 
-    def invalidate(self, changed: Iterable[tuple[int, int, int]]) -> None:
-        """Make stale all that depends on these cells (sheet, row, column), or on the clock or on chance."""
+    def take_over(self, old: Schedule) -> None:
+        """Keep what was done by the steps that both schedules have."""
+        done = {(tuple(step.runs), step.cascade): step for step in old.steps if step.runs}
+        for step in self.steps:
+            if before := done.get((tuple(step.runs), step.cascade)):
+                vars(step).update(vars(before), needs=step.needs)
+            elif all(run.is_spilled for run in step.runs):
+                step.stale, step.tainted = False, any(needed.tainted for needed in step.needs)
+
+    def invalidate(self, changed: Iterable[Place]) -> None:
+        """Make stale the steps that read these cells."""
         rows: dict[tuple[int, int], list[int]] = {}
         for sheet, row, column in sorted(changed):
             rows.setdefault((sheet, column), []).append(row)
@@ -81,7 +95,17 @@ class Schedule:
             hit = np.searchsorted(rising, tops) < np.searchsorted(rising, bottoms, "right")
             for place in np.flatnonzero(hit & (sheets == sheet) & (lefts <= column) & (column <= rights)):
                 self._readers[place].stale = True
-        for step in self._volatile:
-            step.stale = True
+
+    def readers(self, area: Rectangle) -> list[Step]:
+        sheets, tops, lefts, bottoms, rights = self._areas
+        rows, columns = (
+            (tops <= area.bottom) & (bottoms >= area.top),
+            (lefts <= area.right) & (rights >= area.left),
+        )
+        return [self._readers[place] for place in np.flatnonzero((sheets == area.sheet) & rows & columns)]
+
+    def stale_steps(self) -> list[Step]:
+        """Makes stale, too, all that depends on a step that is."""
         for step in self.steps:
             step.stale = step.stale or any(needed.stale for needed in step.needs)
+        return [step for step in self.steps if step.stale]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from anycl.runtime import Device
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle
 from anycl.sheet.cells import Grid, check_cell_count
+from anycl.sheet.compute.spills import beside_anchor
 from anycl.sheet.engine.calculator import Calculator
+from anycl.sheet.engine.outline import Outline
 from anycl.sheet.engine.runs import Run, RunIndex
 from anycl.sheet.files.package import Package, open_package
 from anycl.sheet.files.reader import SheetReader, Template, XmlOffsets, read_strings
@@ -25,44 +28,68 @@ from anycl.sheet.texts import Texts
 
 @dataclass(frozen=True)
 class Source:
-    """What it takes to write the file again with new values."""
+    """What it takes to write the file again with new values, or to compare with those that it has."""
 
     package: Package
     xml_offsets: list[XmlOffsets]
+    saved: list[Grid]  # with the values of formulas too; only for iteration and for a check
 
 
-def load_file(path: Path, device: Callable[[], Device]) -> tuple[Source, Calculator]:
-    place = ""
-    try:
+def load_file(
+    path: Path, device: Callable[[], Device], *, to_check: bool = False
+) -> tuple[Source, Calculator]:
+    """A workbook `to_check` keeps the saved results of formulas that depend on the clock or on chance."""
+    with _reading(str(path)):
         package = open_package(path)
-        texts, strings, readers = Texts(package.first_day), [], []
+        texts, strings = Texts(package.first_day), []
         if package.strings_part:
             with package.archive.open(package.strings_part) as file:
                 strings = read_strings(file, texts)
+
+    def read(formulas: bool) -> list[SheetReader]:
+        readers = []
         for sheet, part in enumerate(package.parts):
-            place = f"sheet {package.titles[sheet]!r}: "
-            readers.append(SheetReader(sheet, texts, strings, package.names))
-            with package.archive.open(part) as file:
+            readers.append(SheetReader(sheet, texts, strings, package, formulas=formulas))
+            with _reading(f"{path}: sheet {package.titles[sheet]!r}"), package.archive.open(part) as file:
                 readers[-1].read(file)
+        return readers
+
+    readers = read(True)
+    runs = [run for sheet, reader in enumerate(readers) for run in _runs(sheet, reader, package, texts)]
+    outline = _outline(package, readers)
+    grids = _grids(readers, [run.area for run in runs] + outline.extents)
+    saved = _grids(read(False), []) if to_check or package.iteration else []
+    calculator = Calculator(outline, grids, texts, runs, device(), saved, keeps_volatile=to_check)
+    return Source(package, [reader.xml_offsets for reader in readers], saved), calculator
+
+
+@contextmanager
+def _reading(place: str) -> Iterator[None]:
+    try:
+        yield
     except MemoryError:
         raise
     except InputError as error:
-        raise InputError(f"cannot read {path}: {place}{error}") from error
-    except Exception as error:  # zipfile, expat and openpyxl have no common base
+        raise InputError(f"cannot read {place}: {error}") from error
+    except Exception as error:  # zipfile and the XML parsers have no common base
         cause = (
             error.strerror if isinstance(error, OSError) and error.strerror else f"it is damaged ({error})"
         )
-        raise InputError(f"cannot read {path}: {place}{cause}") from error
-    runs = [_runs(sheet, reader, package, texts) for sheet, reader in enumerate(readers)]
-    grids = _grids(readers, runs)
-    hidden = [
-        (np.array(reader.hidden_rows, np.int64), reader.filtered or sheet in package.filtered_sheets)
-        for sheet, reader in enumerate(readers)
-    ]
-    calculator = Calculator(
-        package.titles, grids, texts, [run for part in runs for run in part], device(), hidden
-    )
-    return Source(package, [reader.xml_offsets for reader in readers]), calculator
+        raise InputError(f"cannot read {place}: {cause}") from error
+
+
+def _outline(package: Package, readers: list[SheetReader]) -> Outline:
+    outline = Outline(package.titles, package.names, package.tabs, iteration=package.iteration)
+    outline.obstacles += [table.area for table in package.names.tables.values()]
+    for sheet, reader in enumerate(readers):
+        hidden = np.array(reader.hidden_rows, np.int64)
+        by_filter = np.full(len(hidden), reader.filtered)
+        for area in package.filtered:
+            by_filter |= (area.sheet == sheet) & (area.top <= hidden) & (hidden <= area.bottom)
+        outline.hidden[sheet] = hidden, hidden[by_filter]
+        outline.obstacles += reader.merged
+        outline.extents += reader.extents
+    return outline
 
 
 def _runs(sheet: int, reader: SheetReader, package: Package, texts: Texts) -> list[Run]:
@@ -70,11 +97,11 @@ def _runs(sheet: int, reader: SheetReader, package: Package, texts: Texts) -> li
 
     def formula_of(template: Template) -> Formula:
         if template.problem:
-            return Formula(tree.OMITTED, problem=template.problem)
+            return Formula(tree.OMITTED, problem=template.problem, spelling=template.spelling)
         if template not in formulas:
             context = Context(package.names, texts, sheet)
             formulas[template] = compile_formula(
-                template.text, context, template.origin, is_array=template.is_array
+                template.text, context, template.origin, is_array=template.is_array, spills=template.spills
             )
         return formulas[template]
 
@@ -83,23 +110,26 @@ def _runs(sheet: int, reader: SheetReader, package: Package, texts: Texts) -> li
         for one in reader.stretches
     ]
     blocks = [Run(area, formula_of(template), block=True) for area, template in reader.blocks]
-    if blocks:
+    if blocks or reader.extents:
         index = RunIndex(runs)
         for block in blocks:
             if index.touches(block.area):
                 raise InputError(
                     f"the array formula in {package.titles[sheet]}!{block.area} covers other formulas"
                 )
+        # A dynamic array that was saved over other formulas finds out again that it has no room.
+        reader.extents = [one for one in reader.extents if not any(map(index.touches, beside_anchor(one)))]
     return runs + blocks
 
 
-def _grids(readers: list[SheetReader], runs: list[list[Run]]) -> list[Grid]:
+def _grids(readers: list[SheetReader], computed: list[Rectangle]) -> list[Grid]:
     constants = [reader.constants() for reader in readers]
+    areas = np.array(computed, np.int64).reshape(-1, 5)
     sizes = []
-    for (places, _), own in zip(constants, runs, strict=True):
-        corners = np.array([(run.area.bottom, run.area.right) for run in own], np.int64).reshape(-1, 2)
-        lengths = Grid.lengths_for(*np.divmod(places, limits.COLUMNS), Grid.lengths_for(*corners.T))
-        for _, _, left, bottom, right in (run.area for run in own if run.block):
+    for sheet, (places, _) in enumerate(constants):
+        own = areas[areas[:, 0] == sheet]
+        lengths = Grid.lengths_for(*np.divmod(places, limits.COLUMNS), Grid.lengths_for(*own[:, 3:].T))
+        for _, _, left, bottom, right in own[own[:, 2] < own[:, 4]].tolist():
             lengths[left : right + 1] = np.maximum(lengths[left : right + 1], bottom + 1)
         sizes.append(lengths)
     check_cell_count(sum(int(lengths.sum()) for lengths in sizes))

@@ -5,6 +5,7 @@ Reading is most of the wait, so the loop over cells is one flat handler that is 
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,8 +19,8 @@ from openpyxl.utils.escape import unescape
 from anycl.errors import InputError
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle, cell_name, column_name, parse_cell, parse_rectangle
-from anycl.sheet.cells import BOOLEAN_CELL, ERROR_CELL, ERROR_NUMBERS, NUM, TEXT_CELL, VALUE
-from anycl.sheet.formula.names import Names
+from anycl.sheet.cells import BOOLEAN_CELL, ERROR_CELL, ERROR_NUMBERS, TEXT_CELL, VALUE, cells_of_numbers
+from anycl.sheet.files.package import NO_DOCTYPE, Package, is_true
 from anycl.sheet.formula.spelling import Spelling, spelling_of
 from anycl.sheet.serials import serial_of
 from anycl.sheet.texts import Texts
@@ -37,6 +38,7 @@ class Template:
     origin: tuple[int, int]
     is_array: bool
     spelling: Spelling
+    spills: bool
     problem: str | None = None
 
 
@@ -64,7 +66,7 @@ class XmlOffsets:
 
 def _parser(start: Callable[[str, dict[str, str]], None]) -> Any:
     def refuse(*_: Any) -> None:
-        raise InputError("it has a document type declaration, which no workbook does")
+        raise InputError(NO_DOCTYPE)
 
     parser = expat.ParserCreate()
     parser.buffer_text, parser.StartDoctypeDeclHandler, parser.StartElementHandler = True, refuse, start
@@ -79,6 +81,14 @@ def _feed(parser: Any, file: IO[bytes]) -> None:
 
 def _text_cell(texts: Texts, text: str) -> int:
     return TEXT_CELL | texts.add(unescape(text) if "_x" in text else text)
+
+
+def _iso_serial(text: str, first_day: int) -> float:
+    """Strict Open XML saves dates and times so, with more digits than `datetime` keeps."""
+    whole, fraction = re.fullmatch(r"(.*?)(\.\d+)?Z?", text).groups()  # type: ignore[union-attr]
+    serial = serial_of(from_ISO8601(whole), first_day)
+    # A time of day may come with 30 or 31 December 1899.
+    return (serial % 1 if whole.startswith("1899-12-3") else serial) + float(fraction or 0) / 86400
 
 
 def read_strings(file: IO[bytes], texts: Texts) -> list[int]:
@@ -110,27 +120,30 @@ def read_strings(file: IO[bytes], texts: Texts) -> list[int]:
 
 
 class SheetReader:
-    def __init__(self, sheet: int, texts: Texts, strings: list[int], names: Names) -> None:
-        self._sheet, self._texts, self._strings, self._names = sheet, texts, strings, names
+    def __init__(
+        self, sheet: int, texts: Texts, strings: list[int], package: Package, *, formulas: bool = True
+    ) -> None:
+        """Without `formulas`, each is taken as the value that was saved for it."""
+        self._sheet, self._texts, self._strings, self._names = sheet, texts, strings, package.names
+        self._rich_errors, self._takes_formulas = package.rich_errors, formulas
         self.xml_offsets = XmlOffsets()
         self.stretches: list[Stretch] = []
         self.blocks: list[tuple[Rectangle, Template]] = []
         self.hidden_rows: list[int] = []
+        self.extents: list[Rectangle] = []  # of dynamic arrays
+        self.merged: list[Rectangle] = []
         self.filtered = False
         self._number_places, self._numbers = array("q"), array("d")
         self._other_places, self._others = array("q"), array("q")
-        self._templates: dict[tuple[Spelling, bool, str], Template] = {}
+        self._templates: dict[tuple[Spelling, bool, bool, str], Template] = {}
         self._shared: dict[str | None, Template] = {}
         self._latest: dict[int, Stretch] = {}
         self._orphans: list[tuple[int, int, str | None]] = []
 
     def constants(self) -> tuple[np.ndarray, np.ndarray]:
         """The places and the cells of all that is not a formula."""
-        numbers = np.asarray(self._numbers)
-        cells = np.where(np.isfinite(numbers), numbers.view(np.int64), ERROR_CELL | NUM)
-        return np.concatenate([self._number_places, self._other_places]), np.concatenate(
-            [cells, self._others]
-        )
+        cells = np.concatenate([cells_of_numbers(np.asarray(self._numbers)), self._others])
+        return np.concatenate([self._number_places, self._other_places]), cells
 
     def read(self, file: IO[bytes]) -> None:
         def root(name: str, attributes: dict[str, str]) -> None:
@@ -155,6 +168,7 @@ class SheetReader:
 
     def _handler(self, parser: Any) -> Callable[[str, dict[str, str]], None]:
         xml_offsets, latest, texts = self.xml_offsets, self._latest, self._texts
+        takes_formulas = self._takes_formulas
         cell_tag, value_tag, formula_tag, row_tag, text_tag = (
             xml_offsets.prefix + tag for tag in ("c", "v", "f", "row", "t")
         )
@@ -194,7 +208,7 @@ class SheetReader:
                     ):
                         stretch.stop = row + 1
                         cell = None
-                    elif self._formula(text.strip(), formula, row, column):
+                    elif self._formula(text.strip(), formula, row, column, "cm" in (cell or ())):
                         cell = None
                 elif not text or text.isspace():
                     pass
@@ -202,7 +216,7 @@ class SheetReader:
                     add_number(float(text))
                     add_number_place(row_place | column)
                 else:
-                    add_other(self._typed(pending, text.strip()))
+                    add_other(self._typed(pending, text.strip(), cell or {}))
                     add_other_place(row_place | column)
                 pending = ""
             if name == cell_tag:
@@ -224,7 +238,7 @@ class SheetReader:
                     if pending in ("str", "inlineStr"):
                         pending, parser.EndElementHandler = "", end_text
             elif name == formula_tag:
-                if cell is not None:
+                if cell is not None and takes_formulas:
                     pieces.clear()
                     pending, formula = "f", attributes
                     if (attributes and "t" not in attributes) or attributes.get("t") == "normal":
@@ -245,6 +259,8 @@ class SheetReader:
                     cell = None
                 if name == "sheetData":
                     xml_offsets.data_offset = parser.CurrentByteIndex
+                if name == "mergeCell":
+                    self.merged.append(parse_rectangle(self._sheet, attributes["ref"]))
                 self.filtered = self.filtered or name == "filterColumn"
 
         return start
@@ -254,10 +270,10 @@ class SheetReader:
             raise InputError(f"row {row + 1:,} is past the limit of {limits.ROWS:,} rows")
         self.xml_offsets.rows.append(row)
         self.xml_offsets.row_offsets.append(offset)
-        if attributes.get("hidden") in ("1", "true"):
+        if is_true(attributes.get("hidden")):
             self.hidden_rows.append(row)
 
-    def _typed(self, kind: str, text: str) -> int:
+    def _typed(self, kind: str, text: str, cell: dict[str, str]) -> int:
         if kind == "s":
             if not 0 <= int(text) < len(self._strings):
                 raise InputError(f"the file has no shared string {text}")
@@ -265,12 +281,14 @@ class SheetReader:
         if kind == "b":
             return BOOLEAN_CELL | (text.lower() in ("1", "true"))
         if kind == "e":
-            return ERROR_CELL | ERROR_NUMBERS.get(text, VALUE)
+            return ERROR_CELL | self._rich_errors.get(cell.get("vm", ""), ERROR_NUMBERS.get(text, VALUE))
         if kind == "d":
-            return self._texts.box(serial_of(from_ISO8601(text), self._texts.first_day))
+            return self._texts.box(_iso_serial(text, self._texts.first_day))
         raise InputError(f"the cell has the unknown type {kind!r}")
 
-    def _formula(self, text: str, attributes: dict[str, str], row: int, column: int) -> bool:
+    def _formula(
+        self, text: str, attributes: dict[str, str], row: int, column: int, is_dynamic: bool
+    ) -> bool:
         """Take a formula that does not plainly go on from the one above. False if there is none after all."""
         kind = attributes.get("t")
         if kind == "shared" and not text:
@@ -283,10 +301,11 @@ class SheetReader:
             return False
         text = text[: limits.FORMULA_CHARACTERS + 1]
         table = self._names.table_at(self._sheet, row, column) if "[" in text else ""
-        key = (spelling_of(text, row, column), kind == "array", table)
+        spills = kind == "array" and is_dynamic
+        key = (spelling_of(text, row, column), kind == "array", spills, table)
         if key not in self._templates:
             problem = "data tables are not supported" if kind == "dataTable" else None
-            self._templates[key] = Template(text, (row, column), key[1], key[0], problem)
+            self._templates[key] = Template(text, (row, column), key[1], key[0], spills, problem)
         template = self._templates[key]
         if kind == "shared":
             self._shared[attributes.get("si")] = template
@@ -295,10 +314,12 @@ class SheetReader:
             if kind != "shared" and "ref" in attributes
             else None
         )
-        if area and area.size > 1:
+        if area and area.size > 1 and not spills:
             self.blocks.append((area, template))
-        else:
-            self._add(template, row, column)
+            return True
+        self._add(template, row, column)
+        if area and area.size > 1 and area[1:3] == (row, column):
+            self.extents.append(area)
         return True
 
     def _add(self, template: Template, row: int, column: int) -> None:

@@ -24,14 +24,21 @@ from anycl.sheet.texts import Texts
 _CELLS_AT_ONCE = 1 << 15
 _ATTRIBUTES = rb"""(?:\s+[^\s=>/]+\s*=\s*(?:"[^"]*"|'[^']*'))*+\s*"""
 _TYPE_ATTRIBUTES = re.compile(rb"""\s+(?:t|vm)\s*=\s*(?:"[^"]*"|'[^']*')""")
+_EXTENT = re.compile(rb"""\sref\s*=\s*(?:"[^"]*"|'[^']*')""")
+_NO_FORMULA = re.compile(rb'<[\w:]+ ca="1"/>')  # in the cells of an array that is always recalculated
 # What XML cannot hold or would change, and what would be read as the escape for that.
 _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def write_xlsx(
-    file: IO[bytes], source: Source, grids: Sequence[Grid], texts: Texts, changed: Collection[Rectangle]
+    file: IO[bytes],
+    source: Source,
+    grids: Sequence[Grid],
+    texts: Texts,
+    changed: Collection[Rectangle],
+    extents: Collection[Rectangle],
 ) -> None:
-    """`changed` are the formulas and the new inputs."""
+    """`changed` are the cells of formulas and the new inputs, and `extents` those of dynamic arrays."""
     archive = source.package.archive
     sheets = {source.package.parts[area.sheet]: area.sheet for area in changed}
     # The least compression is three times as quick as the usual, and a second thread hides even that.
@@ -46,6 +53,7 @@ def write_xlsx(
                     shutil.copyfileobj(old, new)
                     continue
                 editor = _Editor(old.read(), source.xml_offsets[sheet], grids[sheet], texts)
+                editor.resize([extent for extent in extents if extent.sheet == sheet])
                 writing = thread.submit(int)
                 try:
                     for chunk in editor.chunks([area for area in changed if area.sheet == sheet]):
@@ -65,10 +73,12 @@ class _Editor:
             raise InputError("a sheet whose XML is not in UTF-8 can be written only as CSV")
         self._data, self._xml_offsets, self._grid, self._texts = data, xml_offsets, grid, texts
         self._prefix = xml_offsets.prefix.encode()
+        self._extents: dict[int, Rectangle] = {}  # by where their anchors start
         formula = rb"<@f" + _ATTRIBUTES + rb"(?:/>|>.*?</@f\s*>)"
         self._cell = self._pattern(rb"<@c(" + _ATTRIBUTES + rb")(?:/>|>\s*(" + formula + rb")?(.*?)</@c\s*>)")
         self._numeric_formula = self._pattern(
-            rb'<@c(?: [rs]="[^"]*+"| t="n")*+><@f[^>/]*+(?:/>|>[^<]*+</@f>)(<@v>[^<]*+</@v>|<@v ?/>|)</@c>'
+            rb'<@c(?: [rs]="[^"]*+"| t="n")*+><@f(?! ca="1"/)[^>/]*+(?:/>|>[^<]*+</@f>)'
+            rb"(<@v>[^<]*+</@v>|<@v ?/>|)</@c>"
         )
 
     def _pattern(self, text: bytes) -> re.Pattern[bytes]:
@@ -85,11 +95,17 @@ class _Editor:
     def _cells_at(self, places: np.ndarray) -> np.ndarray:
         return self._grid.cells[self._grid.places(*np.divmod(places, limits.COLUMNS))]
 
+    def resize(self, extents: Sequence[Rectangle]) -> None:
+        anchors = {extent.top << COLUMN_BITS | extent.left: extent for extent in extents}
+        places = np.asarray(self._xml_offsets.places)
+        for number in np.flatnonzero(_among(places, np.array(list(anchors), np.int64))).tolist():
+            self._extents[self._xml_offsets.offsets[number]] = anchors[places.item(number)]
+
     def chunks(self, areas: Sequence[Rectangle]) -> Iterator[bytes]:
-        wanted = np.concatenate([_places(area) for area in areas])
+        wanted = np.concatenate([places_in(area) for area in areas])
         places, offsets = np.asarray(self._xml_offsets.places), np.asarray(self._xml_offsets.offsets)
         present = _among(places, wanted)
-        insertions = self._insertions(np.sort(wanted[~_among(wanted, places)]))
+        insertions = self._insertions(np.unique(wanted[~_among(wanted, places)]))
         offsets, cells = offsets[present], self._cells_at(places[present])
         done = first = 0
         for start, stop, text in [*insertions, (len(self._data), len(self._data), b"")]:
@@ -114,7 +130,10 @@ class _Editor:
                 match = self._at(self._cell, offset)
                 stop = match.end()
                 attributes = _TYPE_ATTRIBUTES.sub(b"", match[1]).rstrip()
-                pieces += (data[done:offset], self._whole_cell(attributes, match[2] or b"", cell))
+                formula = _NO_FORMULA.sub(b"", match[2] or b"")
+                if extent := self._extents.get(offset):
+                    formula = _EXTENT.sub(b' ref="%b"' % str(extent).encode(), formula, count=1)
+                pieces += (data[done:offset], self._whole_cell(attributes, formula, cell))
             done = stop
         return b"".join(pieces), done
 
@@ -195,7 +214,7 @@ def _among(places: np.ndarray, others: np.ndarray) -> np.ndarray:
     return rising[rising[:-1].searchsorted(places)] == places
 
 
-def _places(area: Rectangle) -> np.ndarray:
+def places_in(area: Rectangle) -> np.ndarray:
     rows, columns = np.arange(area.top, area.bottom + 1), np.arange(area.left, area.right + 1)
     return (rows[:, None] << COLUMN_BITS | columns).ravel()
 

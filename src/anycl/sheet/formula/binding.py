@@ -6,113 +6,137 @@ Outside an array formula, a range in the place of one value means its cell in th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from anycl.sheet import limits
-from anycl.sheet.cells import REF
-from anycl.sheet.compute.references import Edge, Reference
-from anycl.sheet.compute.signals import Unsupported
+from anycl.sheet.cells import REF, Unsupported
+from anycl.sheet.compute.references import OWN, Edge, Reference, Union
 from anycl.sheet.formula import tree
 from anycl.sheet.formula.parser import Context, parse
-from anycl.sheet.formula.tree import Call, Constant, Layers, Node, Operations, whole_number_in
-from anycl.sheet.functions import AREA_ROLES, FUNCTIONS, Function
+from anycl.sheet.formula.spelling import Spelling, spelling_of
+from anycl.sheet.formula.tree import Call, Constant, Node, Operations, whole_number_in
+from anycl.sheet.functions import FUNCTIONS
 from anycl.sheet.functions.criteria import COMPARISONS
+from anycl.sheet.functions.registry import AREA_ROLES, ARRAY_ROLES, UNREAD_ROLES
 
-_OWN = Edge(0, True)
-_PLACE_FUNCTIONS = {"ROW": 0, "COLUMN": 1, "ROWS": 0, "COLUMNS": 1}
+_REFERENCE_OPERATORS = ("range", "union", "intersection")
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
     tree: Node
-    reads: tuple[Reference, ...] = ()
+    reads: tuple[Reference, ...] = ()  # all that it may read, unless it is `indirect`
     functions: frozenset[str] = frozenset()
     problem: str | None = None  # why it cannot be computed
+    spelling: Spelling | None = None
+    is_array: bool = False
+    spills: bool = False  # an array formula that sizes its own result
 
-    @property
+    @cached_property
     def volatile(self) -> bool:
         return any(FUNCTIONS[name].volatile for name in self.functions)
 
+    @cached_property
+    def indirect(self) -> bool:
+        return any(FUNCTIONS[name].indirect for name in self.functions)
 
-def compile_formula(text: str, context: Context, origin: tuple[int, int], *, is_array: bool) -> Formula:
+
+def compile_formula(
+    text: str, context: Context, origin: tuple[int, int], *, is_array: bool, spills: bool = False
+) -> Formula:
     binder = _Binder(context)
+    formula = Formula(tree.OMITTED, spelling=spelling_of(text, *origin), is_array=is_array, spills=spills)
     try:
-        node = binder.bind(parse(text, context, origin), arrays=is_array, as_area=False)
+        node = binder.bind(parse(text, context, origin), "Value", arrays=is_array)
     except Unsupported as problem:
-        return Formula(tree.OMITTED, problem=str(problem))
+        return replace(formula, problem=str(problem))
     except RecursionError:
-        return Formula(tree.OMITTED, problem="the formula is nested too deeply")
-    return Formula(node, tuple(binder.reads), frozenset(binder.functions))
+        return replace(formula, problem="the formula is nested too deeply")
+    return replace(formula, tree=node, reads=tuple(binder.reads), functions=frozenset(binder.functions))
 
 
 class _Binder:
     def __init__(self, context: Context) -> None:
-        self._texts = context.texts
+        self._texts, self._here = context.texts, Reference(context.sheet, OWN, OWN, OWN, OWN)
         self.reads: dict[Reference, None] = {}
         self.functions: set[str] = set()
 
-    def bind(self, node: Node, *, arrays: bool, as_area: bool) -> Node:
+    def bind(self, node: Node, role: str, *, arrays: bool) -> Node:
+        """`role` is what the node is used as, and `arrays` whether that is within an array formula."""
         node = _resolved(node)
-        if isinstance(node, Reference):
-            if not (arrays or as_area or node.is_cell):
-                return self._intersection(node)
-            self.reads[node] = None
-        elif isinstance(node, Operations):
-            first = self.bind(node.first, arrays=arrays, as_area=False)
-            rest = [(sign, self.bind(operand, arrays=arrays, as_area=False)) for sign, operand in node.rest]
+        arrays = arrays or role in ARRAY_ROLES
+        one_value = not (arrays or role in AREA_ROLES or role in UNREAD_ROLES)
+        if isinstance(node, Reference | Union):
+            if one_value and isinstance(node, Reference) and not node.is_cell:
+                self.reads[node.in_own_line()] = None
+                return Call("in own line", (node,))
+            if role not in ("Location", "Here"):
+                self.reads |= dict.fromkeys(node.references if isinstance(node, Union) else (node,))
+            return node
+        if isinstance(node, Operations):
+            first = self.bind(node.first, "Value", arrays=arrays)
+            rest = [(sign, self.bind(operand, "Value", arrays=arrays)) for sign, operand in node.rest]
             return Operations(first, tuple(rest))
-        elif isinstance(node, Call):
-            return self._call(node, arrays, as_area)
-        elif isinstance(node, Layers):
-            return tree.error(REF)
-        return node
+        if isinstance(node, Constant | tree.Matrix):
+            return node
+        bound = self._call(node, role, arrays) if isinstance(node, Call) else self._scoped(node, role, arrays)
+        function = FUNCTIONS[bound.name] if isinstance(bound, Call) else None
+        may_be_range = function is None or (function.refers and not function.has_branches)
+        return Call("in own line", (bound,)) if one_value and may_be_range else bound
 
-    def _intersection(self, area: Reference) -> Node:
-        cell, conditions = area, []
-        for axis, (low, high) in enumerate(((area.top, area.bottom), (area.left, area.right))):
-            if low != high:
-                cell = cell._replace(left=_OWN, right=_OWN) if axis else cell._replace(top=_OWN, bottom=_OWN)
-                conditions.append([_place(axis, edge) for edge in (low, _OWN, high)])
-        self.reads[cell] = None
-        node: Node = cell
-        for places in conditions:
-            node = Call("if between", (*places, node))
-        return node
+    def _scoped(self, node: Node, role: str, arrays: bool) -> Node:
+        def whole(part: Node) -> Node:
+            return self.bind(part, "Source", arrays=True)
 
-    def _call(self, call: Call, arrays: bool, as_area: bool) -> Node:
-        name, arguments = call.name, call.arguments
-        if name == "SINGLE" and len(arguments) == 1:
-            return self.bind(arguments[0], arrays=False, as_area=False)
-        if name in _PLACE_FUNCTIONS and (place := _place_call(call, arrays)):
-            return place
-        if name == "OFFSET":
-            raise Unsupported("OFFSET is supported only with offsets and sizes that are written as numbers")
+        if isinstance(node, tree.Let):
+            bindings = tuple((name, whole(value)) for name, value in node.bindings)
+            return tree.Let(bindings, self.bind(node.body, role, arrays=arrays))
+        if isinstance(node, tree.Lambda):
+            return replace(node, body=whole(node.body))
+        if isinstance(node, tree.Invocation):
+            return tree.Invocation(whole(node.callee), tuple(map(whole, node.arguments)))
+        if isinstance(node, tree.Builtin):
+            self._use(node.name)
+        return whole(node.body) if isinstance(node, tree.Named) else node
+
+    def _use(self, name: str) -> None:
         if name not in FUNCTIONS:
             raise Unsupported(f"the function {name} is not supported")
-        function = FUNCTIONS[name]
-        if function.repeated == ("Area",):
-            arguments = tuple(part for given in arguments for part in _layers(given))
-        if not function.takes(len(arguments)):
+        self.functions.add(name)
+
+    def _call(self, call: Call, role: str, arrays: bool) -> Node:
+        name, arguments = call.name, call.arguments
+        self._use(name)
+        own = (self._here,) if FUNCTIONS[name].roles[:1] == ("Here",) else ()
+        if not FUNCTIONS[name].takes(len(own + arguments)):
             raise Unsupported(f"{name} does not take {len(arguments)} argument{'s' * (len(arguments) != 1)}")
+        if name == "as values" and not arrays:
+            return self.bind(arguments[0], role, arrays=False)
+        if name == "SINGLE" and isinstance(_resolved(arguments[0]), Reference):
+            return self.bind(arguments[0], "Value", arrays=False)
         if name in ("SUMIF", "AVERAGEIF") and len(arguments) == 3:
             arguments = (*arguments[:2], _resized(_resolved(arguments[2]), _resolved(arguments[0])))
         if name in ("VLOOKUP", "HLOOKUP") and (lines := _lookup_lines(name, arguments)):
             name, arguments = "look up", (arguments[0], *lines, *arguments[3:])
-        if name == "INDEX" and not (arrays or as_area):
+        if name == "INDEX" and not (arrays or role in AREA_ROLES or role in UNREAD_ROLES):
             name = "index cell"
-        function = FUNCTIONS[name]
-        self.functions.add(name)
-        bound = [
-            self._argument(function, place, given, arrays, as_area) for place, given in enumerate(arguments)
-        ]
+        if name in ("ROW", "COLUMN") and not arrays:
+            name = f"first {name.lower()}"
+        function, arguments, bound = FUNCTIONS[name], own + arguments, []
+        for place, given in enumerate(arguments):
+            inner = function.role(place, len(arguments))
+            if inner == "Condition":
+                given = self._comparison(given) or given
+            elif inner == "Branch" and function.refers:
+                inner = "Area" if role == "Location" else role
+            elif name in _REFERENCE_OPERATORS and name != "range" and role != "Location":
+                inner = "Area"  # the result lies within these, and is read
+            elif name == "ANCHORARRAY":
+                inner = "Area"  # the array is computed with its anchor
+            as_array = name in ("ROWS", "COLUMNS", "ISREF") and not isinstance(given, Reference)
+            bound.append(self.bind(given, inner, arrays=arrays or as_array))
         return Call(name, tuple(bound))
-
-    def _argument(self, function: Function, place: int, node: Node, arrays: bool, as_area: bool) -> Node:
-        role = function.role(place)
-        if role == "Condition" and (compared := self._comparison(node)):
-            node = compared
-        passes_through = as_area and function.selects is not None and place > 0
-        return self.bind(node, arrays=arrays or role == "Table", as_area=passes_through or role in AREA_ROLES)
 
     def _comparison(self, node: Node) -> Call | None:
         """A criterion such as ">"&A1, which need not go through text."""
@@ -123,35 +147,10 @@ class _Binder:
         return None
 
 
-def _layers(node: Node) -> tuple[Node, ...]:
-    return node.references if isinstance(node, Layers) else (node,)
-
-
-def _place(axis: int, edge: Edge) -> Node:
-    """The number of a row or a column, from 1."""
-    if not edge.relative:
-        return tree.number(edge.offset + 1)
-    return Call("own place", (tree.number(axis), tree.number(edge.offset + 1)))
-
-
-def _place_call(call: Call, arrays: bool) -> Node | None:
-    """ROW, ROWS and their like, which do not read the cells that they are given."""
-    axis = _PLACE_FUNCTIONS[call.name]
-    if not call.arguments and not call.name.endswith("S"):
-        return _place(axis, _OWN)
-    area = _resolved(call.arguments[0]) if len(call.arguments) == 1 else None
-    if not isinstance(area, Reference):
-        return None
-    ends = _place(axis, area[1 + axis]), _place(axis, area[3 + axis])  # type: ignore[arg-type]
-    if call.name.endswith("S"):
-        return Call("count between", ends)
-    if arrays and ends[0] != ends[1]:
-        return Call("places between", (tree.number(axis), *ends))
-    return Call("least of", ends)
-
-
 def _resolved(node: Node) -> Node:
     """The reference that OFFSET or INDEX gives, where the text of the formula settles it."""
+    if isinstance(node, tree.Named) and isinstance(target := _resolved(node.body), Reference):
+        return target
     if not isinstance(node, Call) or node.name not in ("OFFSET", "INDEX") or len(node.arguments) < 2:
         return node
     area = _resolved(node.arguments[0])
@@ -193,7 +192,7 @@ def _own_row_index(area: Reference, arguments: Sequence[Node]) -> Node | None:
 def _resized(values: Node, tested: Node) -> Node:
     """SUMIF takes only the corner of the range that it sums, and the size from the range that it tests."""
     if not (isinstance(values, Reference) and isinstance(tested, Reference)):
-        return values
+        return values if values == tree.OMITTED else Call("resized", (values, tested))
     ends = []
     for start, low, high in (
         (values.top, tested.top, tested.bottom),
@@ -201,7 +200,7 @@ def _resized(values: Node, tested: Node) -> Node:
     ):
         relative = start.relative + high.relative - low.relative
         if relative not in (0, 1):
-            raise Unsupported("the two ranges of SUMIF or AVERAGEIF must move in the same way")
+            return Call("resized", (values, tested))
         end = Edge(start.offset + high.offset - low.offset, bool(relative))
         ends.append(end if relative else Edge(min(end.offset, limits.ROWS - 1), False))
     return values._replace(bottom=ends[0], right=ends[1])

@@ -2,144 +2,170 @@
 
 from __future__ import annotations
 
-import copy
-import math
-from collections.abc import Callable, Sequence
+import contextvars
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from anycl.sheet.cells import BLANK, NUMBER, UNSUPPORTED, kinds_in
+from anycl.sheet import limits
+from anycl.sheet.cells import BLANK, CALC, NUMBER, UNSUPPORTED, VALUE, Unsupported
 from anycl.sheet.compute import operations as op
-from anycl.sheet.compute.areas import Area, Single, elementwise
+from anycl.sheet.compute.areas import Area, area_of
 from anycl.sheet.compute.frame import Frame
+from anycl.sheet.compute.operands import Closure, Operand, contents, corner
 from anycl.sheet.compute.operations import Index
 from anycl.sheet.compute.reading import read
-from anycl.sheet.compute.references import Reference
-from anycl.sheet.compute.signals import NeedsHost, OneByOne, Split
-from anycl.sheet.compute.values import NO_ERROR, Value, choose
+from anycl.sheet.compute.references import Reference, Union
+from anycl.sheet.compute.signals import OneByOne
+from anycl.sheet.compute.values import NO_ERROR, OMITTED, Value
+from anycl.sheet.formula import tree
 from anycl.sheet.formula.binding import Formula
 from anycl.sheet.formula.tree import Call, Constant, Matrix, Node, Operations
-from anycl.sheet.functions import AREA_ROLES, FUNCTIONS, Function
+from anycl.sheet.functions import FUNCTIONS
+from anycl.sheet.functions.calling import call, call_with_branches
 
-Argument = Value | Area
-_FEW_ELEMENTS = 8
+_MOST_ARGUMENTS = 255
 
 
 def cells_of(formula: Formula, frame: Frame, *, tainted: bool, shape: tuple[int, int] | None = None) -> Index:
-    """The boxed results; of an array formula that fills `shape`, as a block.
+    """The boxed results. They are a block for a formula that fills `shape`, or that spills.
 
     If the formula is `tainted`, some of what it reads may be marked as not computed. No function, not even
     IFERROR, hides such a mark.
     """
-    result = _evaluate(formula.tree, frame)
-    value = _corner(result) if shape is None or isinstance(result, Value) else result.stretched(shape).cells
+    operand = _evaluate(formula.tree, frame, _Scope({}, _Calls()))
+    result = Value.of_error(CALC) if isinstance(operand, Closure) else contents(frame, operand)
+    if formula.spills and isinstance(result, Area) and result.fixed_shape != (1, 1):
+        frame.require_host("an array that spills")
+        if frame.count > 1:
+            raise OneByOne
+        shape = result.fixed_shape
+        frame.afford(shape[0] * shape[1])
+    is_block = shape is not None and isinstance(result, Area)
+    value = result.stretched(shape).cells if is_block else corner(frame, result)  # type: ignore[union-attr, arg-type]
     if value.kinds & BLANK:
         kind = op.where(value.is_kind(BLANK), NUMBER, value.kind)
         value = Value(value.number, kind, value.error, value.kinds & ~BLANK | NUMBER)
     if tainted:
         for reference in formula.reads:
             value = value.after(read(frame, reference).fold(_mark, "max"))
-    return value.boxed()
-
-
-def in_batches(count: int, compute: Callable[[np.ndarray], None]) -> None:
-    """Call `compute` with the numbers below `count`: all at once, or in as many parts as it asks for."""
-    pending = [np.arange(count)]
-    while pending:
-        batch = pending.pop()
-        try:
-            compute(batch)
-        except Split as split:
-            labels = np.broadcast_to(split.labels, (*split.labels.shape[:-1], len(batch))).reshape(
-                -1, len(batch)
-            )
-            parts = np.unique(labels, axis=1, return_inverse=True)[1] if len(labels) > 1 else labels[0]
-            order = np.argsort(parts, stable=True)
-            cuts = np.flatnonzero(parts[order][1:] != parts[order][:-1]) + 1
-            assert len(cuts), "a split must part some cells"
-            pending += np.split(batch[order], cuts)
-        except OneByOne:
-            assert len(batch) > 1, "one cell must be computable by itself"
-            pending += list(batch[:, None])
+    return value.boxed() if shape is None else op.spread(value.boxed(), (*shape, 1))
 
 
 def _mark(cells: Value) -> Index:
     return op.where(cells.error >= UNSUPPORTED, cells.error, NO_ERROR)
 
 
-def _corner(result: Argument) -> Value:
-    return result if isinstance(result, Value) else result.at(0, 0)
+@dataclass
+class _Calls:
+    """The LAMBDAs that are being computed."""
+
+    open: Counter[tree.Lambda] = field(default_factory=Counter)
+    depth: int = 0
+    recursions: int = 0
 
 
-def _evaluate(node: Node, frame: Frame) -> Argument:
-    if isinstance(node, Reference):
-        return read(frame, node)
+@dataclass(frozen=True)
+class _Scope:
+    variables: Mapping[str, Operand]
+    calls: _Calls
+
+    def extended(self, variables: Mapping[str, Operand]) -> _Scope:
+        return _Scope({**self.variables, **variables}, self.calls)
+
+
+def _evaluate(node: Node, frame: Frame, scope: _Scope) -> Operand:
+    if isinstance(node, Reference | Union):
+        return node
     if isinstance(node, Constant):
         return frame.constant(node.cell)
     if isinstance(node, Operations):
-        result = _evaluate(node.first, frame)
+        result = _evaluate(node.first, frame, scope)
         for sign, operand in node.rest:
-            result = _apply(FUNCTIONS[sign], frame, [result, _evaluate(operand, frame)])
+            result = call(FUNCTIONS[sign], frame, [result, _evaluate(operand, frame, scope)])
         return result
+    if isinstance(node, Call):
+        function = FUNCTIONS[node.name]
+        if function.has_branches:
+            deferred = [partial(_evaluate, argument, frame, scope) for argument in node.arguments]
+            return call_with_branches(function, frame, deferred)
+        return call(function, frame, [_evaluate(argument, frame, scope) for argument in node.arguments])
     if isinstance(node, Matrix):
-        cells = np.array(node.rows)[:, :, None]
-        return Area(frame, cells.shape[:2], Value.of_cells(cells, frame.kinds_in(cells)))
-    assert isinstance(node, Call)
-    return _apply(FUNCTIONS[node.name], frame, [_evaluate(argument, frame) for argument in node.arguments])
+        return area_of(frame, np.array(node.rows))
+    if isinstance(node, tree.Variable):
+        held = scope.variables[node.name]
+        return held.seen_from(frame) if isinstance(held, Area) else held
+    if isinstance(node, tree.Let):
+        for name, value in node.bindings:
+            scope = scope.extended({name: _evaluate(value, frame, scope)})
+        return _evaluate(node.body, frame, scope)
+    if isinstance(node, tree.Lambda):
+        return _closure(node, scope)
+    if isinstance(node, tree.Builtin):
+        return _builtin(node.name)
+    assert isinstance(node, tree.Invocation)
+    callee = _evaluate(node.callee, frame, scope)
+    if not isinstance(callee, Closure):
+        return Value.of_error(VALUE).after(corner(frame, callee).error)
+    return callee.call(frame, [_evaluate(argument, frame, scope) for argument in node.arguments])
 
 
-def _apply(function: Function, frame: Frame, given: Sequence[Argument]) -> Argument:
-    arguments: list[Argument] = []
-    lifted = []
-    for place, argument in enumerate(given):
-        if function.role(place) in AREA_ROLES:
-            argument = Single(frame, argument, direct=True) if isinstance(argument, Value) else argument
-        elif isinstance(argument, Single):
-            argument = argument.cells
-        elif isinstance(argument, Area):
-            lifted.append(place)
-        arguments.append(argument)
-    if not lifted:
-        return function(frame, arguments)
-    if function.selects and isinstance(arguments[0], Value):
-        return function.selects(frame, arguments[0], given[1:])
-    if not any(function.role(place) in AREA_ROLES for place in range(len(arguments))):
-        return elementwise(frame, lambda *values: _corner(function(frame, values)), arguments)
-    return _for_each_element(function, frame, arguments, lifted)
+def _builtin(name: str) -> Closure:
+    function = FUNCTIONS[name]
+
+    def invoke(frame: Frame, arguments: Sequence[Operand]) -> Operand:
+        return call(function, frame, arguments) if function.takes(len(arguments)) else Value.of_error(VALUE)
+
+    return Closure(invoke, frozenset(filter(function.takes, range(_MOST_ARGUMENTS))))
 
 
-def _for_each_element(function: Function, frame: Frame, arguments: list[Argument], lifted: list[int]) -> Area:
-    """A function of ranges with an array in the place of a value, as in SUMIF(A:A, {"x","y"}, B:B)."""
-    arrays: dict[int, Area] = {place: arguments[place] for place in lifted}  # type: ignore[misc]
-    height, width = (max(array.fixed_shape[axis] for array in arrays.values()) for axis in (0, 1))
-    frame.afford(height * width, blockwise=True)
-    arrays = {place: array.stretched((height, width)) for place, array in arrays.items()}
-    if height * width <= _FEW_ELEMENTS:
-        numbers = op.reshape(frame.count_up(height * width), (height, width, 1))
-        result = Value(op.ZERO)
-        for number in range(height * width):
-            elements = {place: array.at(*divmod(number, width)) for place, array in arrays.items()}
-            element = _corner(function(frame, [elements.get(place, x) for place, x in enumerate(arguments)]))
-            result = choose(numbers == number, element, result)
-        return Area(frame, (height, width), result)
-    if not frame.on_host:
-        raise NeedsHost("an array of look-ups or criteria")
-    if not all(x.is_fixed if isinstance(x, Area) else not x.varies for x in arguments):
-        raise OneByOne
-    cells = np.empty(math.prod((height, width)), np.int64)
+def _closure(node: tree.Lambda, scope: _Scope) -> Closure:
+    calls = scope.calls
 
-    def compute(batch: np.ndarray) -> None:
-        # The elements take the place of the cells being computed.
-        inner = Frame(frame.book, 0, 0, batch)
-        given: list[Argument] = []
-        for place, argument in enumerate(arguments):
-            if place in arrays:
-                argument = arrays[place].at(*map(op.settled, np.divmod(batch, width)))
-            elif isinstance(argument, Area):
-                argument = copy.copy(argument)
-                argument.frame = inner
-            given.append(argument)
-        cells[batch] = _corner(function(inner, given)).boxed()
+    def invoke(frame: Frame, arguments: Sequence[Operand]) -> Operand:
+        if len(arguments) not in closure.counts:
+            return Value.of_error(VALUE)
+        given = dict.fromkeys(node.parameters, OMITTED) | dict(zip(node.parameters, arguments, strict=False))
+        compute = partial(_evaluate, node.body, frame, scope.extended({node.own_name: closure, **given}))
+        if calls.open[node]:
+            _count_recursion(calls, frame)
+        elif not calls.depth:
+            calls.recursions = 0
+        calls.open[node] += 1
+        calls.depth += 1
+        try:
+            return _with_stack(compute) if calls.depth > 1 else compute()
+        finally:
+            calls.open[node] -= 1
+            calls.depth -= 1
 
-    in_batches(len(cells), compute)
-    return Area(frame, (height, width), Value.of_cells(cells.reshape(height, width, 1), kinds_in(cells)))
+    closure = Closure(invoke, frozenset(range(node.required, len(node.parameters) + 1)))
+    return closure
+
+
+def _count_recursion(calls: _Calls, frame: Frame) -> None:
+    calls.recursions += 1
+    if not frame.branches_apart:
+        # With both branches of its IF computed, it would never end. The host tries again with them apart.
+        raise Unsupported("a LAMBDA calls itself")
+    if calls.depth >= limits.RECURSION_DEPTH:
+        raise Unsupported(f"a LAMBDA calls itself past the limit of {limits.RECURSION_DEPTH:,} levels")
+    if calls.recursions > limits.RECURSIVE_CALLS:
+        raise Unsupported(f"a LAMBDA calls itself past the limit of {limits.RECURSIVE_CALLS:,} times")
+
+
+def _with_stack(compute: Callable[[], Operand]) -> Operand:
+    """Python limits each thread's depth. A deep call goes on in a new one, so that the limit can stay."""
+    try:
+        sys._getframe(sys.getrecursionlimit() // 2)
+    except ValueError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(contextvars.copy_context().run, compute).result()
+    return compute()

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle, unquoted
-from anycl.sheet.cells import REF
+from anycl.sheet.cells import REF, Unsupported
 from anycl.sheet.compute.references import Edge, Reference
-from anycl.sheet.compute.signals import Unsupported
 from anycl.sheet.formula import tree
 from anycl.sheet.formula.spelling import EXTENTS, spelling_of
 
@@ -74,15 +73,15 @@ class Names:
         }
         rows: list[int] = []
         columns: list[int] = []
-        own_row = "[@" in operand
-        for specifier in _SPECIFIER.findall(operand.replace("[@", "[").lower()) if bracket else ():
+        own_row = operand.startswith("[@", len(name))
+        for specifier in _SPECIFIER.findall(operand.replace("[@", "[", own_row).lower()) if bracket else ():
             title = re.sub("'(.)", r"\1", specifier)
             if specifier == "#this row":
                 own_row = True
             elif specifier in parts and parts[specifier][0] <= parts[specifier][1]:
                 rows += parts[specifier]
-            elif title in table.columns:
-                columns.append(left + table.columns.index(title))
+            elif found := {title, title.strip()} & set(table.columns):
+                columns.append(left + table.columns.index(max(found, key=len)))
             elif specifier:
                 return tree.error(REF)
         rows, columns = rows or list(body), columns or [left, right]

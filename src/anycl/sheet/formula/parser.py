@@ -1,36 +1,27 @@
-"""Builds a formula's tree from openpyxl's tokens."""
+"""Builds a formula's tree from its tokens, with its defined names written out."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
-
-from openpyxl.formula.tokenizer import Token, Tokenizer, TokenizerError
+from dataclasses import dataclass, field, replace
 
 from anycl.sheet import limits
-from anycl.sheet.cells import BOX, ERROR_NUMBERS, NAME, REF, number_of
-from anycl.sheet.compute.references import Reference
-from anycl.sheet.compute.signals import Unsupported
-from anycl.sheet.formula import tree
+from anycl.sheet.cells import BOX, ERROR_NUMBERS, NAME, REF, Unsupported, number_of
+from anycl.sheet.compute.references import Reference, Union
+from anycl.sheet.formula import tokens, tree
 from anycl.sheet.formula.names import Names, address_reference, joined
-from anycl.sheet.formula.tree import Call, Constant, Layers, Matrix, Node, Operations
+from anycl.sheet.formula.tokens import END, Token
+from anycl.sheet.formula.tree import Call, Constant, Matrix, Node, Operations
+from anycl.sheet.functions import FUNCTIONS
 from anycl.sheet.texts import Texts
 
 _PRECEDENCE = {"^": 5, "*": 4, "/": 4, "+": 3, "-": 3, "&": 2} | dict.fromkeys(
     ("=", "<>", "<", "<=", ">", ">="), 1
 )
-_PREFIXES = re.compile(r"^(?:_XLFN\.|_XLWS\.|@)+")
-_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-_HALF_A_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)[eE]$", re.ASCII)
-_NAME = re.compile(r"(?:[^\W\d]|\\)[\w.\\?]*")
-_RANGE_COLON = re.compile(r"""'(?:[^']|'')*'|\[(?:[^\[\]]|\[[^\[\]]*\])*\]|(:)""")
-_END = Token("", "END")
-
-
-class _Tokenizer(Tokenizer):
-    SN_RE = _HALF_A_NUMBER  # openpyxl's own misses 10E-3
-    WSPACE_RE = re.compile(r"\s+")
-    TOKEN_ENDERS = Tokenizer.TOKEN_ENDERS + "\n"
+# Files put these before newer functions, variables, optional parameters, and functions that are not called.
+PREFIXES = re.compile(r"_xl(?:fn|ws|pm|op|eta)\.", re.IGNORECASE)
+_TRIMMING = {":": "", ".:": "_TRO_LEADING", ":.": "_TRO_TRAILING", ".:.": "_TRO_ALL"}
+_NAME = re.compile(tokens.NAME)
 
 
 @dataclass
@@ -42,34 +33,29 @@ class Context:
     sheet: int
     tokens_left: int = limits.FORMULA_TOKENS
     depth: int = 0
-    open_names: list[str] = field(default_factory=list)
+    open_names: dict[str, bool] = field(default_factory=dict)  # and whether each was used inside itself
 
 
 def parse(text: str, context: Context, origin: tuple[int, int] | None) -> Node:
     """`origin` is the cell that the text is written for, or None in a defined name."""
     if len(text) > limits.FORMULA_CHARACTERS:
         raise Unsupported(f"the formula is longer than {limits.FORMULA_CHARACTERS:,} characters")
-    try:
-        # A tab or a return counts as a space, except in text.
-        spaced = re.sub(r'("[^"]*")|[\t\r]', lambda match: match[1] or " ", text.strip())
-        tokens = _Tokenizer("=" + spaced.removeprefix("=")).items
-    except (TokenizerError, IndexError, AssertionError):
-        raise Unsupported("the formula is malformed") from None
-    parser = _Parser([token for token in tokens if token.type != Token.WSPACE], context, origin)
-    node = parser.expression()
-    parser.expect("END")
+    parser = _Parser(tokens.tokens_of(text), context, origin)
+    node = parser.expression() if origin else parser.union()
+    parser.expect("")
     return node
 
 
-class _Parser:
-    def __init__(self, tokens: list[Token], context: Context, origin: tuple[int, int] | None) -> None:
-        self._tokens, self._context, self._origin = [_END, *reversed(tokens)], context, origin
-        self._variables: dict[str, tuple[Node, int]] = {}
-        self._spend(len(tokens))
+def _variable_name(token: Token) -> str:
+    return PREFIXES.sub("", token.text).strip("[]").lower()
 
-    def _spend(self, tokens: int) -> None:
-        self._context.tokens_left -= tokens
-        if self._context.tokens_left < 0:
+
+class _Parser:
+    def __init__(self, given: list[Token], context: Context, origin: tuple[int, int] | None) -> None:
+        self._tokens, self._context, self._origin = [END, END, *reversed(given)], context, origin
+        self._variables: frozenset[str] = frozenset()
+        context.tokens_left -= len(given)
+        if context.tokens_left < 0:
             raise Unsupported(
                 f"with its names written out, the formula has over {limits.FORMULA_TOKENS:,} terms"
             )
@@ -79,108 +65,150 @@ class _Parser:
         if self._context.depth > limits.NESTING:
             raise Unsupported(f"the formula is nested more than {limits.NESTING} deep")
 
-    def _accept(self, kind: str, value: str | None = None) -> Token | None:
-        token = self._tokens[-1]
-        if token.type != kind or value not in (None, token.value):
-            return None
-        return token if token is _END else self._tokens.pop()
+    def _accept(self, sign: str) -> bool:
+        if self._tokens[-1].text != sign:
+            return False
+        self._tokens.pop()
+        return True
 
-    def expect(self, kind: str, value: str | None = None) -> None:
-        if not self._accept(kind, value):
+    def expect(self, sign: str) -> None:
+        if not self._accept(sign):
             raise self._unexpected()
 
     def _unexpected(self) -> Unsupported:
-        token = self._tokens[-1]
-        if token.value == ";":
+        text = self._tokens[-1].text
+        if text == ";":
             return Unsupported(
                 "the formula has a semicolon, where files and anycl separate arguments by commas"
             )
-        if token.value.startswith(":"):
-            return Unsupported("a range that starts at a function's result is not supported")
-        if token.subtype == Token.RANGE or (token.type, token.value) == (Token.OP_IN, ","):
-            return Unsupported(
-                f"the formula is malformed, or has a union or an intersection, at {token.value!r}"
-            )
-        return Unsupported(
-            f"the formula is malformed at {token.value!r}" if token.value else "the formula ends early"
-        )
+        return Unsupported(f"the formula is malformed at {text!r}" if text else "the formula ends early")
 
-    def _precedence(self) -> int:
-        token = self._tokens[-1]
-        return _PRECEDENCE.get(token.value, 0) if token.type == Token.OP_IN else 0
+    def union(self) -> Node:
+        parts = [self.expression()]
+        while self._accept(","):
+            parts.append(self.expression())
+        return parts[0] if len(parts) == 1 else Call("union", tuple(parts))
 
     def expression(self, above: int = 0) -> Node:
         node = self._signed()
-        while (precedence := self._precedence()) > above:
+        while (precedence := _PRECEDENCE.get(self._tokens[-1].text, 0)) > above:
             rest = []
-            while self._precedence() == precedence:
-                rest.append((self._tokens.pop().value, self.expression(precedence)))
+            while _PRECEDENCE.get(self._tokens[-1].text) == precedence:
+                rest.append((self._tokens.pop().text, self.expression(precedence)))
             node = Operations(node, tuple(rest))
         return node
 
     def _signed(self) -> Node:
         """A sign binds tighter than ^, so that -2^2 is 4."""
-        minuses = 0
-        while sign := self._accept(Token.OP_PRE):
-            minuses += sign.value == "-"
-        depth = self._context.depth
+        signs = []
+        while self._tokens[-1].text in ("+", "-", "@"):
+            signs.append(self._tokens.pop().text)
+        depth, minuses = self._context.depth, signs.count("-")
         self._descend()
-        node = self._primary()
+        node = self._range()
+        while self._tokens[-1].spaced and self._starts_reference() and not isinstance(node, Constant):
+            self._descend()
+            node = Call("intersection", (node, self._range()))
+        if "@" in signs:
+            node = Call("SINGLE", (node,))
+        if signs and not minuses and signs[0] == "+" and isinstance(node, Reference) and not node.is_cell:
+            node = Call("as values", (node,))
         for _ in range(min(minuses, 2 - minuses % 2)):
             if isinstance(node, Constant) and node.cell < BOX:
                 node = tree.number(0.0 - number_of(node.cell))
             else:
                 node = Call("negate", (node,))
-        while self._accept(Token.OP_POST):
+        while self._accept("%"):
             self._descend()
             node = Operations(node, (("/", tree.number(100)),))
         self._context.depth = depth
         return node
 
+    def _starts_reference(self) -> bool:
+        return self._tokens[-1].kind in ("reference", "function", "error") or self._tokens[-1].text == "("
+
+    def _range(self) -> Node:
+        node = self._primary()
+        while self._tokens[-1].text in _TRIMMING:
+            self._descend()
+            trimming, last = _TRIMMING[self._tokens.pop().text], self._primary()
+            node = joined(node, last) or Call("range", (node, last))
+            node = Call(trimming, (node,)) if trimming else node
+        return node
+
     def _primary(self) -> Node:
-        if token := self._accept(Token.OPERAND):
-            return self._operand(token.value)
-        if self._accept(Token.PAREN, "("):
-            node = self.expression()
-            self.expect(Token.PAREN, ")")
-            return node
-        if self._accept(Token.ARRAY, "{"):
-            return self._matrix()
-        if (self._tokens[-1].type, self._tokens[-1].subtype) != (Token.FUNC, Token.OPEN):
+        kind, text, _ = self._tokens[-1]
+        if kind in ("sign", "end") and text not in ("(", "{"):
             raise self._unexpected()
-        name = _PREFIXES.sub("", self._tokens.pop().value[:-1].upper())
-        if ":" in name:
-            raise Unsupported("a range that ends at a function's result is not supported")
-        return self._let() if name == "LET" else Call(name, self._arguments())
+        token, box = self._tokens.pop(), self._context.texts.box
+        if kind in ("text", "number"):
+            return Constant(box(float(text) if kind == "number" else text[1:-1].replace('""', '"')))
+        if kind == "error":
+            return tree.error(ERROR_NUMBERS[text.upper()])
+        if text == "{":
+            return self._matrix()
+        if text == "(":
+            node = self.union()
+            self.expect(")")
+        else:
+            node = self._call(token) if kind == "function" else self._operand(token)
+        while not self._tokens[-1].spaced and self._tokens[-1].text in ("(", "#"):
+            self._descend()
+            is_spill = self._tokens.pop().text == "#"
+            node = Call("ANCHORARRAY", (node,)) if is_spill else tree.Invocation(node, self._arguments())
+        return node
+
+    def _call(self, token: Token) -> Node:
+        name = PREFIXES.sub("", token.text).upper()
+        is_variable = name.lower() in self._variables
+        if is_variable and (name not in FUNCTIONS or token.text.lower().startswith("_xlpm.")):
+            return tree.Invocation(tree.Variable(name.lower()), self._arguments())
+        if name in ("LET", "LAMBDA"):
+            outer = self._variables
+            node = self._let() if name == "LET" else self._lambda()
+            self.expect(")")
+            self._variables = outer
+            return node
+        if name not in FUNCTIONS and (
+            "!" in name or self._context.names.definition(name, self._context.sheet)
+        ):
+            return tree.Invocation(self._reference(token.text), self._arguments())
+        return Call(name, self._arguments())
 
     def _arguments(self) -> tuple[Node, ...]:
-        if self._accept(Token.FUNC, ")"):
+        if self._accept(")"):
             return ()
         arguments: list[Node] = []
         while True:
-            omitted = self._tokens[-1].type == Token.SEP or self._tokens[-1].value == ")"
-            arguments.append(tree.OMITTED if omitted else self.expression())
-            if not self._accept(Token.SEP, ","):
-                self.expect(Token.FUNC, ")")
+            arguments.append(tree.OMITTED if self._tokens[-1].text in (",", ")") else self.expression())
+            if not self._accept(","):
+                self.expect(")")
                 return tuple(arguments)
 
+    def _declaration(self) -> Token | None:
+        """A name and the comma after it."""
+        if self._tokens[-1].kind != "reference" or self._tokens[-2].text != ",":
+            return None
+        token = self._tokens.pop()
+        self.expect(",")
+        return token
+
     def _let(self) -> Node:
-        outer = dict(self._variables)
-        while len(self._tokens) > 2 and (self._tokens[-1].subtype, self._tokens[-2].value) == (
-            Token.RANGE,
-            ",",
-        ):
-            name = self._tokens.pop().value.lower()
-            self.expect(Token.SEP, ",")
-            before = self._context.tokens_left + len(self._tokens)
-            value = self.expression()
-            self._variables[name] = value, before - self._context.tokens_left - len(self._tokens)
-            self.expect(Token.SEP, ",")
-            self._descend()
-        result = self.expression()
-        self.expect(Token.FUNC, ")")
-        self._variables = outer
-        return result
+        bindings = []
+        while token := self._declaration():
+            bindings.append((_variable_name(token), self.expression()))
+            self._variables |= {_variable_name(token)}
+            self.expect(",")
+        return tree.Let(tuple(bindings), self.expression())
+
+    def _lambda(self) -> Node:
+        parameters, required = [], 0
+        while token := self._declaration():
+            parameters.append(_variable_name(token))
+            if not token.text.lower().startswith(("[", "_xlop.")):
+                required = len(parameters)
+        self._variables |= set(parameters)
+        return tree.Lambda(tuple(parameters), required, self.expression())
 
     def _matrix(self) -> Matrix:
         rows: list[list[int]] = [[]]
@@ -189,50 +217,26 @@ class _Parser:
             if not isinstance(element, Constant):
                 raise Unsupported("an array in braces can hold only constants")
             rows[-1].append(element.cell)
-            if self._accept(Token.SEP, ";"):
+            if self._accept(";"):
                 rows.append([])
-            elif not self._accept(Token.SEP, ","):
+            elif not self._accept(","):
                 break
-        self.expect(Token.ARRAY, "}")
+        self.expect("}")
         if len(set(map(len, rows))) > 1:
             raise Unsupported("the rows of an array in braces differ in length")
         return Matrix(tuple(map(tuple, rows)))
 
-    def _operand(self, text: str) -> Node:
-        box = self._context.texts.box
-        if text.startswith('"'):
-            return Constant(box(text[1:-1].replace('""', '"')))
-        if _NUMBER.fullmatch(text):
-            return Constant(box(float(text)))
+    def _operand(self, token: Token) -> Node:
+        text = token.text
         if text.upper() in ("TRUE", "FALSE"):
-            return Constant(box(text.upper() == "TRUE"))
-        if text in ERROR_NUMBERS or text.endswith("#REF!"):
-            if self._tokens[-1].subtype == Token.RANGE:
-                self._tokens.pop()  # #REF!A1 is what remains of a reference to a deleted sheet
-            return tree.error(ERROR_NUMBERS.get(text, REF))
-        if text.lower() in self._variables:
-            node, size = self._variables[text.lower()]
-            self._spend(size)
-            return node
-        if text.startswith("@"):
-            return Call("SINGLE", (self._operand(text[1:]),))
-        target = self._range(text) or self._reference(text)
-        if target is None:
-            raise Unsupported(f"the reference {text} is not supported")
-        return target
+            return Constant(self._context.texts.box(text.upper() == "TRUE"))
+        if not text.startswith("[") and _variable_name(token) in self._variables:
+            return tree.Variable(_variable_name(token))
+        if text.lower().startswith("_xleta."):
+            return tree.Builtin(_variable_name(token).upper())
+        return self._reference(text)
 
-    def _range(self, text: str) -> Reference | None:
-        """Two cells joined by a colon, each with its own sheet, name or table."""
-        colons = [match.start() for match in _RANGE_COLON.finditer(text) if match[1]]
-        if len(colons) != 1:
-            return None
-        head, tail = text[: colons[0]], text[colons[0] + 1 :]
-        if "!" not in tail and address_reference(f"{head.rpartition('!')[2]}:{tail}", 0, self._origin):
-            return None
-        first, last = self._reference(head), self._reference(tail)
-        return joined(first, last) if first and last else None
-
-    def _reference(self, text: str) -> Node | None:
+    def _reference(self, text: str) -> Node:
         context = self._context
         sheets, rest = context.names.split_sheets(text)
         if sheets is not None and not sheets:
@@ -240,19 +244,28 @@ class _Parser:
         sheet = sheets[0] if sheets else context.sheet
         if reference := address_reference(rest, sheet, self._origin):
             if sheets and len(sheets) > 1:
-                return Layers(tuple(reference._replace(sheet=layer) for layer in sheets))
+                return Union(tuple(reference._replace(sheet=layer) for layer in sheets))
             return reference
-        if not _NAME.fullmatch(rest):
-            if rest.startswith("[") and self._origin:
-                rest = context.names.table_at(sheet, *self._origin) + rest
-            has_colon = any(match[1] for match in _RANGE_COLON.finditer(rest))
-            return None if has_colon or not rest.endswith("]") else context.names.table_reference(rest)
-        definition = context.names.definition(rest, sheet)
-        if definition is None:
+        if _NAME.fullmatch(rest):
+            definition = context.names.definition(rest, sheet)
+            if definition is not None:
+                return self._defined(f"{sheet}!{rest.lower()}", definition)
             return context.names.table_reference(rest) or tree.error(NAME)
-        if rest.lower() in context.open_names:
-            raise Unsupported(f"the name {rest} is defined in terms of itself")
-        context.open_names.append(rest.lower())
-        node = parse(definition, context, None)
-        context.open_names.pop()
-        return node
+        if rest.startswith("[") and self._origin:
+            rest = context.names.table_at(sheet, *self._origin) + rest
+        if table := context.names.table_reference(rest):
+            return table
+        raise Unsupported(f"the reference {text} is not supported")
+
+    def _defined(self, name: str, definition: str) -> Node:
+        open_names = self._context.open_names
+        if name in open_names:
+            open_names[name] = True
+            return tree.Variable(name)
+        open_names[name] = False
+        node = parse(definition, self._context, None)
+        if open_names.pop(name):
+            if not isinstance(node, tree.Lambda):
+                raise Unsupported(f"the name {name.partition('!')[2]} is defined in terms of itself")
+            return replace(node, own_name=name)
+        return node if isinstance(node, Reference | Union | Constant | tree.Lambda) else tree.Named(node)

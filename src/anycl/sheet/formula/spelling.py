@@ -12,7 +12,7 @@ from anycl.sheet.compute.references import Edge
 
 _COLUMN, _ROW = r"(\$?[A-Za-z]{1,3})", r"(\$?[1-9][0-9]{0,6})"
 ADDRESS = f"{_COLUMN}{_ROW}|{_COLUMN}:{_COLUMN}|{_ROW}:{_ROW}"
-_QUOTED = r""" "[^"]*" | '[^']*' | \[[^\[\]]*\] """
+_QUOTED = r""" "[^"]*" | '[^']*' | \[(?:'.|[^\[\]'])*\] """
 _SCANNER = re.compile(rf"{_QUOTED} | (?<![\w.$\\]) (?:{ADDRESS}) (?![\w.(!\[])", re.VERBOSE)
 _GROUP_AXES = (1, 0, 1, 1, 0, 0)
 EXTENTS = (limits.ROWS, limits.COLUMNS)

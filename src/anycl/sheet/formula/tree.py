@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from anycl.sheet.cells import BLANK_CELL, BOX, ERROR_CELL, bits_of, number_of
-from anycl.sheet.compute.references import Reference
+from anycl.sheet.compute.references import Reference, Union
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,48 @@ class Operations:
 
 
 @dataclass(frozen=True)
-class Layers:
-    """One range on several sheets, such as Jan:Mar!A1."""
-
-    references: tuple[Reference, ...]
+class Variable:
+    name: str
 
 
-Node = Constant | Matrix | Call | Operations | Layers | Reference
+@dataclass(frozen=True)
+class Let:
+    bindings: tuple[tuple[str, Node], ...]
+    body: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Lambda:
+    parameters: tuple[str, ...]
+    required: int
+    body: Node
+    own_name: str = ""  # the variable by which it calls itself
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A function's name in the place of a LAMBDA, as in BYROW(A1:C9, SUM)."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Invocation:
+    callee: Node
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Named:
+    """The formula of a defined name, which is always computed as an array formula."""
+
+    body: Node
+
+
+Node = (
+    Constant | Matrix | Call | Operations | Reference | Union
+    | Variable | Let | Lambda | Builtin | Invocation | Named
+)  # fmt: skip
 
 OMITTED = Constant(BLANK_CELL)
 

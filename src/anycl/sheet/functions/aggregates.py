@@ -11,9 +11,11 @@ from anycl.sheet.cells import BLANK, BOOLEAN, DIVIDE, NOT_AVAILABLE, NUMBER, TEX
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import rounding
 from anycl.sheet.compute.areas import Area, Measure, Single, aligned, first_error, same_shape
+from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Index, Number
 from anycl.sheet.compute.scalars import FLOAT
-from anycl.sheet.compute.values import Value, choose
+from anycl.sheet.compute.values import NO_ERROR, Value, choose
+from anycl.sheet.functions.operators import divide
 from anycl.sheet.functions.registry import Table, function
 
 
@@ -52,6 +54,12 @@ def sum_(*given: Area) -> Value:
     areas = numbers_in(given)
     result = reduce(rounding.add, [area.fold(MEASURES["sum"], "sum") for area in areas])
     return Value.of_number(result).after(first_error(areas))
+
+
+@function("PERCENTOF")
+def share_of_sum(part: Area, whole: Area) -> Value:
+    dividend, divisor = sum_(part), sum_(whole)
+    return divide(dividend.number, divisor.number).after(divisor.error).after(dividend.error)
 
 
 @function("SUMSQ")
@@ -169,12 +177,23 @@ def sum_of_products(*given: Table) -> Value:
     return Value.of_number(areas[0].reduce(terms, "sum")).after(first_error(areas))
 
 
+def paired(first: Area, second: Area) -> tuple[Area, Area] | None:
+    """Areas of one size pair up row by row, whatever their shapes."""
+    if same_shape((first, second)):
+        return first, second
+    shape = first.fixed_shape
+    if math.prod(shape) != math.prod(second.fixed_shape):
+        return None
+    cells, kinds = second.dense().full().boxed
+    return first, Area(first.frame, shape, Value.of_cells(op.reshape(cells, (*shape, -1)), kinds))
+
+
 def _sum_of_pairs(name: str, term: Callable[[Number, Number], Number]) -> None:
     @function(name)
     def sum_of_pairs(first: Table, second: Table) -> Value:
-        if not same_shape((first, second)):
+        if (pair := paired(first, second)) is None:
             return Value.of_error(NOT_AVAILABLE)
-        areas = aligned((first, second))
+        areas = aligned(pair)
         x, y = (area.cells for area in areas)
         terms = op.where(op.both(x.holds(NUMBER), y.holds(NUMBER)), term(x.number, y.number), 0.0)
         return Value.of_number(areas[0].reduce(terms, "sum")).after(first_error(areas))
@@ -204,15 +223,26 @@ def _whole_number_function(name: str, combine: Callable[..., int], neutral: floa
             else math.nan
         )
 
-    @function(name)
-    def of_all(*given: Area) -> Value:
-        areas = numbers_in(given)
-        cells, result = listed(areas), op.typed(neutral)
-        numbers = op.where(cells.holds(NUMBER), cells.number, neutral)
-        for place in range(cells.number.shape[0] if not op.is_known(numbers) else 0):
-            result = op.each(of_two, result, numbers[place], dtype=FLOAT)
-        others = fold_all(areas, lambda cells: op.where(cells.holds(TEXT | BOOLEAN), 1, 0), "sum")
-        return Value.of_number(op.settled(result)).failing(others > 0, VALUE).after(first_error(areas))
+    @function(name, toolpak=True)
+    def of_all(frame: Frame, *given: Area) -> Value:
+        """Text is converted even in a range. A blank in a range is 0, and a single one is skipped."""
+        result, error, count = op.typed(neutral), NO_ERROR, 0
+        for area in given:
+            cells = listed([area])
+            numbers, errors = frame.number(cells.failing(cells.holds(BOOLEAN), VALUE))
+            skipped = cells.holds(BLANK) if isinstance(area, Single) else op.NO
+            numbers, errors = (
+                op.spread(x, cells.number.shape) for x in (op.where(skipped, neutral, numbers), errors)
+            )
+            for place in range(numbers.shape[0]):
+                result = op.each(of_two, result, numbers[place], dtype=FLOAT)
+                error = op.combine("first", error, errors[place])
+            count = count + op.settled(op.reshape(op.where(skipped, 0, 1), (-1,)))
+        return (
+            Value.of_number(op.settled(op.require(result < 2.0**53, result)))
+            .failing(count == 0, VALUE)
+            .after(op.settled(error))
+        )
 
 
 _whole_number_function("GCD", math.gcd, 0.0)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from anycl.sheet.cells import BLANK, ERROR_NUMBERS, TEXT, VALUE, CellError, Content
+from anycl.sheet.cells import BLANK, ERROR_NUMBERS, NUMBER, TEXT, VALUE, CellError, Content, Unsupported
 from anycl.sheet.compute import keys
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Measure, aligned, same_shape
@@ -24,8 +24,8 @@ from anycl.sheet.compute.windows import fold_between
 from anycl.sheet.functions.aggregates import MEASURES, counted, extreme, mean
 from anycl.sheet.functions.operators import join
 from anycl.sheet.functions.registry import Condition, Table, function
-from anycl.sheet.serials import read_number
-from anycl.sheet.texts import truth_of
+from anycl.sheet.serials import BY_COUNTRY, by_country, read_number
+from anycl.sheet.texts import truth_of, wildcard_pattern
 
 COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 _SIGNS = (*COMPARISONS, "empty")  # the criterion "" meets blanks and the empty text
@@ -49,7 +49,7 @@ def compared(frame: Frame, sign: Value, operand: Value) -> Value:
     return result
 
 
-def _parse(frame: Frame, criterion: Value) -> tuple[str, Value]:
+def _parse(frame: Frame, tested: Area, criterion: Value) -> tuple[str, Value]:
     """The comparison, which is the same for all cells, and what to compare with."""
     if isinstance(criterion, Compared):
         return criterion.sign, criterion
@@ -63,8 +63,11 @@ def _parse(frame: Frame, criterion: Value) -> tuple[str, Value]:
 
     def operand_of(number: int) -> Content:
         text = _SIGN.sub("", strings[number], count=1)
-        if not math.isnan(spelled := read_number(text, first_day)):
+        if math.isfinite(spelled := read_number(text, first_day)):
             return spelled
+        # Text that is the same is the same in any country, but a number would have to be guessed.
+        if spelled == BY_COUNTRY and frame.book.outline.has_author and tested.cells.kinds & NUMBER:
+            raise Unsupported(by_country(text))
         if text.upper() in ERROR_NUMBERS:
             return CellError(text.upper())
         return bool(truth_of(text)) if truth_of(text) >= 0 else text or None
@@ -98,7 +101,7 @@ def _test(area: Area, sign: str, operand: Value) -> _Test:
         return flags(op.both(area.cells.holds(BLANK | TEXT), area.cells.number == 0))
     equality = sign in ("=", "<>")
     if equality and area.cells.kinds & TEXT and (pattern := keys.pattern_in(area.frame, operand)):
-        return flags(keys.matching(area, pattern))
+        return flags(keys.matching(area, wildcard_pattern(pattern).match))
     cells, key = keys.paired_keys(area, operand, ordered=not equality, numerals=sign == "=")
     low, high = key, key + 1
     if not equality:
@@ -111,11 +114,16 @@ def _test(area: Area, sign: str, operand: Value) -> _Test:
     return _Test(keys.Span(cells, low, high), equality, sign == "<>")
 
 
+def meeting(area: Area, criterion: Value) -> Logical:
+    """Which of the cells meet a criterion."""
+    return _test(area, *_parse(area.frame, area, criterion)).passed()
+
+
 class _Selection:
     """The cells of `values` that meet all the criteria."""
 
     def __init__(self, frame: Frame, values: Area, pairs: Sequence[Any]) -> None:
-        criteria = [_parse(frame, criterion) for criterion in pairs[1::2]]
+        criteria = [_parse(frame, *pair) for pair in zip(pairs[::2], pairs[1::2], strict=True)]
         self._values, *areas = aligned([values, *pairs[::2]])
         tests = [_test(area, *criterion) for area, criterion in zip(areas, criteria, strict=True)]
         varying = sorted(

@@ -6,6 +6,8 @@ import math
 
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import rounding
+from anycl.sheet.compute.days import calendar, day_of, days_between, first_of_month
+from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Logical, Number
 from anycl.sheet.compute.scalars import FLOAT
 from anycl.sheet.compute.values import Value
@@ -42,9 +44,9 @@ def fixed_declining(
     rate = rounding.floor((1 - op.pow(salvage / cost, 1 / life)) * 1000 + 0.5) / 1000
     first = cost * rate * months / 12
     later = (cost - first) * op.pow(1 - rate, op.maximum(whole - 2, 0.0)) * rate
-    loss = op.where(whole <= 1, first, op.where(period > life, later * (12 - months) / 12, later))
-    allowed = (cost > 0) & (salvage >= 0) & (life > 0) & (period > 0) & (period <= life + 1)
-    return op.require(allowed & (months >= 1) & (months <= 12), loss)
+    loss = op.where(whole <= 1, first, op.where(whole > life, later * (12 - months) / 12, later))
+    allowed = (cost >= 0) & (salvage >= 0) & (life > 0) & (period > 0) & (period <= life + 1)
+    return op.require(allowed & (months >= 1) & (months <= 12), op.where(cost == 0, 0.0, loss))
 
 
 def _variable(
@@ -52,13 +54,15 @@ def _variable(
 ) -> float:
     if not (0 <= start <= end <= life and end <= _LONGEST_LIFE and 0 <= salvage <= cost and factor > 0):
         return math.nan
-    total, value = 0.0, cost
-    for period in range(math.ceil(end)):
-        loss = min(value * factor / life, value - salvage)
+    # Periods are counted so that one begins at `start`: its fraction comes first, as in the half-year rule.
+    total, value, done, length = 0.0, cost, 0.0, start % 1 or 1.0
+    while done < end:
+        loss = value * factor / life
         if not stay:
-            loss = max(loss, (value - salvage) / (life - period))
-        total += loss * max(min(end, period + 1) - max(start, period), 0)
-        value -= loss
+            loss = max(loss, (value - salvage) / (life - done))
+        loss = min(loss * min(length, end - done), value - salvage)
+        total += loss * (done + length / 2 > start)
+        value, done, length = value - loss, done + length, 1.0
     return total
 
 
@@ -73,3 +77,26 @@ def variable_declining(
     never_straight: Logical = False,
 ) -> Number:
     return op.each(_variable, cost, salvage, life, start, end, factor, never_straight, dtype=FLOAT)
+
+
+@function("AMORLINC", toolpak=True)
+def french_linear(
+    frame: Frame,
+    cost: Number,
+    purchase: Number,
+    first_end: Number,
+    salvage: Number,
+    period: Number,
+    rate: Number,
+    basis: Number = 0.0,
+) -> Number:
+    """Period 0 runs from the purchase to the end of the first accounting year."""
+    start, end, basis = day_of(frame, purchase), day_of(frame, first_end), op.floor(basis)
+    year = calendar(start)[0]
+    actual = first_of_month(year + 1, op.typed(1.0)) - first_of_month(year, op.typed(1.0))
+    length = op.where(basis == 1, actual, op.where(basis == 3, 365.0, 360.0))
+    first = op.where(start == end, 1.0, days_between(start, end, basis) / length)
+    before = op.where(period < 1, 0.0, first + op.floor(period) - 1)
+    loss = op.minimum(cost * rate * op.where(period < 1, first, 1.0), cost * (1 - rate * before) - salvage)
+    allowed = (start <= end) & (salvage >= 0) & (salvage <= cost) & (period >= 0) & (rate > 0) & (basis != 2)
+    return op.require(allowed & op.is_finite(first), op.maximum(loss, 0.0))

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
-from anycl.sheet.cells import DIVIDE, NUM, NUMBER, VALUE
+from anycl.sheet.cells import BLANK, BOOLEAN, DIVIDE, NUM, NUMBER, TEXT, VALUE
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, first_error
 from anycl.sheet.compute.operations import Logical, Number
 from anycl.sheet.compute.values import Value
-from anycl.sheet.functions.aggregates import listed, numbers_in
-from anycl.sheet.functions.registry import Table, function
+from anycl.sheet.functions.aggregates import fold_all, listed, numbers_in
+from anycl.sheet.functions.registry import Flag, Table, function
 
 _NEWTON_STEPS = 12
 
 
-def _growth(rate: Number, periods: Number) -> tuple[Number, Number]:
+def growth(rate: Number, periods: Number) -> tuple[Number, Number]:
     """What 1 grows to, and what 1 paid at the end of each period does. Small rates keep their digits."""
     factor = op.pow(1 + rate, periods)
     gain = op.where(abs(rate) < 0.5, op.expm1(periods * op.log1p(rate)), factor - 1)
@@ -28,31 +29,32 @@ def _timing(rate: Number, in_advance: Logical) -> Number:
 
 @function("FV")
 def future_value(
-    rate: Number, periods: Number, payment: Number, present: Number = 0.0, in_advance: Logical = False
-) -> Number:
-    factor, annuity = _growth(rate, periods)
-    return -(present * factor + payment * _timing(rate, in_advance) * annuity)
+    rate: Number, periods: Number, payment: Number, present: Number = 0.0, in_advance: Flag = False
+) -> Value:
+    factor, annuity = growth(rate, periods)
+    result = Value.of_number(-(present * factor + payment * _timing(rate, in_advance) * annuity))
+    return result.failing((rate == -1) & (periods < 0), DIVIDE)
 
 
 @function("PV")
 def present_value(
-    rate: Number, periods: Number, payment: Number, future: Number = 0.0, in_advance: Logical = False
-) -> Number:
+    rate: Number, periods: Number, payment: Number, future: Number = 0.0, in_advance: Flag = False
+) -> Value:
     return future_value(rate, -periods, -payment, future, in_advance)
 
 
 @function("PMT")
 def payment(
-    rate: Number, periods: Number, present: Number, future: Number = 0.0, in_advance: Logical = False
+    rate: Number, periods: Number, present: Number, future: Number = 0.0, in_advance: Flag = False
 ) -> Number:
-    _, annuity = _growth(rate, periods)
-    return -(present * rate + (present + future) / annuity) / _timing(rate, in_advance)
+    _, annuity = growth(rate, periods)
+    return op.require(rate > -1, -(present * rate + (present + future) / annuity) / _timing(rate, in_advance))
 
 
 def _balance(rate: Number, done: Number, periods: Number, present: Number, future: Number) -> Number:
     """What is owed after some periods. Unlike FV, this is no small difference of large amounts."""
-    factor, so_far = _growth(rate, done)
-    return (present * factor * _growth(rate, periods - done)[1] - future * so_far) / _growth(rate, periods)[1]
+    factor, so_far = growth(rate, done)
+    return (present * factor * growth(rate, periods - done)[1] - future * so_far) / growth(rate, periods)[1]
 
 
 @function("IPMT")
@@ -62,11 +64,11 @@ def interest_payment(
     periods: Number,
     present: Number,
     future: Number = 0.0,
-    in_advance: Logical = False,
+    in_advance: Flag = False,
 ) -> Number:
     interest = -rate * _balance(rate, period - 1, periods, present, future) / _timing(rate, in_advance)
     return op.require(
-        (period >= 1) & (period <= periods), op.where(op.both(in_advance, period == 1), 0.0, interest)
+        (period >= 1) & (period < periods + 1), op.where(op.both(in_advance, period == 1), 0.0, interest)
     )
 
 
@@ -77,26 +79,26 @@ def principal_payment(
     periods: Number,
     present: Number,
     future: Number = 0.0,
-    in_advance: Logical = False,
+    in_advance: Flag = False,
 ) -> Number:
     # Unlike PMT - IPMT, this keeps its digits where the payment is nearly all interest.
     repaid = (
         -(present + future)
         * op.pow(1 + rate, period - 1)
-        / _growth(rate, periods)[1]
+        / growth(rate, periods)[1]
         / _timing(rate, in_advance)
     )
     first = payment(rate, periods, present, future, in_advance)
     return op.require(
-        (period >= 1) & (period <= periods), op.where(op.both(in_advance, period == 1), first, repaid)
+        (period >= 1) & (period < periods + 1), op.where(op.both(in_advance, period == 1), first, repaid)
     )
 
 
-@function("CUMPRINC")
+@function("CUMPRINC", toolpak=True)
 def principal_paid(
     rate: Number, periods: Number, present: Number, first: Number, last: Number, timing: Number
 ) -> Number:
-    first, last, in_advance = op.floor(first), op.floor(last), timing == 1
+    first, last, in_advance = op.require(first >= 1, -op.floor(-first)), op.floor(last), timing == 1
     before, after = (
         _balance(rate, done, periods, present, 0.0) / _timing(rate, in_advance) for done in (first - 1, last)
     )
@@ -104,11 +106,11 @@ def principal_paid(
     return op.require(allowed & (in_advance | (timing == 0)), after - op.where(first == 1, present, before))
 
 
-@function("CUMIPMT")
+@function("CUMIPMT", toolpak=True)
 def interest_paid(
     rate: Number, periods: Number, present: Number, first: Number, last: Number, timing: Number
 ) -> Number:
-    paid = payment(rate, periods, present, 0.0, timing == 1) * (op.floor(last) - op.floor(first) + 1)
+    paid = payment(rate, periods, present, 0.0, timing == 1) * (op.floor(last) + op.floor(-first) + 1)
     return paid - principal_paid(rate, periods, present, first, last, timing)
 
 
@@ -119,7 +121,7 @@ def even_interest(rate: Number, period: Number, periods: Number, present: Number
 
 @function("NPER")
 def period_count(
-    rate: Number, payment: Number, present: Number, future: Number = 0.0, in_advance: Logical = False
+    rate: Number, payment: Number, present: Number, future: Number = 0.0, in_advance: Flag = False
 ) -> Number:
     gain = -(present + future) * rate / (payment * _timing(rate, in_advance) + present * rate)
     return op.where(rate == 0, -(present + future) / payment, op.log1p(gain) / op.log1p(rate))
@@ -139,7 +141,7 @@ def _solve(sums: Callable[[Number], tuple[Number, Number, Number, Number]], gues
 
     x = op.iterate(step, op.log1p(guess), _NEWTON_STEPS)
     incoming, outgoing, _, _ = sums(x)
-    return op.require(abs(incoming - outgoing) < 1e-11 * incoming, op.expm1(x))
+    return op.require((abs(incoming - outgoing) < 1e-11 * incoming) & (op.expm1(x) > -1), op.expm1(x))
 
 
 @function("RATE")
@@ -148,7 +150,7 @@ def rate(
     payment: Number,
     present: Number,
     future: Number = 0.0,
-    in_advance: Logical = False,
+    in_advance: Flag = False,
     guess: Number = 0.1,
 ) -> Number:
     # A payment on the first or the last day is one with the amount of that day.
@@ -213,7 +215,11 @@ def _rate_of_return(flows: Number, times: Number, guess: Number) -> Number:
 @function("IRR")
 def internal_rate(values: Table, guess: Number = 0.1) -> Value:
     flows, times = _flows([values], guess)
-    return Value.of_number(_rate_of_return(flows, times - 1, guess)).after(values.first_error())
+    return (
+        Value.of_number(_rate_of_return(flows, times - 1, guess))
+        .failing(guess <= -1, VALUE)
+        .after(values.first_error())
+    )
 
 
 @function("MIRR")
@@ -224,41 +230,59 @@ def modified_internal_rate(values: Table, finance_rate: Number, reinvestment_rat
     periods = op.settled(op.reduce(times, "max", 0)) - 1
     result = op.pow(incoming / outgoing, 1 / periods) * (1 + reinvestment_rate) - 1
     return (
-        Value.of_number(result).failing((incoming == 0) | (outgoing == 0), DIVIDE).after(values.first_error())
+        Value.of_number(result).failing((outgoing == 0) | (periods == 0), DIVIDE).after(values.first_error())
     )
 
 
-def _dated(values: Area, dates: Area, rate: Number, result: Callable[[Number, Number], Number]) -> Value:
+def _dated(
+    values: Area,
+    dates: Area,
+    rate: Number,
+    result: Callable[[Number, Number], Number],
+    refused: int,
+    error: int,
+) -> Value:
+    """A cell of the `refused` kinds gives the `error`."""
     amounts, days = listed([values]), listed([dates])
     if amounts.number.shape[0] != days.number.shape[0]:
         return Value.of_error(NUM)
     values.frame.afford(amounts.number.shape[0], blockwise=not op.varies(rate))
     years = (op.floor(days.number) - op.floor(days.number[:1])) / 365
-    early = op.settled(op.reduce(years, "min", 0)) < 0
-    others = sum(
-        area.fold(lambda cells: op.where(cells.holds(NUMBER), 0, 1), "sum") for area in (values, dates)
-    )
-    answer = Value.of_number(result(amounts.number, years)).failing(early, NUM).failing(others > 0, VALUE)
+    # A row that is blank in both adds nothing, wherever its date of 0 puts it.
+    years = op.where((days.number == 0) & (amounts.number == 0), 0.0, years)
+    early = op.settled(op.reduce(op.minimum(years, days.number), "min", 0)) < 0
+    others = fold_all((values, dates), lambda cells: op.where(cells.holds(refused), 1, 0), "sum")
+    answer = Value.of_number(result(amounts.number, years)).failing(early, NUM).failing(others > 0, error)
     return answer.after(first_error((values, dates)))
 
 
-@function("XNPV")
+@function("XNPV", toolpak=True)
 def dated_present_value(rate: Number, values: Table, dates: Table) -> Value:
-    return _dated(values, dates, rate, lambda flows, years: _worth(flows, years, rate))
+    def worth(flows: Number, years: Number) -> Number:
+        return op.require(rate > 0, _worth(flows, years, rate))
+
+    return _dated(values, dates, rate, worth, TEXT | BOOLEAN | BLANK, NUM)
 
 
-@function("XIRR")
+@function("XIRR", toolpak=True)
 def dated_internal_rate(values: Table, dates: Table, guess: Number = 0.1) -> Value:
-    return _dated(values, dates, guess, lambda flows, years: _rate_of_return(flows, years, guess))
+    return _dated(values, dates, guess, partial(_rate_of_return, guess=guess), TEXT | BOOLEAN, VALUE)
 
 
-@function("EFFECT")
+@function("FVSCHEDULE", toolpak=True)
+def compounded(principal: Number, rates: Table) -> Value:
+    factor = rates.fold(lambda cells: op.where(cells.holds(NUMBER), 1 + cells.number, 1.0), "prod")
+    others = rates.fold(lambda cells: op.where(cells.holds(TEXT | BOOLEAN), 1, 0), "sum")
+    return Value.of_number(principal * factor).failing(others > 0, VALUE).after(rates.first_error())
+
+
+@function("EFFECT", toolpak=True)
 def effective_rate(nominal: Number, periods: Number) -> Number:
     count = op.floor(periods)
     return op.require((nominal > 0) & (count >= 1), op.expm1(count * op.log1p(nominal / count)))
 
 
-@function("NOMINAL")
+@function("NOMINAL", toolpak=True)
 def nominal_rate(effective: Number, periods: Number) -> Number:
     count = op.floor(periods)
     return op.require((effective > 0) & (count >= 1), count * op.expm1(op.log1p(effective) / count))

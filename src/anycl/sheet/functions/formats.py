@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
+from collections.abc import Sequence
 from decimal import ROUND_HALF_UP, Context, Decimal
+from fractions import Fraction
 from functools import lru_cache
+from typing import NamedTuple
 
 from anycl.sheet import serials
-from anycl.sheet.cells import CellError, Content
-from anycl.sheet.compute.signals import Unsupported
-from anycl.sheet.texts import general
+from anycl.sheet.cells import CellError, Content, Unsupported
 
 _TOKEN = re.compile(
     r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[-+]|y+|m+|d+|h+|s+|.', re.IGNORECASE | re.DOTALL
@@ -19,6 +21,17 @@ _COLOUR_OR_CURRENCY = re.compile(
     r"\[(?:black|blue|cyan|green|magenta|red|white|yellow|color ?\d+|\$([^-]*)(?:-0*409)?)\]", re.I
 )
 _ELAPSED = re.compile(r"\[(h+|m+|s+)\]")
+_CONDITION = re.compile(r"\[(<>|[<>]=?|=) *(-?\d+\.?\d*)\]")
+_COMPARISONS = {
+    "=": operator.eq, "<>": operator.ne,
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+_FRACTION = re.compile(r"([0#?]+)/([0#?]+|[1-9]\d*)")
+_QUOTED = r'"[^"]*"|[\\_*].|\[[^\]]*\]'
+# The codes for years and days in other languages, such as TT.MM.JJJJ, and a decimal comma.
+_OTHER_LANGUAGE = re.compile(
+    r"\b([jtagrvpkuåé\u0433\u0434\u043c])\1+\b|(?<![0#],)\b0,00?(?![0#,.])|^standard$", re.IGNORECASE
+)
 _DIGITS = ("0", "#", "?")
 _WEEKDAYS = ("Saturday", "Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
 _EXACT = Context(prec=1000, rounding=ROUND_HALF_UP)
@@ -35,23 +48,44 @@ def fixed_point(number: float, digits: int, commas: bool) -> str:
     return f"{rounded if rounded else abs(rounded):{',' * commas}.{max(digits, 0)}f}"
 
 
+class _Format(NamedTuple):
+    sections: tuple[Section, ...]
+    conditions: dict[int, tuple[str, float]]  # by section, such as [>=100]
+
+
 @lru_cache(256)
-def _sections(pattern: str) -> tuple[Section, ...]:
+def _parse(pattern: str) -> _Format | None:
+    """None if the codes do not go together."""
+    if _OTHER_LANGUAGE.search(re.sub(_QUOTED, " ", pattern)):
+        raise Unsupported(f'the format "{pattern}" means something else from one country to another')
     sections: list[list[str]] = [[]]
+    conditions = {}
     for token in _TOKEN.findall(pattern):
-        code = token.lower()
+        code, section = token.lower(), sections[-1]
         if token == ";":
             sections.append([])
         elif len(token) > 1 and token[0] in '"\\_*':
-            sections[-1].append('"' + {'"': token[1:-1], "\\": token[1], "_": " ", "*": ""}[token[0]])
+            section.append('"' + {'"': token[1:-1], "\\": token[1], "_": " ", "*": ""}[token[0]])
         elif match := _COLOUR_OR_CURRENCY.fullmatch(token):
-            sections[-1].append('"' + (match[1] or ""))
+            section.append('"' + (match[1] or ""))
+        elif match := _CONDITION.fullmatch(token):
+            conditions[len(sections) - 1] = match[1], float(match[2])
         elif token[0] == "[" and not _ELAPSED.fullmatch(code):
             raise Unsupported(f"TEXT does not support {token} in a format")
+        elif token == "," and not (section and section[-1] in (*_DIGITS, ",", ".")):
+            section.append('",')
         else:
-            is_code = code[0] in "ymdhs0#?.,%@[" or len(code) > 1
-            sections[-1].append(code if is_code else '"' + token)
-    return tuple(map(tuple, sections))
+            section.append(code if code[0] in "ymdhs0#?.,%@[" or len(code) > 1 else '"' + token)
+    for number, section in enumerate(sections):
+        digits = re.sub(r"\.0+", "", "".join(token[0] for token in section)) if _is_moment(section) else ""
+        misplaced = number < len(sections) - 1 or _is_moment(section) or set(section) & set(_DIGITS)
+        if set(digits) & set(_DIGITS) or ("@" in section and misplaced):
+            return None
+    return _Format(tuple(map(tuple, sections)), conditions) if len(sections) <= 4 else None
+
+
+def _is_moment(section: Sequence[str]) -> bool:
+    return any(token[0] in "ymdhs[a" for token in section)
 
 
 def _literal(token: str) -> str:
@@ -59,47 +93,62 @@ def _literal(token: str) -> str:
 
 
 def formatted(content: Content, pattern: str, first_day: int) -> Content:
-    if len(pattern) > 255:
+    if len(pattern) > 255 or (parsed := _parse(pattern)) is None:
         return CellError("#VALUE!")
-    sections = _sections(pattern)
+    sections = parsed.sections
     if isinstance(content, bool):
         return str(content).upper()
     if isinstance(content, str):
-        if math.isnan(number := serials.read_number(content, first_day)) or sections[0] == ("@",):
+        if not math.isfinite(number := serials.read_number(content, first_day)) or sections[0] == ("@",):
             wording = sections[-1] if len(sections) == 4 or "@" in sections[-1] else ("@",)
             return "".join(content if token == "@" else _literal(token) for token in wording)
     else:
         number = content if isinstance(content, float) else 0.0
-    choices = [section for section in sections[:3] if "@" not in section] or [("general",)]
-    place = 1 if number < 0 and len(choices) > 1 else 2 if number == 0 and len(choices) > 2 else 0
-    section = choices[place]
-    if any(token[0] in "ymdhs[a" for token in section):
-        number = abs(number) if place else number
-        in_range = 0 <= number < serials.LAST_DAY + 1 - first_day
-        return _moment(number, section, first_day) if in_range else CellError("#VALUE!")
-    text, is_zero = _number(abs(number), section)
-    return "-" + text if number < 0 and place == 0 and section and not is_zero else text
+    section, shows_sign = _section_for(number, parsed)
+    sign = "-" * (number < 0 and shows_sign)
+    if not _is_moment(section):
+        text, is_zero = _number(abs(number), section)
+        return sign * (not is_zero) + text
+    is_elapsed = all(token[0] not in "ymdhs." for token in section)
+    if not (is_elapsed or (abs(number) < serials.LAST_DAY + 1 - first_day and (first_day or not sign))):
+        return CellError("#VALUE!")
+    return sign + _moment(abs(number), section, first_day)
+
+
+def _section_for(number: float, parsed: _Format) -> tuple[Section, bool]:
+    """Also whether a minus sign is shown, which it is not in a section that only negative numbers reach."""
+    choices = [section for section in parsed.sections[:3] if "@" not in section] or [("general",)]
+    usual = {0: (">" if len(choices) > 2 else ">=", 0.0), 1: ("<", 0.0)}
+    for place, section in enumerate(choices):
+        sign, bound = parsed.conditions.get(place, usual.get(place, ("<>", math.nan)))
+        is_last = place == len(choices) - 1 and place not in parsed.conditions
+        if is_last or _COMPARISONS[sign](number, bound):
+            for_negatives = sign in ("<", "<=", "=") and bound <= 0 and not (is_last and parsed.conditions)
+            return section, not for_negatives
+    return ("general",), True
 
 
 def _number(number: float, section: Section) -> tuple[str, bool]:
     """The text, and whether it shows only zeros."""
     places = [place for place, token in enumerate(section) if token in _DIGITS]
     if not places:
-        return "".join(general(number) if token == "general" else _literal(token) for token in section), False
-    if '"/' in section[places[0] : places[-1] + 2] and "?" in section:
-        raise Unsupported("TEXT does not support fractions in a format")
+        return "".join(
+            _general(number) if token == "general" else _literal(token) for token in section
+        ), False
+    if fraction := _FRACTION.search("".join(token[-1] if len(token) <= 2 else "x" for token in section)):
+        return _fraction(number, section, fraction)
     mark = next((place for place, token in enumerate(section) if token in ("e+", "e-")), len(section))
     mantissa, exponent = section[:mark], section[mark:]
     point = mantissa.index(".") if "." in mantissa else mark
     last = max((place for place in places if place < mark), default=-1)
-    commas = [place for place, token in enumerate(mantissa) if token == "," and place > places[0]]
+    commas = [place for place, token in enumerate(mantissa) if token == ","]
     thousands = sum(place > last or set(mantissa[place:point]) == {","} for place in commas)
-    grouped = len(commas) > thousands
-    whole, fraction = (
+    grouped = any(place < point and place + 1 in places for place in commas)
+    whole, decimal = (
         [t for p, t in enumerate(mantissa) if p not in commas and p in part]
         for part in (range(point), range(point + 1, mark))
     )
-    decimals = sum(token in _DIGITS for token in fraction)
+    decimals = sum(token in _DIGITS for token in decimal)
     value = Decimal(f"{number:.15g}").scaleb(2 * section.count("%") - 3 * thousands)
     suffix = ""
     if exponent:
@@ -107,19 +156,46 @@ def _number(number: float, section: Section) -> tuple[str, bool]:
         leading = _rounded(value, decimals - value.adjusted()).adjusted() if value else 0
         power = leading // width * width if "#" in whole else (leading - width + 1) * bool(value)
         value = value.scaleb(-power)
-        suffix = (
-            "E"
-            + ("-" if power < 0 else exponent[0][1].strip("-"))
-            + _fill(str(abs(power)), exponent[1:], False)
-        )
+        sign = "-" if power < 0 else exponent[0][1].strip("-")
+        suffix = "E" + sign + _fill(str(abs(power)), exponent[1:], False)
     rounded = _rounded(value, decimals)
     digits, _, after = f"{rounded:f}".partition(".")
     text = _fill(digits.lstrip("0"), whole, grouped) + "." * (point < mark)
     significant = iter(after.rstrip("0"))
     text += "".join(
-        next(significant, _padding(token)) if token in _DIGITS else _literal(token) for token in fraction
+        next(significant, _padding(token)) if token in _DIGITS else _literal(token) for token in decimal
     )
     return text + suffix, not rounded
+
+
+def _fraction(number: float, section: Section, parts: re.Match[str]) -> tuple[str, bool]:
+    """Such as # ?/? or ?/16. `parts` has found the numerator and the denominator, a character to a token."""
+    before, after = section[: parts.start()], "".join(map(_literal, section[parts.end() :]))
+    is_mixed, is_fixed = any(token in _DIGITS for token in before), parts[2][0] not in _DIGITS
+    if is_fixed:
+        denominator = int(parts[2])
+    else:
+        denominator = Fraction(number).limit_denominator(10 ** len(parts[2]) - 1).denominator
+    numerator = int(_rounded(Decimal(f"{number:.15g}") * denominator, 0))
+    whole, numerator = divmod(numerator, denominator) if is_mixed else (0, numerator)
+    digits = str(whole) if whole or (is_mixed and not numerator) else ""
+    text = _fill(digits, [token for token in before if token != ","], "," in before)
+    if is_mixed and not numerator:
+        return text + " " * len(parts[0]) * ("?" in parts[0]) + after, not whole
+    padded = str(denominator).ljust(parts[2].count("?"))
+    return f"{text}{_fill(str(numerator), list(parts[1]), False)}/{padded}{after}", not numerator
+
+
+def _general(number: float) -> str:
+    """As many digits as fit in 11 characters, with an exponent where that shows more."""
+    if number == 0:
+        return "0"
+    exponent = Decimal(f"{number:.15g}").adjusted()
+    plain = f"{_rounded(number, max(9 - max(exponent, 0), 0)).normalize(_EXACT):f}"
+    if len(plain) <= 11 and (exponent >= -4 or float(plain) == float(f"{number:.6g}")):
+        return plain
+    rounded = _rounded(number, (5 if abs(exponent) < 100 else 4) - exponent)
+    return f"{rounded.scaleb(-rounded.adjusted()).normalize():f}E{rounded.adjusted():+03}"
 
 
 def _padding(token: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from anycl.sheet.cells import BLANK, BOOLEAN, NOT_AVAILABLE, NUMBER, TEXT, VALUE
 from anycl.sheet.compute import operations as op
@@ -12,40 +12,25 @@ from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Index, Logical, Number
 from anycl.sheet.compute.values import Value, choose
 from anycl.sheet.functions.operators import equal
-from anycl.sheet.functions.registry import function
+from anycl.sheet.functions.registry import Branch, function
 
 FALSE = Value.of_logical(op.NO)
 
 
-def _select_by_truth(frame: Frame, condition: Value, branches: Sequence[Value | Area]) -> Value | Area:
-    truth, error = frame.logical(condition)
-    if failure := op.uniform(error):
-        return Value.of_error(failure)
-    return (*branches, FALSE)[0 if op.uniform(truth) else 1]
-
-
-def _select_by_number(frame: Frame, index: Value, choices: Sequence[Value | Area]) -> Value | Area:
-    number, error = frame.number(index)
-    if failure := op.uniform(error):
-        return Value.of_error(failure)
-    place = int(op.uniform(rounding.floor(number)))
-    return choices[place - 1] if 1 <= place <= len(choices) else Value.of_error(VALUE)
-
-
-@function("IF", selects=_select_by_truth)
-def if_(condition: Logical, then: Value, otherwise: Value = FALSE) -> Value:
+@function("IF", refers=True)
+def if_(condition: Logical, then: Branch, otherwise: Branch = FALSE) -> Value:
     return choose(condition, then, otherwise)
 
 
-@function("CHOOSE", selects=_select_by_number)
-def choose_(index: Number, *choices: Value) -> Value:
+@function("CHOOSE", refers=True)
+def choose_(index: Number, *choices: Branch) -> Value:
     result, place = Value.of_error(VALUE), rounding.floor(index)
     for number, choice in enumerate(choices, 1):
         result = choose(place == number, choice, result)
     return result
 
 
-@function("IFS", repeated=("Value", "Value"))
+@function("IFS", repeated=("Value", "Branch"), refers=True)
 def ifs(frame: Frame, *pairs: Value) -> Value:
     result = Value.of_error(NOT_AVAILABLE)
     for condition, then in zip(pairs[-2::-2], pairs[::-2], strict=True):
@@ -54,29 +39,27 @@ def ifs(frame: Frame, *pairs: Value) -> Value:
     return result
 
 
-@function("SWITCH")
-def switch(frame: Frame, subject: Value, first_case: Value, *others: Value) -> Value:
-    given = (first_case, *others)
-    result = given[-1] if len(given) % 2 else Value.of_error(NOT_AVAILABLE)
-    for case, then in reversed(list(zip(given[::2], given[1::2], strict=False))):
-        result = choose(equal(frame, subject, case), then, result).after(case.error)
+def _filled(value: Value) -> Value:
+    """To SWITCH a blank is 0, and neither the empty text nor FALSE."""
+    return choose(value.holds(BLANK), Value(op.ZERO), value)
+
+
+@function("SWITCH", repeated=("Value", "Branch"), ends_with="Branch", refers=True)
+def switch(frame: Frame, subject: Value, *cases: Value) -> Value:
+    result = cases[-1] if len(cases) % 2 else Value.of_error(NOT_AVAILABLE)
+    for case, then in reversed(list(zip(cases[::2], cases[1::2], strict=False))):
+        result = choose(equal(frame, _filled(subject), _filled(case)), then, result).after(case.error)
     return result.after(subject.error)
 
 
-def _unless(failed: Logical, value: Value, fallback: Value) -> Value:
-    result = choose(failed, fallback, value)
-    # A blank comes out as 0.
-    return choose(result.holds(BLANK), Value(op.ZERO), result)
-
-
 @function("IFERROR")
-def if_error(value: Value, fallback: Value) -> Value:
-    return _unless(value.failed, Value(value.number, value.kind, kinds=value.kinds), fallback)
+def if_error(value: Value, fallback: Branch) -> Value:
+    return choose(value.failed, fallback, Value(value.number, value.kind, kinds=value.kinds))
 
 
 @function("IFNA")
-def if_not_available(value: Value, fallback: Value) -> Value:
-    return _unless(value.error == NOT_AVAILABLE, value, fallback)
+def if_not_available(value: Value, fallback: Branch) -> Value:
+    return choose(value.error == NOT_AVAILABLE, fallback, value)
 
 
 def _truths(cells: Value) -> Index:
@@ -93,8 +76,9 @@ def _connective(name: str, holds: Callable[[Index, Index], Logical]) -> None:
         areas = list(given)
         for place, area in enumerate(given):
             if isinstance(area, Single) and area.direct:
+                # Text is skipped, unless it spells a logical value.
                 truth, error = frame.logical(area.cells)
-                areas[place] = Single(frame, Value.of_logical(truth).after(error))
+                areas[place] = Single(frame, choose(error == 0, Value.of_logical(truth), area.cells))
         truths, count = (sum(area.fold(measure, "sum") for area in areas) for measure in (_truths, _logicals))
         return Value.of_logical(holds(truths, count)).failing(count == 0, VALUE).after(first_error(areas))
 
@@ -128,13 +112,13 @@ _question("ISERR", lambda value: value.failed & (value.error != NOT_AVAILABLE))
 _question("ISNA", lambda value: value.error == NOT_AVAILABLE)
 
 
-@function("ISODD")
+@function("ISODD", toolpak=True)
 def is_odd(x: Number) -> Logical:
     whole = rounding.floor(abs(x))
     return whole != 2 * op.floor(whole / 2)
 
 
-@function("ISEVEN")
+@function("ISEVEN", toolpak=True)
 def is_even(x: Number) -> Logical:
     return ~is_odd(x)
 
@@ -152,11 +136,6 @@ def text_or_nothing(value: Value) -> Value:
 @function("HYPERLINK")
 def link_label(target: Value, label: Value | None = None) -> Value:
     return (label or target).after(target.error)
-
-
-@function("TYPE")
-def type_(value: Value) -> Index:
-    return op.where(value.failed, 16, op.where(value.is_kind(BLANK), NUMBER, value.kind))
 
 
 @function("ERROR.TYPE")

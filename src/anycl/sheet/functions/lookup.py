@@ -1,18 +1,32 @@
-"""Look-ups, and places in a sheet."""
+"""Look-ups."""
 
 from __future__ import annotations
 
 import math
 
-from anycl.sheet.cells import BLANK, BOOLEAN, NOT_AVAILABLE, NUMBER, NUMERAL, PAYLOAD, REF, TEXT, VALUE
+from anycl.sheet.cells import (
+    BLANK,
+    BOOLEAN,
+    ERROR_CELL,
+    NOT_AVAILABLE,
+    NUMBER,
+    NUMERAL,
+    PAYLOAD,
+    REF,
+    TEXT,
+    VALUE,
+)
 from anycl.sheet.compute import keys, rounding
 from anycl.sheet.compute import operations as op
-from anycl.sheet.compute.areas import Area, Range, Single, aligned
+from anycl.sheet.compute.areas import Area, Single, aligned, picked
 from anycl.sheet.compute.frame import Frame
+from anycl.sheet.compute.operands import Operand, as_area, corner, extent_of, is_single, line_of
 from anycl.sheet.compute.operations import Index, Logical, Number
-from anycl.sheet.compute.signals import Unsupported
-from anycl.sheet.compute.values import OMITTED, Value, choose
-from anycl.sheet.functions.registry import Table, function
+from anycl.sheet.compute.references import Reference
+from anycl.sheet.compute.values import Value, choose
+from anycl.sheet.functions.references import as_table
+from anycl.sheet.functions.registry import Source, Table, function
+from anycl.sheet.texts import regular_expression, wildcard_pattern
 
 _MISSING = -1
 _FAR = 1 << 40
@@ -45,11 +59,13 @@ def _first_where(line: Area, passed: Logical, last: bool) -> Index:
     return op.where(abs(place) < _FAR, place - (line.window.start if line.window else 0), _MISSING)
 
 
-def find_exact(line: Area, wanted: Value, *, wildcards: bool = True, last: bool = False) -> Index:
+def find_exact(
+    line: Area, wanted: Value, *, wildcards: bool = True, last: bool = False, blanks: bool = False
+) -> Index:
     """The place of the first equal cell, from 0, or -1."""
     line = _searchable(line)
     if wildcards and line.cells.kinds & TEXT and (pattern := keys.pattern_in(line.frame, wanted)):
-        return _first_where(line, keys.matching(line, pattern), last)
+        return _first_where(line, keys.matching(line, wildcard_pattern(pattern).match), last)
     cells, key = keys.paired_keys(line, wanted, ordered=False)
     if not line.is_blockwise or (line.window and not op.varies(key)):
         place = _first_where(line, cells == key, last)
@@ -64,7 +80,7 @@ def find_exact(line: Area, wanted: Value, *, wildcards: bool = True, last: bool 
             op.search(rising, key + 1) - 1 if last else op.search(rising, key), 0, order.shape[0] - 1
         )
         place = op.where(op.take(rising, chosen) == key, op.take(order, chosen), _MISSING)
-    return op.where(wanted.is_kind(BLANK), _MISSING, place)
+    return place if blanks else op.where(wanted.is_kind(BLANK), _MISSING, place)
 
 
 def _sorted(line: Area, cells: Index) -> tuple[Index, Index]:
@@ -79,7 +95,7 @@ def _sorted(line: Area, cells: Index) -> tuple[Index, Index]:
 def find_sorted(line: Area, wanted: Value, *, falling: bool = False) -> Index:
     """The place of the last cell of the wanted kind that is not past the wanted value, by bisection."""
     wanted = choose(wanted.holds(BLANK), Value(op.ZERO), wanted)
-    line = _searchable(line)
+    line = _searchable(line, dense=falling and line.window is not None)
     cells, key = keys.paired_keys(line, wanted, ordered=True)
     place: Index = op.typed(_MISSING)
     for kind in (NUMBER, TEXT, BOOLEAN):
@@ -110,7 +126,13 @@ def _bisect(line: Area, cells: Index, kind: int, key: Index, falling: bool) -> I
             op.take(line.remember(("previous", kind), previous), base + op.maximum(place, 0)),
         )
 
-    flat = op.reshape(by_copy(cells), (-1,))
+    def least_so_far() -> Index:
+        return op.scan(by_copy(op.where(line.cells.holds(kind), cells, ERROR_CELL)), "min")
+
+    # In a falling line Excel goes from the start to the first cell that is not above the wanted one.
+    flat = op.reshape(
+        line.remember(("least", kind, id(cells)), least_so_far) if falling else by_copy(cells), (-1,)
+    )
     start, stop = line.bounds()
     # Both ends in one number, so that a search that is too long for one kernel is cut in one place.
     ends = op.typed(start << 32 | stop)
@@ -119,16 +141,20 @@ def _bisect(line: Area, cells: Index, kind: int, key: Index, falling: bool) -> I
         middle = (low + high - 1) >> 1
         candidate = nearest(middle)
         probe = op.take(flat, base + op.maximum(candidate, 0))
-        onward = (candidate < start) | (probe >= key if falling else probe <= key)
+        onward = (candidate < start) | (probe > key if falling else probe <= key)
         ends = op.where(onward, (middle + 1) << 32 | high, low << 32 | middle)
-    return op.maximum(nearest((ends >> 32) - 1) - start, _MISSING)
+    place = op.maximum(nearest((ends >> 32) - 1) - start, _MISSING)
+    if not falling:
+        return place
+    following = op.minimum(ends >> 32, count - 1)
+    return op.where((ends >> 32 < count) & (op.take(flat, base + following) == key), following, place)
 
 
 def _find_nearest(line: Area, wanted: Value, larger: bool, last: bool) -> Index:
-    """The place of the equal cell or else the next smaller or larger one, in any order."""
+    """The place of the equal cell or else the next smaller or larger one, of any kind and in any order."""
     line = _searchable(line, dense=line.window is not None)
-    cells, key = keys.paired_keys(line, wanted, ordered=True)
-    least, beyond = keys.kind_bounds(wanted)
+    cells, key = keys.paired_keys(line, wanted, ordered=True, across_kinds=True)
+    least, beyond = keys.LOWEST, ERROR_CELL
     if not line.is_blockwise:
         allowed = (cells >= key) & (cells < beyond) if larger else (cells <= key) & (cells >= least)
         reduction = "min" if larger else "max"
@@ -167,6 +193,8 @@ def look_up(wanted: Value, searched: Table, results: Table, approximate: Logical
 def _table_lookup(name: str, across: int) -> None:
     @function(name)
     def look_up_in(wanted: Value, table: Table, number: Number, approximate: Logical = True) -> Value:
+        if isinstance(table, Single) and table.direct and op.uniform(table.cells.is_kind(TEXT)):
+            return Value.of_error(VALUE)
         place = _find(table.line(across, 0), wanted, approximate)
         line, extent = _index(number) - 1, table.extent(across)
         if op.is_known(line) and op.is_known(extent) and 0 <= line < extent:
@@ -209,148 +237,76 @@ def lookup(wanted: Value, searched: Table, results: Table | None = None) -> Valu
 
 
 def _find_in_modes(line: Area, wanted: Value, match_mode: Number, search_mode: Number) -> Index | None:
-    mode, search = op.uniform(match_mode), op.uniform(search_mode)
-    if _direction(line) is None or mode not in (-1, 0, 1, 2) or abs(search) not in (0, 1, 2):
+    mode, search = op.uniform(op.trunc(match_mode)), op.uniform(op.trunc(search_mode))
+    if _direction(line) is None or mode not in (-1, 0, 1, 2, 3) or abs(search) not in (1, 2):
         return None
+    if abs(search) == 2:
+        return None if mode > 1 else _find_by_halves(line, wanted, int(mode), falling=search < 0)
+    if mode == 3:
+        pattern, line = regular_expression(op.uniform(line.frame.text(wanted)[0])), _searchable(line)
+        return pattern and _first_where(line, keys.matching(line, pattern.search), search < 0)
     if mode in (0, 2):
-        return find_exact(line, wanted, wildcards=mode == 2, last=search == -1)
-    return _find_nearest(line, wanted, larger=mode == 1, last=search == -1)
+        return find_exact(line, wanted, wildcards=mode == 2, last=search < 0, blanks=True)
+    return _find_nearest(line, wanted, larger=mode == 1, last=search < 0)
 
 
-@function("XMATCH")
+def _find_by_halves(line: Area, wanted: Value, mode: int, *, falling: bool) -> Index:
+    """As `_find_nearest`, for a line that is said to be sorted. Of equal cells, the first in rising order."""
+    line = _searchable(line, dense=line.window is not None)
+    cells, key = keys.paired_keys(line, wanted, ordered=True)
+    count, copies = math.prod(line.stored), cells.shape[2]
+    flat = op.reshape(cells, (-1,))
+
+    def probe(place: Index) -> Index:
+        own = line.frame.count_up(copies) if copies > 1 else 0
+        return op.take(flat, op.clip(place, 0, count - 1) * copies + own)
+
+    low, high = op.typed(0), op.typed(count)
+    for _ in range(count.bit_length()):
+        middle = (low + high) >> 1
+        onward = (low < high) & (probe(middle) >= key if falling else probe(middle) < key)
+        low, high = op.where(onward, middle + 1, low), op.where(onward, high, middle)
+    at_least, below = (low - 1, low) if falling else (low, low - 1)
+    is_equal = (probe(at_least) == key) & (at_least >= 0) & (at_least < count)
+    place = op.where(is_equal, at_least, (_MISSING, at_least, below)[mode])
+    return op.where(place < count, place, _MISSING)
+
+
+@function("XMATCH", optional=True)
 def match_in_modes(wanted: Value, line: Table, match_mode: Number = 0.0, search_mode: Number = 1.0) -> Value:
     place = _find_in_modes(line, wanted, match_mode, search_mode)
     return Value.of_error(VALUE) if place is None else _found(Value(op.real(place + 1)), place, wanted)
 
 
-@function("XLOOKUP")
+@function("XLOOKUP", refers=True, optional=True)
 def look_up_in_modes(
+    frame: Frame,
     wanted: Value,
     searched: Table,
-    results: Table,
-    otherwise: Value | None = None,
+    given: Source,
+    otherwise: Source | None = None,
     match_mode: Number = 0.0,
     search_mode: Number = 1.0,
-) -> Value | Area:
-    place, axis = _find_in_modes(searched, wanted, match_mode, search_mode), _direction(searched) or 0
+) -> Operand:
+    place, results = _find_in_modes(searched, wanted, match_mode, search_mode), as_table(frame, given)
     if place is None:
         return Value.of_error(VALUE)
-    missing = Value.of_error(NOT_AVAILABLE) if otherwise is None or otherwise is OMITTED else otherwise
-    breadth = results.extent(1 - axis)
-    if not op.is_known(breadth) or breadth > 1:
-        chosen = op.uniform(op.where(wanted.failed, _MISSING, place))
-        return results.line(axis, int(chosen)) if chosen >= 0 else missing.after(wanted.error)
-    result = choose(place < 0, missing, results.at(0, place) if axis else results.at(place, 0))
-    return result.failing(results.extent(axis) != searched.extent(axis), VALUE).after(wanted.error)
-
-
-def _indices(table: Area, row: Number, column: Number | None) -> tuple[Index, Index]:
-    """From 1, with 0 for all. A single index of a single row counts its columns."""
-    if column is not None:
-        return _index(row), _index(column)
-    return (op.typed(1), _index(row)) if _direction(table) == 1 else (_index(row), op.typed(0))
-
-
-def _checked(table: Area, result: Value, row: Index, column: Index) -> Value:
-    outside = (row > table.extent(0)) | (column > table.extent(1))
-    return result.failing(outside, REF).failing((row < 0) | (column < 0), VALUE)
-
-
-@function("index cell")
-def index_cell(frame: Frame, table: Table, row: Number, column: Number | None = None) -> Value:
-    """Where one value is wanted, a whole line means its cell in the formula's own row or column."""
-    places, astray = list(_indices(table, row, column)), op.NO
-    for axis, place in enumerate(places):
-        extent, own = table.extent(axis), op.typed(1)
-        if isinstance(table, Range) and not (op.is_known(place) and place):
-            start = table.hull[1 + axis] + table.from_corner(0, 0)[axis]
-            own = op.where(extent == 1, 1, frame.coordinate(axis) - start + 1)
-            astray = op.either(astray, (place == 0) & ((own < 1) | (own > extent)))
-        places[axis] = op.where(place == 0, own, place)
-    return _checked(table, table.at(places[0] - 1, places[1] - 1), *places).failing(astray, VALUE)
-
-
-@function("INDEX")
-def index(frame: Frame, table: Table, row: Number, column: Number | None = None) -> Value | Area:
-    places = _indices(table, row, column)
-    whole = []
-    for axis, place in enumerate(places):
-        extent = table.extent(axis)
-        whole.append(not (op.is_known(extent) and extent == 1) and op.uniform(place == 0))
-    if not any(whole):
-        return Single(frame, index_cell(frame, table, *map(op.real, places)))
-    if all(whole):
-        return table
-    axis = whole.index(False)
-    place = int(op.uniform(places[axis]))
-    if place < 0 or op.uniform(place > table.extent(axis)):
-        return Value.of_error(VALUE if place < 0 else REF)
-    return table.line(axis, max(place - 1, 0))
-
-
-@function("TRANSPOSE")
-def transpose(table: Table) -> Area:
-    return table.transposed()
-
-
-@function("MMULT")
-def matrix_product(frame: Frame, first: Table, second: Table) -> Value | Area:
-    (height, depth), (other_depth, width) = first.fixed_shape, second.fixed_shape
-    if depth != other_depth:
-        return Value.of_error(VALUE)
-    first, second = first.dense().full(), second.dense().full()
-    frame.afford(height * depth * width, blockwise=first.is_blockwise and second.is_blockwise)
-    terms = first.spread(first.cells.number)[:, :, None] * second.spread(second.cells.number)[None]
-    result = Value.of_number(op.reduce(terms, "sum", 1))
-    for area in (second, first):
-        result = result.after(
-            area.fold(lambda cells: cells.failing(cells.holds(~NUMBER), VALUE).error, "first")
-        )
-    return Area(frame, (height, width), result)
-
-
-@function("ROWS")
-def rows(table: Table) -> Index:
-    return table.extent(0)
-
-
-@function("COLUMNS")
-def columns(table: Table) -> Index:
-    return table.extent(1)
-
-
-@function("ROW", "COLUMN")
-def place_of_value(reference: Value) -> Value:
-    """The binder answers for references, so this is given something else."""
-    if not (op.is_known(reference.error) and reference.error):
-        raise Unsupported("ROW and COLUMN are supported only for references that are written out")
-    return reference
-
-
-@function("own place")
-def own_place(frame: Frame, axis: Number, offset: Number) -> Value:
-    return Value(op.real(frame.coordinate(int(axis))) + offset)
-
-
-@function("least of")
-def least_of(first: Number, last: Number) -> Value:
-    return Value(op.minimum(first, last))
-
-
-@function("count between")
-def count_between(first: Number, last: Number) -> Value:
-    return Value(abs(last - first) + 1)
-
-
-@function("places between")
-def places_between(frame: Frame, axis: Number, first: Number, last: Number) -> Area:
-    count = int(op.uniform(abs(last - first))) + 1
-    frame.afford(count, blockwise=not op.varies(first))
-    shape = (1, count) if axis else (count, 1)
-    places = op.reshape(op.real(frame.count_up(count)), (*shape, 1))
-    return Area(frame, shape, Value(places + op.minimum(first, last)))
-
-
-@function("if between")
-def if_between(first: Number, own: Number, last: Number, value: Value) -> Value:
-    return value.failing((own - first) * (own - last) > 0, VALUE)
+    if isinstance(given, Value) and op.is_known(given.error) and given.error:
+        return given
+    # A single cell may stand for a row as well as for a column.
+    axis = _direction(searched) or int(
+        searched.shape == (1, 1) and op.uniform(extent_of(frame, results, 0)) > 1
+    )
+    unequal = extent_of(frame, results, axis) != searched.extent(axis)
+    missing, breadth = otherwise or Value.of_error(NOT_AVAILABLE), extent_of(frame, results, 1 - axis)
+    if op.is_known(place) or not (op.is_known(breadth) and breadth == 1 and is_single(missing)):
+        if error := op.uniform(Value(op.ZERO).failing(unequal, VALUE).after(wanted.error).error):
+            return Value.of_error(error)
+        chosen = int(op.uniform(place))
+        return line_of(frame, results, axis, chosen) if chosen >= 0 else missing
+    found = as_area(frame, results).at(*((0, place) if axis else (place, 0)))
+    result = picked(
+        frame, choose(place < 0, corner(frame, missing), found).failing(unequal, VALUE).after(wanted.error)
+    )
+    result.is_reference_in = op.either(place >= 0, op.typed(isinstance(missing, Reference)))
+    return result

@@ -12,11 +12,10 @@ from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import rounding
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Number
-from anycl.sheet.compute.scalars import FLOAT
-from anycl.sheet.compute.signals import NeedsHost
 from anycl.sheet.compute.values import Value
+from anycl.sheet.functions.matrices import spelled_numbers
 from anycl.sheet.functions.operators import divide
-from anycl.sheet.functions.registry import function
+from anycl.sheet.functions.registry import Cells, function, of_arrays, per_cell
 
 _FACTORIALS = np.array([float(math.factorial(number)) for number in range(171)])
 
@@ -28,17 +27,18 @@ def _of_one_number(name: str, body: Callable[[Number], Number | Value]) -> None:
 
 
 def _away_to(x: Number, parity: int) -> Number:
-    return op.where(x < 0, -1.0, 1.0) * (2 * rounding.ceiling((abs(x) - parity) / 2) + parity)
+    return op.where(x < 0, -1.0, 1.0) * (
+        2 * rounding.ceiling((rounding.significant(abs(x)) - parity) / 2) + parity
+    )
 
 
 for _name, _body in {
     "ABS": abs,
     "SIGN": op.sign,
-    "INT": rounding.floor,
+    "INT": rounding.as_shown(rounding.floor),
     "EVEN": lambda x: _away_to(x, 0),
     "ODD": lambda x: _away_to(x, 1),
     "SQRT": op.sqrt,
-    "SQRTPI": lambda x: op.sqrt(x * math.pi),
     "EXP": op.exp,
     "LN": op.log,
     "LOG10": op.log10,
@@ -75,6 +75,11 @@ for _name, _body in {
 function("PI")(lambda: math.pi)
 
 
+@function("SQRTPI", toolpak=True)
+def root_of_multiple(x: Number) -> Number:
+    return op.sqrt(x * math.pi)
+
+
 @function("ATAN2")
 def angle(x: Number, y: Number) -> Value:
     return Value(op.atan2(op.where(y == 0, 0.0, y), x)).failing((x == 0) & (y == 0), DIVIDE)
@@ -87,11 +92,11 @@ def logarithm(x: Number, base: Number = 10.0) -> Value:
 
 @function("MOD")
 def modulus(dividend: Number, divisor: Number) -> Value:
-    rest = rounding.add(dividend, -(divisor * rounding.floor(dividend / divisor)))
-    return Value.of_number(rest).failing(divisor == 0, DIVIDE)
+    """Exact in binary, as Excel's is: MOD(0.3, 0.1) is nearly 0.1."""
+    return Value.of_number(op.remainder(dividend, divisor)).failing(divisor == 0, DIVIDE)
 
 
-@function("QUOTIENT")
+@function("QUOTIENT", toolpak=True)
 def quotient(dividend: Number, divisor: Number) -> Value:
     return Value.of_number(rounding.trunc(dividend / divisor)).failing(divisor == 0, DIVIDE)
 
@@ -101,7 +106,8 @@ def to_digits(x: Number, digits: Number, whole: Callable[[Number], Number]) -> N
     digits = op.trunc(digits)
     scale, magnitude = rounding.power_of_ten(abs(digits)), abs(x)
     scaled = op.where(digits < 0, magnitude / scale, magnitude * scale)
-    rounded = op.where(digits < 0, whole(scaled) * scale, whole(scaled) / scale)
+    count = rounding.as_shown(whole)(scaled)
+    rounded = op.where(digits < 0, count * scale, count / scale)
     return op.where(scaled < 2.0**52, op.where(x < 0, -rounded, rounded), x)
 
 
@@ -117,10 +123,10 @@ _rounder("ROUNDDOWN", "TRUNC", whole=rounding.floor)
 
 
 def _multiple(x: Number, step: Number, whole: Callable[[Number], Number]) -> Number:
-    return op.where(step == 0, 0.0, whole(x / step) * step)
+    return op.where(step == 0, 0.0, rounding.as_shown(whole)(x / step) * step)
 
 
-@function("MROUND")
+@function("MROUND", toolpak=True)
 def nearest_multiple(x: Number, step: Number) -> Number:
     return op.require(op.sign(x) * op.sign(step) >= 0, _multiple(x, step, rounding.nearest))
 
@@ -166,28 +172,56 @@ def _choices(total: float, chosen: float, *, ordered: bool) -> float:
     return float(count) if count.bit_length() < 1024 else math.nan
 
 
-@function("COMBIN")
-def combinations(total: Number, chosen: Number) -> Number:
-    return op.each(
-        lambda *pair: _choices(*pair, ordered=False), op.floor(total), op.floor(chosen), dtype=FLOAT
+@per_cell("COMBIN")
+def combinations(total: Number, chosen: Number) -> float:
+    return _choices(total // 1, chosen // 1, ordered=False)
+
+
+@per_cell("COMBINA")
+def combinations_with_repeats(total: Number, chosen: Number) -> float:
+    return (
+        _choices(max(total // 1 + chosen // 1 - 1, 0), chosen // 1, ordered=False) if total >= 0 else math.nan
     )
 
 
-@function("PERMUT")
-def permutations(total: Number, chosen: Number) -> Number:
-    return op.each(
-        lambda *pair: _choices(*pair, ordered=True), op.floor(total), op.floor(chosen), dtype=FLOAT
-    )
+@per_cell("PERMUT")
+def permutations(total: Number, chosen: Number) -> float:
+    return _choices(total // 1, chosen // 1, ordered=True)
+
+
+@function("PERMUTATIONA")
+def permutations_with_repeats(total: Number, chosen: Number) -> Number:
+    return op.require((total >= 0) & (chosen >= 0), op.pow(op.floor(total), op.floor(chosen)))
+
+
+@per_cell("FACTDOUBLE", toolpak=True)
+def double_factorial(x: Number) -> float:
+    return float(math.prod(range(int(x), 0, -2))) if -1 <= x < 301 else math.nan
+
+
+@of_arrays("MULTINOMIAL")
+def multinomial(frame: Frame, *given: Cells) -> float:
+    total, result = 0.0, 1.0
+    for count in np.concatenate([spelled_numbers(frame, cells) for cells in given]).tolist():
+        total += count // 1
+        result *= _choices(total, count // 1, ordered=False)
+    return result
+
+
+@of_arrays("SERIESSUM", toolpak=True)
+def power_series(frame: Frame, x: Number, first: Number, step: Number, coefficients: Cells) -> float:
+    terms = spelled_numbers(frame, coefficients)
+    exponents = first + step * np.arange(len(terms))
+    return (terms * np.float64(x) ** exponents).sum() if x or exponents.all() else math.nan
 
 
 @function("RAND", volatile=True)
 def random(frame: Frame) -> Number:
-    if not frame.on_host:
-        raise NeedsHost("random numbers")
+    frame.require_host("random numbers")
     return op.settled(np.random.default_rng().random(frame.count))
 
 
-@function("RANDBETWEEN", volatile=True)
+@function("RANDBETWEEN", volatile=True, toolpak=True)
 def random_between(frame: Frame, low: Number, high: Number) -> Number:
     least, most = rounding.ceiling(low), rounding.floor(high)
     return op.require(low <= high, least + op.floor(random(frame) * op.maximum(most - least + 1, 1.0)))

@@ -67,12 +67,17 @@ def gauss(z: Number) -> Number:
     return 0.5 * op.erf(z * math.sqrt(0.5))
 
 
-@function("ERF")
+@function("ERF", toolpak=True)
 def error_function(lower: Number, upper: Number | None = None) -> Number:
     return op.erf(lower) if upper is None else op.erf(upper) - op.erf(lower)
 
 
-@function("ERFC")
+@function("ERF.PRECISE", toolpak=True)
+def error_function_from_zero(x: Number) -> Number:
+    return op.erf(x)
+
+
+@function("ERFC", "ERFC.PRECISE", toolpak=True)
 def complementary_error_function(x: Number) -> Number:
     return 2 * cumulative(-x * math.sqrt(2))
 

@@ -6,16 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anycl.sheet.cells import NOT_AVAILABLE, NUMBER, REF, VALUE
-from anycl.sheet.compute import operations as op
-from anycl.sheet.compute.areas import Area, Single, first_error
-from anycl.sheet.compute.frame import Frame
+from anycl.sheet.cells import ERROR_CELL, NOT_AVAILABLE, NUM, REF, cells_of_numbers
 from anycl.sheet.compute.operations import Logical
-from anycl.sheet.compute.signals import NeedsHost, OneByOne
-from anycl.sheet.compute.values import OMITTED, Value
-from anycl.sheet.functions.registry import Table, function
+from anycl.sheet.functions.matrices import only_numbers
+from anycl.sheet.functions.registry import Cells, Failure, of_arrays
 
 _DEPENDENT = 1e-12  # a variable that has less than this share of its own is dropped
+_NOISE = 1e-30  # and less than this share of the squares is left by rounding in a perfect fit
 
 
 class _Fit(NamedTuple):
@@ -29,36 +26,23 @@ class _Fit(NamedTuple):
     freedom: int
 
 
-def _given(area: Area | None) -> Area | None:
-    return None if isinstance(area, Single) and area.cells is OMITTED else area
-
-
-def _numbers(area: Area) -> np.ndarray:
-    if not area.frame.on_host:
-        raise NeedsHost("least squares")
-    if not area.is_fixed:
-        raise OneByOne
-    return np.asarray(area.spread(area.cells.number))[:, :, 0]
-
-
-def _error_in(*given: Area | None) -> int:
-    areas = [area for area in given if area is not None]
-    for area in areas:
-        _numbers(area)
-    others = any(area.fold(lambda cells: op.where(cells.holds(NUMBER), 0, 1), "max") for area in areas)
-    return op.uniform(first_error(areas)) or (VALUE if others else 0)
-
-
 def _variables(x: np.ndarray, y: np.ndarray, known: np.ndarray) -> np.ndarray:
     """`x` with a column for each variable, where `known` has the variables of `y`."""
     return x.reshape(-1, 1) if known.shape == y.shape else x if y.shape[1] == 1 else x.T
 
 
-def _data(known_y: Area, known_x: Area | None) -> tuple[np.ndarray, np.ndarray] | None:
-    y = _numbers(known_y.full())
-    x = np.arange(1.0, y.size + 1).reshape(y.shape) if known_x is None else _numbers(known_x.full())
-    fits = x.shape == y.shape or (1 in y.shape and len(_variables(x, y, x)) == y.size)
-    return (y, x) if fits else None
+def _data(
+    known_y: np.ndarray, known_x: np.ndarray | None, exponential: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    x = cells_of_numbers(np.arange(known_y.size).reshape(known_y.shape) + 1) if known_x is None else known_x
+    if x.shape != known_y.shape and not (
+        1 in known_y.shape and len(_variables(x, known_y, x)) == known_y.size
+    ):
+        raise Failure(REF)
+    y, x = only_numbers(known_y), only_numbers(x)
+    if exponential and y.min() <= 0:
+        raise Failure(NUM)
+    return np.log(y) if exponential else y, x
 
 
 def _fit(y: np.ndarray, x: np.ndarray, intercept: bool) -> _Fit:
@@ -74,6 +58,7 @@ def _fit(y: np.ndarray, x: np.ndarray, intercept: bool) -> _Fit:
     slopes[kept], spreads[kept] = inverse @ (basis.T @ y), (inverse**2).sum(1)
     fitted, freedom = x @ slopes, len(y) - len(kept) - intercept
     residual = ((y - fitted) ** 2).sum()
+    residual *= residual > _NOISE * (y @ y)
     spreads = np.append(spreads, 1 / len(y) + ((centre_x[kept] @ inverse) ** 2).sum())
     coefficients = np.append(slopes, centre_y - centre_x @ slopes)
     return _Fit(
@@ -81,54 +66,41 @@ def _fit(y: np.ndarray, x: np.ndarray, intercept: bool) -> _Fit:
     )
 
 
-@function("LINEST")
-def linear_estimate(
-    frame: Frame,
-    known_y: Table,
-    known_x: Table | None = None,
-    constant: Value = OMITTED,
-    statistics: Logical = False,
-) -> Value | Area:
-    if error := _error_in(known_y, _given(known_x)) or op.uniform(frame.logical(constant)[1]):
-        return Value.of_error(error)
-    if (data := _data(known_y, _given(known_x))) is None:
-        return Value.of_error(REF)
-    y, x = data
-    intercept = constant is OMITTED or bool(op.uniform(frame.logical(constant)[0]))
-    fit = _fit(y.ravel(), _variables(x, y, x), intercept)
-    table = np.zeros((5, len(fit.coefficients)))
-    table[:2] = np.roll(np.stack([fit.coefficients, fit.errors])[:, ::-1], -1, axis=1)
-    variance = fit.residual / np.float64(fit.freedom)
-    table[2:, :2] = [
-        [fit.explained / (fit.explained + fit.residual), np.sqrt(variance)],
-        [fit.explained / fit.variables / variance, fit.freedom],
-        [fit.explained, fit.residual],
-    ]
-    unused = np.zeros(table.shape, bool)
-    unused[2:, 2:], unused[1, -1] = True, not intercept
-    rows = 5 if op.uniform(statistics) else 1
-    cells = Value.of_number(table[:rows, :, None]).failing(unused[:rows, :, None], NOT_AVAILABLE)
-    return Area(frame, (rows, table.shape[1]), cells)
+def _least_squares(estimate_name: str, trend_name: str, *, exponential: bool) -> None:
+    """An exponential curve is a straight line through the logarithms."""
+
+    @of_arrays(estimate_name)
+    def estimate(
+        known_y: Cells, known_x: Cells | None = None, intercept: Logical = True, statistics: Logical = False
+    ) -> np.ndarray:
+        y, x = _data(known_y, known_x, exponential)
+        fit = _fit(y.ravel(), _variables(x, y, x), intercept)
+        table = np.zeros((5, len(fit.coefficients)))
+        coefficients = np.exp(fit.coefficients) if exponential else fit.coefficients
+        table[:2] = np.roll(np.stack([coefficients, fit.errors])[:, ::-1], -1, axis=1)
+        variance = fit.residual / np.float64(fit.freedom)
+        table[2:, :2] = [
+            [fit.explained / (fit.explained + fit.residual), np.sqrt(variance)],
+            [fit.explained / fit.variables / variance, fit.freedom],
+            [fit.explained, fit.residual],
+        ]
+        unused = np.zeros(table.shape, bool)
+        unused[2:, 2:], unused[1, -1] = True, not intercept
+        return np.where(unused, ERROR_CELL | NOT_AVAILABLE, cells_of_numbers(table))[: 5 if statistics else 1]
+
+    @of_arrays(trend_name)
+    def trend(
+        known_y: Cells, known_x: Cells | None = None, new_x: Cells | None = None, intercept: Logical = True
+    ) -> np.ndarray:
+        y, x = _data(known_y, known_x, exponential)
+        *slopes, constant = _fit(y.ravel(), _variables(x, y, x), intercept).coefficients
+        new = x if new_x is None else only_numbers(new_x)
+        if _variables(new, y, x).shape[1] != len(slopes):
+            raise Failure(REF)
+        values = _variables(new, y, x) @ slopes + constant
+        values = values.reshape(new.shape if x.shape == y.shape else (-1, 1) if y.shape[1] == 1 else (1, -1))
+        return np.exp(values) if exponential else values
 
 
-@function("TREND")
-def trend(
-    frame: Frame,
-    known_y: Table,
-    known_x: Table | None = None,
-    new_x: Table | None = None,
-    constant: Logical = True,
-) -> Value | Area:
-    known_x, new_x = _given(known_x), _given(new_x)
-    if error := _error_in(known_y, known_x, new_x):
-        return Value.of_error(error)
-    if (data := _data(known_y, known_x)) is None:
-        return Value.of_error(REF)
-    y, x = data
-    *slopes, intercept = _fit(y.ravel(), _variables(x, y, x), bool(op.uniform(constant))).coefficients
-    new = x if new_x is None else _numbers(new_x.full())
-    if _variables(new, y, x).shape[1] != len(slopes):
-        return Value.of_error(REF)
-    values = _variables(new, y, x) @ slopes + intercept
-    values = values.reshape(new.shape if x.shape == y.shape else (-1, 1) if y.shape[1] == 1 else (1, -1))
-    return Area(frame, values.shape, Value.of_number(values[:, :, None]))
+_least_squares("LINEST", "TREND", exponential=False)
+_least_squares("LOGEST", "GROWTH", exponential=True)

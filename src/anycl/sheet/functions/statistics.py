@@ -9,13 +9,13 @@ from functools import reduce
 from anycl.sheet.cells import DIVIDE, NOT_AVAILABLE, NUM, NUMBER
 from anycl.sheet.compute import keys, rounding
 from anycl.sheet.compute import operations as op
-from anycl.sheet.compute.areas import Area, aligned, first_error, same_shape
+from anycl.sheet.compute.areas import Area, aligned, first_error
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.moments import Moments, merged, moments_of
 from anycl.sheet.compute.operations import Index, Logical, Number
 from anycl.sheet.compute.values import Value
-from anycl.sheet.functions.aggregates import counted, fold_all, listed, numbers_in, with_all_values
-from anycl.sheet.functions.registry import Table, function
+from anycl.sheet.functions.aggregates import counted, fold_all, listed, numbers_in, paired, with_all_values
+from anycl.sheet.functions.registry import Sample, Table, function
 
 
 def _ratio(dividend: Number, divisor: Number, finish: Callable[[Number], Number] = lambda x: x) -> Value:
@@ -76,16 +76,19 @@ def _kurtosis(m: Moments, sum_of_powers: Callable[[int], Number]) -> Value:
 
 _of_deviations("AVEDEV", lambda m, sum_of_powers: Value.of_number(sum_of_powers(1) / m.total))
 _of_deviations("SKEW", _skewness)
+_of_deviations(
+    "SKEW.P",
+    lambda m, sum_of_powers: _ratio(sum_of_powers(3) * op.sqrt(m.total), m.xx * op.sqrt(m.xx)).failing(
+        m.total < 3, DIVIDE
+    ),
+)
 _of_deviations("KURT", _kurtosis)
 
 
 def _of_pairs(y: Area, x: Area, result: Callable[[Moments], Value]) -> Value:
-    if not same_shape((y, x)):
-        # A row pairs with a column of its length.
-        if y.fixed_shape != x.fixed_shape[::-1] or 1 not in y.fixed_shape:
-            return Value.of_error(NOT_AVAILABLE)
-        x = x.transposed()
-    return result(moments_of(x, y)).after(first_error((y, x)))
+    if (pair := paired(y, x)) is None:
+        return Value.of_error(NOT_AVAILABLE)
+    return result(moments_of(pair[1], pair[0])).after(first_error((y, x)))
 
 
 def _paired(*names: str, result: Callable[[Moments], Value]) -> None:
@@ -156,35 +159,35 @@ def median(*given: Area) -> Value:
 
 
 @function("SMALL")
-def smallest(numbers: Table, rank: Number) -> Value:
+def smallest(numbers: Sample, rank: Number) -> Value:
     return _Ranked([numbers]).between(rounding.floor(rank) - 1)
 
 
 @function("LARGE")
-def largest(numbers: Table, rank: Number) -> Value:
+def largest(numbers: Sample, rank: Number) -> Value:
     ranked = _Ranked([numbers])
     return ranked.between(ranked.count - rounding.ceiling(rank), rank >= 1)
 
 
 @function("PERCENTILE", "PERCENTILE.INC")
-def percentile(numbers: Table, fraction: Number) -> Value:
+def percentile(numbers: Sample, fraction: Number) -> Value:
     ranked = _Ranked([numbers])
     return ranked.between(fraction * (ranked.count - 1), (fraction >= 0) & (fraction <= 1))
 
 
 @function("PERCENTILE.EXC")
-def percentile_exclusive(numbers: Table, fraction: Number) -> Value:
+def percentile_exclusive(numbers: Sample, fraction: Number) -> Value:
     ranked = _Ranked([numbers])
     return ranked.between(fraction * (ranked.count + 1) - 1)
 
 
 @function("QUARTILE", "QUARTILE.INC")
-def quartile(numbers: Table, which: Number) -> Value:
+def quartile(numbers: Sample, which: Number) -> Value:
     return percentile(numbers, rounding.floor(which) / 4)
 
 
 @function("QUARTILE.EXC")
-def quartile_exclusive(numbers: Table, which: Number) -> Value:
+def quartile_exclusive(numbers: Sample, which: Number) -> Value:
     return percentile_exclusive(numbers, rounding.floor(which) / 4)
 
 
@@ -202,12 +205,12 @@ def _rank(x: Number, area: Area, rising: Logical, tie_share: float) -> Value:
 
 
 @function("RANK", "RANK.EQ")
-def rank(x: Number, numbers: Table, rising: Logical = False) -> Value:
+def rank(x: Number, numbers: Sample, rising: Logical = False) -> Value:
     return _rank(x, numbers, rising, 0.0)
 
 
 @function("RANK.AVG")
-def mean_rank(x: Number, numbers: Table, rising: Logical = False) -> Value:
+def mean_rank(x: Number, numbers: Sample, rising: Logical = False) -> Value:
     return _rank(x, numbers, rising, 0.5)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -14,42 +14,17 @@ import numpy as np
 from anycl.sheet import limits
 from anycl.sheet.cells import BOOLEAN, VALUE, CellError, Content
 from anycl.sheet.compute import operations as op
-from anycl.sheet.compute import rounding
 from anycl.sheet.compute.areas import Area, Single, first_error
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Logical, Number, Text
 from anycl.sheet.compute.scalars import OBJECT
-from anycl.sheet.compute.signals import NeedsHost
-from anycl.sheet.compute.values import Value
+from anycl.sheet.compute.values import NO_ERROR, OMITTED, Value
 from anycl.sheet.functions.formats import fixed_point, formatted
-from anycl.sheet.functions.registry import Body, function
+from anycl.sheet.functions.registry import Whole, function, per_cell
 from anycl.sheet.texts import wildcard_pattern
 
 _INVALID = CellError("#VALUE!")
 _LONGEST = float(limits.TEXT_CHARACTERS + 1)
-
-
-def _per_cell(*names: str) -> Callable[[Body], Body]:
-    """Register a function of Python's own values. Its numbers are counts, which it gets as ints."""
-
-    def register(body: Body) -> Body:
-        signature = inspect.signature(body)
-        counts = [parameter.annotation.startswith("Number") for parameter in signature.parameters.values()]
-
-        def apply(frame: Frame, *given: Any) -> Value:
-            operands = [
-                op.integer(op.clip(rounding.floor(operand), -1.0, 2.0**31)) if is_count else operand
-                for operand, is_count in zip(given, counts + [False] * len(given), strict=False)
-                if operand is not None
-            ]
-            return frame.each(body, *operands)
-
-        frame = inspect.Parameter("frame", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        apply.__signature__ = signature.replace(parameters=[frame, *signature.parameters.values()])  # type: ignore[attr-defined]
-        function(*names)(apply)
-        return body
-
-    return register
 
 
 def _of_one_text(name: str, body: Callable[[str], Content | int]) -> None:
@@ -80,43 +55,43 @@ _of_one_text("CODE", _code)
 _of_one_text("UNICODE", lambda text: ord(text[0]) if text else _INVALID)
 
 
-@_per_cell("CHAR")
-def character(code: Number) -> Content:
+@per_cell("CHAR")
+def character(code: Whole) -> Content:
     return bytes([code]).decode("cp1252", "ignore") or chr(code) if 1 <= code <= 255 else _INVALID
 
 
-@_per_cell("UNICHAR")
-def unicode_character(code: Number) -> Content:
+@per_cell("UNICHAR")
+def unicode_character(code: Whole) -> Content:
     return chr(code) if 1 <= code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF else _INVALID
 
 
-@_per_cell("LEFT")
-def left(text: Text, count: Number = 1.0) -> Content:
+@per_cell("LEFT")
+def left(text: Text, count: Whole = 1) -> Content:
     return text[:count] if count >= 0 else _INVALID
 
 
-@_per_cell("RIGHT")
-def right(text: Text, count: Number = 1.0) -> Content:
+@per_cell("RIGHT")
+def right(text: Text, count: Whole = 1) -> Content:
     return text[max(len(text) - count, 0) :] if count >= 0 else _INVALID
 
 
-@_per_cell("MID")
-def middle(text: Text, start: Number, count: Number) -> Content:
+@per_cell("MID")
+def middle(text: Text, start: Whole, count: Whole) -> Content:
     return text[start - 1 : start - 1 + count] if start >= 1 and count >= 0 else _INVALID
 
 
-@_per_cell("REPT")
-def repeat(text: Text, count: Number) -> Content:
+@per_cell("REPT")
+def repeat(text: Text, count: Whole) -> Content:
     return text * count if count >= 0 and len(text) * count < _LONGEST else _INVALID
 
 
-@_per_cell("REPLACE")
-def replace(text: Text, start: Number, count: Number, new: Text) -> Content:
+@per_cell("REPLACE")
+def replace(text: Text, start: Whole, count: Whole, new: Text) -> Content:
     return text[: start - 1] + new + text[start - 1 + count :] if start >= 1 and count >= 0 else _INVALID
 
 
-@_per_cell("SUBSTITUTE")
-def substitute(text: Text, old: Text, new: Text, which: Number | None = None) -> Content:
+@per_cell("SUBSTITUTE")
+def substitute(text: Text, old: Text, new: Text, which: Whole | None = None) -> Content:
     if which is not None and which < 1:
         return _INVALID
     if not old:
@@ -128,57 +103,57 @@ def substitute(text: Text, old: Text, new: Text, which: Number | None = None) ->
     return old.join(parts[:-1]) + new + parts[-1] if len(parts) > which else text
 
 
-@_per_cell("FIND")
-def find(wanted: Text, text: Text, start: Number = 1.0) -> Content | int:
+@per_cell("FIND")
+def find(wanted: Text, text: Text, start: Whole = 1) -> Content | int:
     return (text.find(wanted, start - 1) + 1 if start >= 1 else 0) or _INVALID
 
 
-@_per_cell("SEARCH")
-def search(wanted: Text, text: Text, start: Number = 1.0) -> Content | int:
+@per_cell("SEARCH")
+def search(wanted: Text, text: Text, start: Whole = 1) -> Content | int:
     match = (
         wildcard_pattern(wanted, whole=False).match(text, start - 1) if 1 <= start <= len(text) + 1 else None
     )
     return match.start(1) + 1 if match else _INVALID
 
 
-@_per_cell("EXACT")
+@per_cell("EXACT")
 def exact(first: Text, second: Text) -> Content:
     return first == second
 
 
-@_per_cell("CONCATENATE")
+@per_cell("CONCATENATE")
 def concatenate(*texts: Text) -> Content:
     return "".join(texts)
 
 
 @function("TEXTJOIN")
-def join(frame: Frame, separator: Text, skip_empty: Logical, *given: Area) -> Value:
-    if not frame.on_host:
-        raise NeedsHost("text")
+def join(frame: Frame, separators: Area, skip: Value, *given: Area) -> Value:
+    """The separators take turns."""
+    frame.require_host("text")
+    skip_empty, error = (op.YES, NO_ERROR) if skip is OMITTED else frame.logical(skip)
 
-    def listed(area: Area) -> Any:
-        """A tuple of texts for each cell."""
+    def listed(area: Area, whole: bool) -> Any:
+        """A list of texts for each cell."""
         if isinstance(area, Single):
-            return op.each(lambda text: [text], frame.text(area.cells)[0], dtype=OBJECT)
-        area = area.dense()
-        area = area.with_all_numbers() if op.uniform(op.either(skip_empty, separator == "")) else area.full()
+            texts = op.each(lambda text: [text], frame.text(area.cells)[0], dtype=OBJECT)
+            return np.fromiter([texts], OBJECT) if isinstance(texts, list) else texts
+        area = area.dense().full() if whole else area.dense().with_all_numbers()
         texts = op.each(frame.texts.spell, area.boxed[0], dtype=OBJECT)
         return np.fromiter(texts.reshape(-1, texts.shape[2]).T.tolist(), OBJECT)
 
-    def joined(separator: str, skip_empty: bool, *lists: list[str]) -> Content:
+    def joined(between: list[str], skip_empty: bool, *lists: list[str]) -> Content:
         texts = [text for texts in lists for text in texts if text or not skip_empty]
-        too_long = sum(map(len, texts)) + len(separator) * (len(texts) - 1) >= _LONGEST
-        return _INVALID if too_long else separator.join(texts)
+        pieces = [piece for pair in zip(texts, cycle(between)) for piece in pair][:-1]
+        return _INVALID if sum(map(len, pieces)) >= _LONGEST else "".join(pieces)
 
-    lists = [
-        texts if not isinstance(texts, list) else np.fromiter([texts], OBJECT) for texts in map(listed, given)
-    ]
-    return frame.each(joined, separator, skip_empty, *lists).map(op.settled).after(first_error(given))
+    lists = [listed(area, not isinstance(area, Single) and not op.uniform(skip_empty)) for area in given]
+    result = frame.each(joined, listed(separators, True), skip_empty, *lists).map(op.settled)
+    return result.after(first_error(given)).after(error).after(separators.first_error())
 
 
 @function("CONCAT")
 def concatenate_areas(frame: Frame, *given: Area) -> Value:
-    return join(frame, "", op.YES, *given)
+    return join(frame, Single(frame, OMITTED), OMITTED, *given)
 
 
 @function("VALUE")
@@ -187,7 +162,7 @@ def value(frame: Frame, given: Value) -> Value:
     return Value(number, error=error).failing(given.holds(BOOLEAN), VALUE)
 
 
-@_per_cell("NUMBERVALUE")
+@per_cell("NUMBERVALUE")
 def number_value(text: Text, point: Text = ".", grouping: Text | None = None) -> Content:
     grouping = ("," if point[:1] != "," else ".") if grouping is None else grouping[:1]
     whole, found, fraction = "".join(text.split()).partition(point[:1] or ".")
@@ -202,14 +177,17 @@ def number_value(text: Text, point: Text = ".", grouping: Text | None = None) ->
     return float(bare or 0) * math.pow(0.01, len(digits) - len(bare))
 
 
-@function("FIXED")
-def fixed(frame: Frame, x: Number, digits: Number = 2.0, no_commas: Logical = False) -> Value:
-    def spell(x: float, digits: float, no_commas: bool) -> Content:
-        return (
-            fixed_point(x, int(digits), not no_commas) if math.isfinite(x) and abs(digits) < 128 else _INVALID
-        )
+@per_cell("FIXED")
+def fixed(x: Number, digits: Number = 2.0, no_commas: Logical = False) -> Content:
+    return fixed_point(x, int(digits), not no_commas) if abs(digits) < 128 else _INVALID
 
-    return frame.each(spell, x, digits, no_commas)
+
+@per_cell("DOLLAR")
+def dollar(x: Number, digits: Number = 2.0) -> Content:
+    if abs(digits) >= 128:
+        return _INVALID
+    text = fixed_point(x, int(digits), True)
+    return f"(${text[1:]})" if text.startswith("-") else f"${text}"
 
 
 @function("TEXT")
@@ -218,6 +196,8 @@ def text_in_format(frame: Frame, given: Value, pattern: Text) -> Value:
 
     def spell(cell: int, pattern: str) -> Content:
         content = texts.unbox(cell)
+        if isinstance(content, str) and pattern != "@":
+            frame.number(Value.of_cell(cell))  # refuses a date that depends on the country
         return content if isinstance(content, CellError) else formatted(content, pattern, texts.first_day)
 
     return frame.each(spell, given.boxed(), pattern)
