@@ -14,6 +14,7 @@ CASES = {
     "few channels": (lambda x, w: nn.conv(x, w, stride=2, padding=2), (2, 3, 9, 8), (8, 3, 5, 5)),
     "grouped": (lambda x, w: nn.conv(x, w, stride=(1, 2), dilation=(2, 1), groups=2), IMAGES, (6, 4, 3, 2)),
     "depthwise": (lambda x, w: nn.conv(x, w, padding=1, groups=8), IMAGES, (8, 1, 3, 3)),
+    "many filters": (lambda x, w: nn.conv(x, w, stride=2, padding=1), IMAGES, (100, 8, 3, 3)),
     "transposed": (lambda x, w: nn.conv_transpose(x, w, stride=2), IMAGES, (8, 3, 2, 2)),
     "max pool": (lambda x: nn.max_pool(x, 3, stride=2, padding=1), IMAGES),
     "layer norm": (nn.layer_norm, (5, 37), (37,), (37,)),
@@ -36,6 +37,16 @@ def test_gradients(opencl_device, name):
     values = [random(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     result = function(*[xp.asarray(value, device="numpy") for value in values])
     check(backward(function), opencl_device, random(*result.shape, seed=7), *values, tolerance=2e-5)
+
+
+@pytest.mark.slow
+def test_the_weights_gradient_by_winograd(opencl_device):
+    def gradient(g, x, weights):
+        return anycl.grad(lambda weights: xp.sum(nn.conv(x, weights, padding=(1, 2)) * g))(weights)
+
+    images = opencl_device.capabilities.compute_units // 4 + 3
+    values = random(images, 48, 26, 29, seed=1), random(images, 64, 26, 27), random(48, 64, 3, 3)
+    assert check(gradient, opencl_device, *values, tolerance=2e-5).steps.count("winograd") == 2
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from anycl.runtime import Capabilities
 CHANNEL_MULTIPLE = 16
 POINTS = 36
 _ADDRESS_REGISTERS = 32
+_SIDES = {"inputs": (6, 6), "outputs": (6, 4), "cotangents": (4, 6)}  # of a tile, before and after
 
 _FILTER_SIDE = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 FILTER_TRANSFORM = np.kron(_FILTER_SIDE, _FILTER_SIDE).astype(FLOAT32)  # from the 9 taps to the 36 points
@@ -26,20 +27,20 @@ def tile_count(shape: Shape) -> Size:
 
 
 def _transform(
-    source: Field, epilogue: Epilogue, images: Shape, output: Shape, before: Shape, capabilities: Capabilities
+    name: str, source: Field, epilogue: Epilogue, output: Shape, before: Shape, capabilities: Capabilities
 ) -> Kernel:
-    forward, tiles, channels = len(source.shape) == 4, tile_count(output), source.shape[-1]
+    (from_side, to_side), forward = _SIDES[name], name != "outputs"
+    images, tiles, channels = source.shape if forward else output, tile_count(output), source.shape[-1]
     builder = Builder("winograd", capabilities)
     width = vector_width(FLOAT32, capabilities)
     if capabilities.uses_work_groups:
         # An item holds a whole tile, in vectors as wide as leave it registers for its addresses.
         width = 2 if capabilities.gpu_family.registers >= 2 * POINTS + _ADDRESS_REGISTERS else 1
-        side = 6 if forward else 4
-        builder.repeat("EACH_ROW", 6)
-        builder.repeat("EACH_COLUMN", side)
-        builder.repeat("EACH_POINT", 6, side)
+        builder.repeat("EACH_ROW", from_side)
+        builder.repeat("EACH_COLUMN", to_side)
+        builder.repeat("EACH_POINT", from_side, to_side)
     builder.vectors(FLOAT32, width, channels)
-    builder.define(FORWARD=forward)
+    builder.define(FROM_SIDE=from_side, TO_SIDE=to_side)
     builder.needs_registers(width * POINTS + _ADDRESS_REGISTERS)
     builder.sizes(tiles=tiles, height=images[1], width=images[2], top=before[0], left=before[1])
     builder.divisor("tiles_down", divide_up(output[1], 4))
@@ -47,7 +48,7 @@ def _transform(
     builder.divisor("channel_vectors", channels // width)
     indices = ["image", "y", "x", "channel"] if forward else ["point", "tile", "channel"]
     reader(builder, "source", source, {index: [axis] for axis, index in enumerate(indices)}, width)
-    builder.fused.append("transform inputs" if forward else "transform outputs")
+    builder.fused.append(f"transform {name}")
     writer(builder, "store", epilogue, ["point", "tile", "channel"] if forward else ["row", "channel"], width)
     group_size = min(128, capabilities.max_group_size) if capabilities.uses_work_groups else 1
     return builder.finish(
@@ -64,13 +65,16 @@ def transform_inputs(
     images: Field, before: Shape, output: Shape, transformed: Field, capabilities: Capabilities
 ) -> Kernel:
     """`output` is the shape of the convolution's result."""
-    return _transform(
-        images, Epilogue.plain(transformed, FLOAT32), images.shape, output, before, capabilities
-    )
+    return _transform("inputs", images, Epilogue.plain(transformed, FLOAT32), output, before, capabilities)
+
+
+def transform_cotangents(cotangents: Field, transformed: Field, capabilities: Capabilities) -> Kernel:
+    epilogue = Epilogue.plain(transformed, FLOAT32)
+    return _transform("cotangents", cotangents, epilogue, cotangents.shape, (0, 0), capabilities)
 
 
 def transform_outputs(
     products: Field, output: Shape, epilogue: Epilogue, capabilities: Capabilities
 ) -> Kernel:
     """The epilogue's indices are the pixel and the channel."""
-    return _transform(products, epilogue, output, output, (0, 0), capabilities)
+    return _transform("outputs", products, epilogue, output, (0, 0), capabilities)

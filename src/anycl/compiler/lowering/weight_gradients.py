@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from anycl.compiler.lowering import winograd
 from anycl.compiler.lowering.operands import chunk_of, multiply, unit_of
 from anycl.compiler.lowering.products import padded_with
 from anycl.compiler.lowering.reductions import channels_last, nothing_reduced
@@ -14,6 +15,9 @@ from anycl.graph.sizes import product
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul.problem import Patches
 from anycl.kernels.matmul.tiling import is_aligned
+
+_FEWEST_FILTERS_FOR_A_COPY = 96
+_MOST_COPIED_BYTES = 128 << 20
 
 
 def _depthwise(node: Node) -> Node:
@@ -32,8 +36,17 @@ def _depthwise(node: Node) -> Node:
     )
 
 
+def _copies_windows(lowering: Lowering, node: Node, right: Node) -> bool:
+    """A matrix unit may not load across its lines. A CPU can, but wide images then share few cache sets."""
+    capabilities, (groups, pixels, filters) = lowering.capabilities, right.shape
+    if capabilities.uses_work_groups:
+        unit = unit_of(lowering, node)
+        return unit is not None and not unit.loads_across_lines(node.inputs[0].dtype)
+    copy_bytes = groups * pixels * product(node.shape[:3]) * node.dtype.itemsize
+    return filters >= _FEWEST_FILTERS_FOR_A_COPY and copy_bytes <= _MOST_COPIED_BYTES
+
+
 def _with_copied_windows(node: Node, right: Node) -> Node:
-    """For a matrix unit that cannot load across its lines."""
     (images, y), (groups, pixels, _) = node.inputs, right.shape
     taps = taps_of(images, node["window"], node["before"], y.shape[1:3])
     taps = primitives.reshape(taps, (*taps.shape[:5], groups, node.shape[2]))
@@ -53,10 +66,12 @@ def _conv_weights(lowering: Lowering, node: Node) -> Field:
     groups, extra = images.shape[3] // channels, 0
     if channels == 1 and groups != 1:
         return lowering.field(_depthwise(node))
+    if winograd.wins(lowering, node):
+        return winograd.weights_gradient(lowering, node)
     right = primitives.transpose(
         primitives.reshape(y, (product(y.shape[:3]), groups, y.shape[3] // groups)), (1, 0, 2)
     )
-    if (unit := unit_of(lowering, node)) and not unit.loads_across_lines(images.dtype):
+    if _copies_windows(lowering, node, right):
         return lowering.field(_with_copied_windows(node, right))
     patches = Patches(node["window"], node["before"], y.shape[1:3], is_transposed=True)
     grouped = (*images.shape[:3], groups, channels)

@@ -19,19 +19,21 @@ _LEAST_WORK_FOR_A_UNIT = 4_000_000  # multiplications, without which two more la
 
 
 def wins(lowering: Lowering, node: Node) -> bool:
-    (images, weights), capabilities = node.inputs, lowering.capabilities
+    """For a convolution, or the gradient of its weights."""
+    images, capabilities = node.inputs[0], lowering.capabilities
+    weights, output = (node.inputs[1], node) if node.op == "conv" else (node, node.inputs[1])
     channels, filters = weights.shape[2:]
     if node["window"] != Window((3, 3)) or images.shape[3] != channels:
         return False
     # Flipped taps mark a backward pass. In a forward pass the errors would switch some ReLUs.
     is_backward = lowering.is_training and weights.op == "slice" and weights["steps"][0] < 0
-    if not (is_backward or lowering.is_folded(weights)):
+    if not (is_backward or weights is node or lowering.is_folded(weights)):
         return False
-    if {images.dtype, weights.dtype, node.dtype} != {FLOAT32} or unit_of(lowering, node):
+    if {images.dtype, weights.dtype, output.dtype} != {FLOAT32} or unit_of(lowering, node):
         return False
     if any(count < _FEWEST_CHANNELS or count % winograd.CHANNEL_MULTIPLE for count in (channels, filters)):
         return False
-    tiles, pixels = winograd.tile_count(node.shape), product(node.shape[:3])
+    tiles, pixels = winograd.tile_count(output.shape), product(output.shape[:3])
     if capabilities.uses_work_groups and pixels * weights.size < _LEAST_WORK_FOR_A_UNIT * capabilities.cores:
         return False
     fits = POINTS * tiles * max(channels, filters) * 4 <= capabilities.max_allocation
@@ -56,3 +58,19 @@ def by_winograd(lowering: Lowering, node: Node) -> Field:
         lowering.add(winograd.transform_outputs(products, node.shape, epilogue, capabilities))
 
     return lowering.defer(node, (product(node.shape[:3]), filters), emit)
+
+
+def weights_gradient(lowering: Lowering, node: Node) -> Field:
+    """At each point, the inputs times the cotangents, summed over the tiles; then back to the nine taps."""
+    (images, y), capabilities = node.inputs, lowering.capabilities
+    (channels, filters), tiles = node.shape[2:], winograd.tile_count(y.shape)
+    inputs, cotangents = (
+        Field.fresh((POINTS, tiles, count), FLOAT32, (1, 0, 2)) for count in (channels, filters)
+    )
+    source = channels_last(lowering, images)
+    lowering.add(winograd.transform_inputs(source, node["before"], y.shape, inputs, capabilities))
+    lowering.add(winograd.transform_cotangents(channels_last(lowering, y), cotangents, capabilities))
+    sums = primitives.matmul(lowering.node_for(inputs.transposed((0, 2, 1))), lowering.node_for(cotangents))
+    transform = primitives.constant(winograd.FILTER_TRANSFORM.T.copy())
+    taps = primitives.matmul(transform, primitives.reshape(sums, (POINTS, channels * filters)))
+    return lowering.field(primitives.reshape(taps, node.shape))
