@@ -65,6 +65,8 @@ def compare(name: str, layer: tuple, options: argparse.Namespace) -> None:
         else generator.standard_normal(shape, np.float32)
         for shape in shapes
     ]
+    if "conv" in name:
+        values[1] /= np.sqrt(values[1][0].size)  # or PyTorch's float16 gradient overflows
     learnt = [place for place, value in enumerate(values) if value.dtype == np.float32]
     # Between layers both sides keep images channels-last.
     is_image = [

@@ -12,6 +12,7 @@ float32 it may not use TF32; in float16 it has autocast and a GradScaler.
 import argparse
 import copy
 import gc
+import time
 from collections import defaultdict
 
 import numpy as np
@@ -151,6 +152,14 @@ def inspected(step, *, profile: bool) -> int:
     return report.arena_bytes
 
 
+def busy_seconds(step) -> float:
+    """How long PyTorch's kernels take in a step, without the gaps that a slow host leaves between them."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+        torch.cuda.synchronize()
+    return sum(event.self_device_time_total for event in profile.key_averages()) / 1e6
+
+
 def compare_speed(name, network, precision, options) -> None:
     device = anycl.get_device()
     where = "cuda" if device.kind == "gpu" else "cpu"
@@ -159,9 +168,12 @@ def compare_speed(name, network, precision, options) -> None:
     wait = torch.cuda.synchronize if where == "cuda" else nothing
     gc.collect()
     before, ours = device.stats().bytes_in_use, own_step(network, name, precision)
+    start = time.perf_counter()
     losses = [float(ours()) for _ in range(4)]
+    print(f"{name}, {precision}: the first four steps take {time.perf_counter() - start:.0f} s")
+    print(f"  their losses are {np.round(losses, 3)}")
     memory = device.stats().bytes_in_use - before + inspected(ours, profile=options.profile)
-    contenders, note = {"anycl": (ours, device.synchronize)}, f"{memory / 2**20:.0f} MiB"
+    contenders = {"anycl": (ours, device.synchronize)}
     peers = {"eager": {}} | (
         {} if name == "bert" else {"eager, channels first": {"layout": torch.contiguous_format}}
     )
@@ -172,14 +184,15 @@ def compare_speed(name, network, precision, options) -> None:
         if where == "cuda":
             torch.cuda.reset_peak_memory_stats()  # the first step tries algorithms that need much more
             step()
-            note += f"; {label} {(torch.cuda.max_memory_allocated() - before) / 2**20:.0f} MiB"
+            peak, busy = torch.cuda.max_memory_allocated() - before, busy_seconds(step)
+            print(f"  {label}: {peak / 2**20:.0f} MiB; its kernels alone take {busy * 1e3:.1f} ms")
         contenders[label] = step, wait
     times = alternating(contenders, rounds=5 if where == "cuda" else 3, seconds=0.1, pause=0.02)
     own = times.pop("anycl")
     ratios = "; ".join(
-        f"{label} {time * 1e3:.1f} ms, ratio {time / own:.2f}" for label, time in times.items()
+        f"{label} {spent * 1e3:.1f} ms, ratio {spent / own:.2f}" for label, spent in times.items()
     )
-    print(f"{name}, {precision}: {own * 1e3:.1f} ms; {ratios}. Memory {note}. Losses {np.round(losses, 3)}")
+    print(f"{name}, {precision}: {own * 1e3:.1f} ms, {memory / 2**20:.0f} MiB; {ratios}")
 
 
 def main() -> None:
