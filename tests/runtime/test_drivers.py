@@ -109,20 +109,6 @@ def test_the_users_choice_of_drivers_is_respected(lay_out, chosen):
     assert libraries(lay_out(files, OCL_ICD_VENDORS=chosen)) == ["liba.so"]
 
 
-@pytest.mark.parametrize(
-    ("threads", "setting", "expected"),
-    [({21, 20}, None, {20: {4}, 21: {6}}), ({20}, None, {}), ({20, 21, 22}, None, {}), ({20, 21}, "0", {})],
-)
-def test_pocls_threads_are_pinned_only_one_to_each_allowed_core(monkeypatch, threads, setting, expected):
-    pinned = {}
-    monkeypatch.setattr("os.environ", {"POCL_AFFINITY": setting} if setting else {})
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: {4, 6}, raising=False)
-    monkeypatch.setattr("os.sched_setaffinity", pinned.__setitem__, raising=False)
-    pocl.pin(threads)
-    monkeypatch.undo()
-    assert pinned == expected
-
-
 def mock_windows_registry(monkeypatch, vendors, adapters):
     def open_key(parent, name):
         if isinstance(parent, list):

@@ -20,11 +20,14 @@ from pathlib import Path
 
 from anycl.runtime import disk_cache
 from anycl.runtime.child import can_start_child
+from anycl.runtime.discovery.cores import usable_cores
 from anycl.runtime.facts import DeviceFacts
 
 # These do not decide whether PoCL works, so a change in them is no reason to probe it again.
 MANAGED_VARIABLES = ("POCL_WORK_GROUP_SPECIALIZATION", "POCL_CACHE_DIR")
 
+_THREAD_COUNTS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # before version 4, and since
+_MOST_PINNED = 2
 _ROOM_NEEDED = 32 << 20
 _PYPI_FILES = "pocl_binary_distribution/.libs"
 _TARGET_OFFSET = 640  # of `llvm_cpu` in that build's `struct _cl_device_id`
@@ -41,6 +44,13 @@ def prepare_environment() -> None:
         os.environ["POCL_CACHE_DIR"] = _temporary_folder()
 
 
+def thread_settings() -> dict[str, str]:
+    """PoCL starts a thread for each of the machine's cores, however few of them this process can use."""
+    if any(name in os.environ for name in _THREAD_COUNTS) or (cores := usable_cores()) == os.cpu_count():
+        return {}
+    return dict.fromkeys(_THREAD_COUNTS, str(cores))
+
+
 def native_threads() -> set[int]:
     """This process's threads that are not Python's. Only Linux lists them."""
     every = {int(path.name) for path in Path("/proc/self/task").glob("*")}
@@ -48,13 +58,14 @@ def native_threads() -> set[int]:
 
 
 def pin(threads: set[int]) -> None:
-    """Give each of PoCL's threads a core of its own, if it has one thread for each core.
+    """Give each of PoCL's threads a core of its own, if it has one for each of a few cores.
 
-    Linux often wakes two of them on one core, and a small network's run is over before it moves one.
+    Linux often wakes two of them on one core, and a small network's run is over before it moves one. With
+    many cores that costs little, while a pinned thread on a busy core would hold up all the others.
     POCL_AFFINITY would take no notice of `taskset`, and child processes would inherit it.
     """
     if (
-        threads
+        1 < len(threads) <= _MOST_PINNED
         and "POCL_AFFINITY" not in os.environ
         and len(cores := os.sched_getaffinity(0)) == len(threads)
     ):

@@ -22,16 +22,27 @@ def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFa
 
     The loader looks for drivers once, at its first call; `settings` are environment variables for that call.
     """
+    settings = {**settings, **pocl.thread_settings()}
     before = {name: os.environ.get(name) for name in settings}
     threads = pocl.native_threads()
     _set_variables(settings)
+    try:
+        devices = _listed()
+    finally:
+        _set_variables(before)
+    for handle, facts in devices:
+        pocl.name_unknown_processor(handle.int_ptr, facts)
+    if any(facts.driver == "pocl" for _, facts in devices):
+        pocl.pin(pocl.native_threads() - threads)
+    return devices
+
+
+def _listed() -> list[tuple[Any, DeviceFacts]]:
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
         _log.info("The OpenCL loader lists no platform: %s", error)
         return []
-    finally:
-        _set_variables(before)
     by_platform = {}
     for platform in platforms:
         handles = {}
@@ -41,12 +52,7 @@ def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFa
         listed = [(handle, read_facts(handle)) for handle in handles.values()]
         # A driver that is registered twice gives the same platform twice.
         by_platform[tuple(facts.identity for _, facts in listed)] = listed
-    devices = [device for listed in by_platform.values() for device in listed]
-    for handle, facts in devices:
-        pocl.name_unknown_processor(handle.int_ptr, facts)
-    if any(facts.driver == "pocl" for _, facts in devices):
-        pocl.pin(pocl.native_threads() - threads)
-    return devices
+    return [device for listed in by_platform.values() for device in listed]
 
 
 def best_of(listed: list[tuple[Any, DeviceFacts]]) -> list[tuple[Any, DeviceFacts]]:
