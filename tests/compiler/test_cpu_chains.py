@@ -48,15 +48,20 @@ def launches_of_right_runs(model):
     return (model.device.stats().launches - before) / 3
 
 
-@pytest.mark.parametrize("workers", [1, 2, 7])
+@pytest.mark.parametrize("workers", [1, 2, 7, 64])
 def test_any_number_of_workers_does_all_the_work(cpu, workers):
     device = cpu.simulating(replace(cpu.capabilities, compute_units=workers))
     assert launches_of_right_runs(anycl.load(network(), device=device)) == 2
 
 
-def test_workers_that_never_wait_leave_nothing_undone(cpu, monkeypatch):
+def test_workers_that_never_wait_leave_nothing_undone(cpu, stored_plans, monkeypatch):
     monkeypatch.setattr(cpu_chain, "_patience", lambda *_: 0)
     assert launches_of_right_runs(anycl.load(network(), device=cpu)) == 2
+
+
+def test_much_work_is_split_so_that_workers_that_left_come_back(cpu, stored_plans, monkeypatch):
+    monkeypatch.setattr(cpu_chain, "_MOST_WORK", 10 * 300 * WIDTH**2)
+    assert LAYERS / 10 <= launches_of_right_runs(anycl.load(network(), device=cpu)) < LAYERS / 2
 
 
 def test_a_stored_plan_keeps_its_chains(cpu, stored_plans):
@@ -83,3 +88,10 @@ def test_a_check_runs_the_links_one_by_one_and_leaves_the_chains_working(cpu):
     model = anycl.load(network(), device=cpu)
     assert model._check(feeds(0)) is None
     assert launches_of_right_runs(model) == 2
+
+
+def test_a_driver_that_cannot_build_a_chain_launches_the_links(cpu, stored_plans, monkeypatch, caplog):
+    monkeypatch.setattr(cpu_chain, "template", lambda _: "#error unknown to this compiler\n")
+    device = cpu.simulating(cpu.capabilities)
+    assert launches_of_right_runs(anycl.load(network(), device=device)) == 2 * LAYERS
+    assert "cannot chain launches" in caplog.text

@@ -6,7 +6,7 @@ though, so only kernels that recur are joined.
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -31,7 +31,9 @@ _ARGUMENT_BYTES = 3072
 _MOST_TICKETS = 1 << 30
 _PRODUCTS = "matmul", "conv"
 _FEWEST_CPU_LINKS = 24
-_MOST_CPU_WORK = 3 * 10**7  # of a plan's average kernel, for each core
+_MOST_CPU_WORK = 3 * 10**7  # of a plan's average kernel, for each of up to four cores
+# Past the eighth, a worker needs this much of the average kernel, or it spins for longer than it works.
+_LEAST_CPU_WORK = 5 * 10**5
 
 
 def _can_be_chained(step: Kernel) -> bool:
@@ -133,25 +135,29 @@ def _chains_of_rounds(
             yield step, chain_of_rounds(step, counters, capabilities)
 
 
+def _can_build(chains: Iterable[Kernel], device: OpenCLDevice) -> bool:
+    try:
+        device.build(joined.source for joined in chains)
+    except DeviceError as error:
+        _log.warning("%s cannot chain launches, so small networks are slower: %s", device.name, error)
+        device.has_fallen_back = True
+        return False
+    return True
+
+
 def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
     if not capabilities.inline_ptx:
         return
     counters = Memory(np.dtype(np.uint32), COUNTER_WORDS)
     for chains in (_chains_of_layers, _chains_of_rounds):
         program.chains.update(chains(program.steps, counters, device, capabilities))
-    if not program.chains:
-        return
-    try:
-        device.build(joined.source for joined in program.chains.values())
-    except DeviceError as error:
-        _log.warning("%s cannot chain launches, so small networks are slower: %s", device.name, error)
-        program.chains.clear()
-        device.has_fallen_back = True
-    else:
+    if program.chains and _can_build(program.chains.values(), device):
         program.state[counters] = np.zeros(COUNTER_WORDS, np.uint32)
+    else:
+        program.chains.clear()
 
 
-def add_cpu_chains(program: Program, capabilities: Capabilities) -> None:
+def add_cpu_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
     """A CPU's threads sleep between launches, and a small kernel is over before all of them have woken.
 
     No other plan can use a chain's build, so only a long plan of small kernels and fixed sizes gets one.
@@ -161,14 +167,14 @@ def add_cpu_chains(program: Program, capabilities: Capabilities) -> None:
         return
     stretches = groupby(program.launched, lambda step: isinstance(step, Kernel) and cpu_chain.can_link(step))
     runs: list[list] = [list(steps) for can_link, steps in stretches if can_link]
-    works, workers = [link.work for run in runs for link in run], capabilities.compute_units
-    if (
-        len(works) < _FEWEST_CPU_LINKS
-        or any(isinstance(work, Symbolic) for work in works)
-        or sum(works) > _MOST_CPU_WORK * workers * len(works)
-    ):
+    works, cores = [link.work for run in runs for link in run], capabilities.compute_units
+    if len(works) < _FEWEST_CPU_LINKS or any(isinstance(work, Symbolic) for work in works):
         return
+    if (average := sum(works) // len(works)) > _MOST_CPU_WORK * min(cores, 4):
+        return
+    workers = min(cores, max(8, average // _LEAST_CPU_WORK))
     counters = cpu_chain.counters_for(workers)
     joined = {link: each for each in cpu_chain.chains(runs, counters, workers) for link in each.table_of}
-    program.chains = joined | {step: joined.get(bundle, bundle) for step, bundle in program.chains.items()}
-    program.state[counters] = np.zeros(counters.size, counters.dtype)
+    if _can_build(joined.values(), device):
+        program.chains = joined | {step: joined.get(each, each) for step, each in program.chains.items()}
+        program.state[counters] = np.zeros(counters.size, counters.dtype)

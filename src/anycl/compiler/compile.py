@@ -74,7 +74,7 @@ def compile_programs(
             add_chains(program, device, capabilities)
             add_bundles(program, capabilities)
             if is_model:
-                add_cpu_chains(program, capabilities)
+                add_cpu_chains(program, device, capabilities)
         try:
             device.build(
                 step.source for each in programs for step in each.launched if isinstance(step, Kernel)
