@@ -18,6 +18,7 @@ from anycl.array.creation import arange, astype
 from anycl.array.elementwise import where
 from anycl.array.manipulation import moveaxis, reshape, roll
 from anycl.array.promotion import as_dtype, as_size, as_sizes, checked_axes, checked_axis, complex_dtype
+from anycl.array.staging import replayed
 from anycl.errors import DtypeError, InputError
 from anycl.graph import numerics, primitives
 from anycl.graph.dtypes import computed_as
@@ -114,11 +115,17 @@ def _transform(x: Array, axis: int, bins: int, parts: int, inverse: bool, scale:
         table = x.like(_table(length, inverse, x.dtype))[:, : x.shape[-1], :bins, :parts]
         flat = reshape(rows, (*rows.shape[:-2], length * x.shape[-1])) @ reshape(table, (-1, bins * parts))
         return moveaxis(reshape(flat * scale, (*rows.shape[:-2], bins, parts)), -2, axis)
-    chirp, kernel = map(x.like, _chirps(length, inverse, x.dtype))
-    room, last = kernel.shape[1], x.ndim - 2
+    return moveaxis(_bluestein([rows], (bins, parts, inverse, scale))[0], -2, axis)
+
+
+@replayed  # as building its graph at each call would take longer than most transforms
+def _bluestein(arrays: Sequence[Array], options: tuple[int, int, bool, float]) -> list[Array]:
+    (rows,), (bins, parts, inverse, scale) = arrays, options
+    chirp, kernel = map(rows.like, _chirps(int(rows.shape[-2]), inverse, rows.dtype))
+    room, last = kernel.shape[1], rows.ndim - 2
     spectrum = _transform(_resized(_times(rows, chirp), last, room), last, room, 2, False, 1)
     result = _times(_transform(_times(spectrum, kernel), last, bins, 2, True, scale), chirp[:, :bins])
-    return moveaxis(result[..., :parts], -2, axis)
+    return [result[..., :parts]]
 
 
 def _to_real(x: Array, length: int, inverse: bool, scale: float) -> Array:
