@@ -112,6 +112,7 @@ def _numerics(x):
         flat[:, None].node, mask, primitives.scan(numerics.count_blocks(mask), "sum"), 9
     )
     factors = [linalg.cholesky(x), linalg.solve(x, x), *linalg.qr(x), *linalg.eigh(x[:, :32, :32])]
+    factors.append(linalg.inv(x[:, :4, :4]))
     transforms = [xp.fft.fft2(x), xp.fft.rfft(flat[:4096])]
     return [*factors, *transforms, xp.sort(flat), xp.argsort(-flat), x.like(chosen)]
 

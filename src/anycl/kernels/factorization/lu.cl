@@ -2,46 +2,63 @@
 // `pivots` gets, for each column, the row that was exchanged with the diagonal's, counted from `first`.
 
 #if TEAM == 1
+// A GPU's item works on a private copy of a tiny matrix, since neighbours' matrices lie too far apart to be read together.
+#if COPIED_COLUMNS
+#define AT(row, column) copy[column][row]
+#define SET(row, column, value) copy[column][row] = (value)
+#define EACH_ELEMENT for (INDEX column = 0; column < columns; column++) for (INDEX row = 0; row < rows; row++)
+#else
+#define AT(row, column) GET(a, row, column)
+#define SET(row, column, value) PUT(a, row, column, value)
+#endif
+
 // Each column is brought up to date only when its turn comes. Those past `count` are right-hand sides.
 KERNEL(PARAMETERS) {
     EACH_MATRIX {
+#if COPIED_COLUMNS
+        ELEMENT copy[COPIED_COLUMNS][TINY];
+        EACH_ELEMENT copy[column][row] = GET(a, row, column);
+#endif
         for (INDEX column = 0; column < columns; column++) {
             for (INDEX row = 1; row < rows;) {
                 const INDEX depth = min(row, column);
 #if WIDTH > 1
                 if (row >= column && row + WIDTH <= rows) {
                     VECTOR sums = 0;
-                    for (INDEX at = 0; at < depth; at++) sums += GET_LANES(a, row, at) * GET(a, at, column);
+                    for (INDEX at = 0; at < depth; at++) sums += GET_LANES(a, row, at) * AT(at, column);
                     PUT_LANES(a, row, column, GET_LANES(a, row, column) - sums);
                     row += WIDTH;
                     continue;
                 }
 #endif
                 ELEMENT sum = ZERO;
-                for (INDEX at = 0; at < depth; at++) sum += times(GET(a, row, at), GET(a, at, column));
-                PUT(a, row, column, GET(a, row, column) - sum);
+                for (INDEX at = 0; at < depth; at++) sum += times(AT(row, at), AT(at, column));
+                SET(row, column, AT(row, column) - sum);
                 row++;
             }
             if (column >= count) continue;
             INDEX best = column;
-            SCALAR largest = size_of(GET(a, column, column));
+            SCALAR largest = size_of(AT(column, column));
             for (INDEX row = column + 1; row < rows; row++)
-                if (size_of(GET(a, row, column)) > largest)
-                    largest = size_of(GET(a, row, column)), best = row;
+                if (size_of(AT(row, column)) > largest)
+                    largest = size_of(AT(row, column)), best = row;
             PUT(pivots, column, 0, FROM_REAL(first + best));
             for (INDEX at = 0; at < columns; at++) {
-                const ELEMENT displaced = GET(a, column, at);
-                PUT(a, column, at, GET(a, best, at));
-                PUT(a, best, at, displaced);
+                const ELEMENT displaced = AT(column, at);
+                SET(column, at, AT(best, at));
+                SET(best, at, displaced);
             }
             if (largest == 0) continue;
-            const ELEMENT pivot = GET(a, column, column);
+            const ELEMENT pivot = AT(column, column);
             INDEX row = column + 1;
 #if WIDTH > 1
             for (; row + WIDTH <= rows; row += WIDTH) PUT_LANES(a, row, column, GET_LANES(a, row, column) / pivot);
 #endif
-            for (; row < rows; row++) PUT(a, row, column, quotient(GET(a, row, column), pivot));
+            for (; row < rows; row++) SET(row, column, quotient(AT(row, column), pivot));
         }
+#if COPIED_COLUMNS
+        EACH_ELEMENT PUT(a, row, column, copy[column][row]);
+#endif
     }
 }
 #else

@@ -119,6 +119,9 @@ def eliminate(a: Field, pivots: Field, first: int, capabilities: Capabilities) -
         step = max(1, min(_PANEL_REGISTERS * 4 // (share * _element_bytes(a)), leaf))
         panel.define(LEAF=leaf, SHARE=share, STEP=step, BITS="uint" if a.dtype.itemsize == 4 else "ulong")
         panel.needs_registers(2 * _PANEL_REGISTERS)
+    else:
+        is_copied = capabilities.uses_work_groups and rows <= TINY and columns <= 2 * TINY
+        panel.define(TINY=TINY, COPIED_COLUMNS=2 * TINY * is_copied)
     return panel.kernel(rows * columns * count)
 
 
