@@ -38,7 +38,7 @@ def _grid(lines: Sequence[Array], *, sparse: bool) -> Any:
     return grids[0] if len(lines) == 1 else grids if sparse else xp.stack(grids)
 
 
-r_ = _Indexed(lambda parts: xp.concat([xp.atleast_1d(part) for part in promoted(*parts)]))
+r_ = _Indexed(lambda parts: xp.concat([x if x.ndim else x[None] for x in promoted(*parts)]))
 c_ = _Indexed(lambda parts: xp.concat([x if x.ndim > 1 else x.reshape(-1, 1) for x in promoted(*parts)], -1))
 mgrid, ogrid = (_Indexed(partial(_grid, sparse=sparse)) for sparse in (False, True))
 
