@@ -74,7 +74,7 @@ def fused_attention(lowering: Lowering, node: Node) -> Field | None:
         return None
     term, factor = _without_dropout(_without_casts(lowering.field(weights).term))
     term, zero_for_nan = _without_nan_guard(term)
-    dropout = factor and Field(weights.shape, factor)
+    dropout = Field(weights.shape, factor) if factor else None
     if dropout and any(not same(stride, 0) for load in dropout.loads() for stride in load.strides[-2:]):
         return None  # the kernels draw for keys past the end too, where nothing may be read
     softmax = _producer(lowering, Field(weights.shape, term), "softmax")
