@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from anycl.errors import ModelError
-from anycl.onnx.structure import Operation
+from anycl.onnx.structure import Operation, PackedTensor
 
 DOMAIN = "ai.onnx.ml"
 
@@ -17,7 +17,7 @@ _INTEGER_LABELS = {
 }
 
 
-def prepared(operation: Operation, constants: dict[str, np.ndarray]) -> list[Operation]:
+def prepared(operation: Operation, constants: dict[str, np.ndarray | PackedTensor]) -> list[Operation]:
     """The operations that do the work of one. A tree ensemble adds its tables to `constants`."""
     if len(operation.inputs) != 1 or not operation.outputs:
         if operation.op_type in _FORESTS:

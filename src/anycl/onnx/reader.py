@@ -16,7 +16,7 @@ from anycl.execution.model_files import Files, open_model
 from anycl.onnx import classical, wire
 from anycl.onnx.limits import DEEPEST_NESTING, MOST_OPERATIONS, NEWEST_OPSET
 from anycl.onnx.registry import find_operator
-from anycl.onnx.structure import Definition, Graph, Operation, ValueInfo
+from anycl.onnx.structure import Definition, Graph, Operation, PackedTensor, ValueInfo
 from anycl.onnx.tensors import read_sparse_tensor, read_tensor, text
 from anycl.onnx.values import STRING, dtype_of
 
@@ -131,7 +131,7 @@ class _Reader:
         nodes: Iterable[Any],
         place: _Place,
         operations: list[Operation],
-        constants: dict[str, np.ndarray],
+        constants: dict[str, np.ndarray | PackedTensor],
     ) -> None:
         for node in nodes:
             domain = _domain(node.domain)
@@ -162,7 +162,7 @@ class _Reader:
         call: Operation,
         place: _Place,
         operations: list[Operation],
-        constants: dict[str, np.ndarray],
+        constants: dict[str, np.ndarray | PackedTensor],
     ) -> None:
         if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
             raise ModelError(f"{call} has more inputs or outputs than its function")
@@ -251,7 +251,7 @@ def function_graph(function: Any, call: Operation, defaults: Iterable[Any]) -> G
     reader, place = _Reader((), Files()), _Place({call.domain: call.opset})
     call = replace(call, attributes=reader.attributes(defaults, place) | call.attributes)
     operations: list[Operation] = []
-    constants: dict[str, np.ndarray] = {}
+    constants: dict[str, np.ndarray | PackedTensor] = {}
     reader.expand(function, call, place, operations, constants)
     inputs, outputs = ([ValueInfo(name) for name in names if name] for names in (call.inputs, call.outputs))
     return Graph(inputs, outputs, constants, operations)

@@ -18,7 +18,6 @@ _SAME_IN_ONNX = {
     "SUB": "Sub", "TANH": "Tanh",
 }  # fmt: skip
 _SPELT_OUT: dict[str, Callable[..., Value]] = {
-    "ADD_N": lambda *terms: reduce(Value.__add__, terms),
     "NOT_EQUAL": lambda x, y: x.apply("Equal", y).apply("Not"),
     "RELU6": lambda x: activated(x, 3),
     "RELU_0_TO_1": lambda x: x.apply("Clip", 0.0, 1.0),
@@ -37,6 +36,11 @@ for _kind, _operator in _SAME_IN_ONNX.items():
     converts(_kind)(partial(_applied, _operator))
 for _kind, _function in _SPELT_OUT.items():
     converts(_kind)(_function)
+
+
+@converts("ADD_N")
+def add_all(*terms: Value) -> Value:
+    return reduce(Value.__add__, terms)
 
 
 @converts("CAST", keeps_integers=True)
