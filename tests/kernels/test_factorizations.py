@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import anycl.array as xp
-from tests.array.residuals import KINDS, ROUTINES, matrices, ratio
+from anycl.array.linalg import jacobi
+from tests.array.residuals import KINDS, ROUTINES, hermitian, matrices, ratio
 
 slow = pytest.mark.slow
 
@@ -28,6 +29,15 @@ def test_kernels(opencl_device, routine, shape, dtype, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_on_numpy(routine, dtype, kind):
     assert ratio(routine, matrices((2, 13, 13), dtype, kind), "numpy") <= 10
+
+
+def test_a_round_of_jacobis_method_takes_one_shape_after_another(monkeypatch):
+    monkeypatch.setattr(jacobi, "_pair_rows", lambda x: 8)
+    for count, order in ((2, 16), (3, 24), (4, 32)):
+        a = hermitian(matrices((count, order, order), "float64", "random"))
+        state = [xp.asarray(x, device="numpy") for x in (a, np.tile(np.eye(order), (count, 1, 1)))]
+        rotated, u = map(np.asarray, jacobi._round(state, False, False))
+        np.testing.assert_allclose(rotated, u @ a @ u.mT, atol=1e-12)
 
 
 def test_singular_and_indefinite_matrices_raise(device):

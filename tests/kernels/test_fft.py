@@ -63,6 +63,13 @@ def test_any_axes(name, options):
     require_accurate(name, x, anycl.get_device("numpy"), **options)
 
 
+@pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
+def test_one_prime_length_and_shape_after_another(name):
+    for shape in ((2, 67), (3, 71), (5, 67), (0, 71), (2, 3, 67), (67,)):
+        x = signal(shape, "float32" if name == "rfft" else "complex64")
+        require_accurate(name, x, anycl.get_device("numpy"), n=shape[-1])
+
+
 def test_one_plan_serves_any_number_of_rows(real_device):
     compiled = Compiled(lambda x: abs(xp.fft.rfft(x)), real_device, labels=[["rows"]])
     for rows in (9, 30):

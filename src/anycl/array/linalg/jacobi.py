@@ -39,7 +39,7 @@ def _pair_rows(x: Array) -> int:
 def _round(arrays: Sequence[Array], is_one_sided: bool, is_complex: bool) -> list[Array]:
     a, u = (from_pairs(x) if is_complex else x for x in arrays)
     size = _pair_rows(a)
-    count, order = a.shape[0], a.shape[1]
+    count, order = a.shape[0], int(a.shape[1])
     blocks = 2 * order // size
     # As in a round-robin tournament, the first block stays and the others go round.
     ring, places = np.r_[2:blocks:2, blocks - 1 : 0 : -2], np.arange(blocks)
