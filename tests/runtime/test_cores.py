@@ -64,20 +64,21 @@ print(device.capabilities.compute_units, "POCL_MAX_PTHREAD_COUNT" in os.environ)
 
 
 @pytest.mark.parametrize(
-    ("threads", "cores", "setting", "expected"),
+    ("threads", "units", "cores", "setting", "expected"),
     [
-        ({21, 20}, {4, 6}, {}, {20: {4}, 21: {6}}),
-        ({21, 20}, {4, 6}, {"POCL_AFFINITY": "0"}, {}),
-        ({21, 20}, {4, 5, 6}, {}, {}),
-        ({20, 21, 22}, {4, 6}, {}, {}),
-        (set(range(20, 36)), set(range(16)), {}, {}),
+        ({21, 20}, 2, {4, 6}, {}, {20: {4}, 21: {6}}),
+        ({20, 21, 22}, 2, {4, 6}, {}, {20: {4}, 21: {6}, 22: {4}}),
+        ({21, 20}, 2, {4, 6}, {"POCL_AFFINITY": "0"}, {}),
+        ({21, 20}, 2, {4, 5, 6}, {}, {}),
+        ({20, 21, 22}, 3, {4, 6}, {}, {}),
+        (set(range(20, 36)), 16, set(range(16)), {}, {}),
     ],
 )
-def test_threads_are_pinned_only_one_to_each_of_a_few_cores(monkeypatch, threads, cores, setting, expected):
+def test_threads_are_pinned_only_to_a_few_cores(monkeypatch, threads, units, cores, setting, expected):
     pinned = {}
     with monkeypatch.context() as patch:
         patch.setattr("os.environ", setting)
         patch.setattr("os.sched_getaffinity", lambda _: cores, raising=False)
         patch.setattr("os.sched_setaffinity", pinned.__setitem__, raising=False)
-        pocl.pin(threads)
+        pocl.pin(threads, units)
     assert pinned == expected

@@ -10,6 +10,7 @@ import atexit
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import re
 import shutil
@@ -57,19 +58,18 @@ def native_threads() -> set[int]:
     return every.difference(thread.native_id for thread in threading.enumerate())
 
 
-def pin(threads: set[int]) -> None:
+def pin(threads: set[int], compute_units: int) -> None:
     """Give each of PoCL's threads a core of its own, if it has one for each of a few cores.
 
     Linux often wakes two of them on one core, and a small network's run is over before it moves one. With
     many cores that costs little, while a pinned thread on a busy core would hold up all the others.
     POCL_AFFINITY would take no notice of `taskset`, and child processes would inherit it.
     """
-    if (
-        1 < len(threads) <= _MOST_PINNED
-        and "POCL_AFFINITY" not in os.environ
-        and len(cores := os.sched_getaffinity(0)) == len(threads)
-    ):
-        for thread, core in zip(sorted(threads), sorted(cores), strict=True):
+    if not threads or "POCL_AFFINITY" in os.environ:
+        return
+    if compute_units == len(cores := os.sched_getaffinity(0)) <= _MOST_PINNED:
+        # Newer versions have one more thread, for callbacks. The workers are still consecutive.
+        for thread, core in zip(sorted(threads), itertools.cycle(sorted(cores))):
             with contextlib.suppress(OSError):  # a sandbox may forbid it
                 os.sched_setaffinity(thread, {core})
 

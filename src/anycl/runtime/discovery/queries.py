@@ -32,8 +32,8 @@ def list_devices(settings: Mapping[str, str | None]) -> list[tuple[Any, DeviceFa
         _set_variables(before)
     for handle, facts in devices:
         pocl.name_unknown_processor(handle.int_ptr, facts)
-    if any(facts.driver == "pocl" for _, facts in devices):
-        pocl.pin(pocl.native_threads() - threads)
+    if [facts.driver for _, facts in devices] == ["pocl"]:  # so that the new threads are no other driver's
+        pocl.pin(pocl.native_threads() - threads, devices[0][1].max_compute_units)
     return devices
 
 
@@ -104,7 +104,8 @@ def read_facts(device: Any) -> DeviceFacts:
             record["processor_flags"] = next((line for line in lines if line.startswith("flags")), "")
     for flag in ("host_unified_memory", "endian_little"):
         record[flag] = None if record[flag] is None else bool(record[flag])
-    if "cl_intel_required_subgroup_size" in (record["extensions"] or "").split():
+    # PoCL 7 lists this extension for a CPU, and refuses its query.
+    if record["type"] != "CPU" and "cl_intel_required_subgroup_size" in (record["extensions"] or "").split():
         record["sub_group_sizes"] = _sub_group_sizes(device, record["name"])
     if "cl_nv_device_attribute_query" in (record["extensions"] or "").split():
         major, minor = (
