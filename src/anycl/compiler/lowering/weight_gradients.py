@@ -50,9 +50,10 @@ def _with_copied_windows(node: Node, right: Node) -> Node:
     (images, y), (groups, pixels, _) = node.inputs, right.shape
     taps = taps_of(images, node["window"], node["before"], y.shape[1:3])
     taps = primitives.reshape(taps, (*taps.shape[:5], groups, node.shape[2]))
-    left = primitives.reshape(
-        primitives.transpose(taps, (5, 3, 4, 6, 0, 1, 2)), (groups, product(node.shape[:3]), pixels)
+    windows = primitives.reshape(
+        primitives.transpose(taps, (5, 0, 1, 2, 3, 4, 6)), (groups, pixels, product(node.shape[:3]))
     )
+    left = primitives.transpose(windows, (0, 2, 1))
     return primitives.reshape(
         primitives.transpose(primitives.matmul(left, right, node.dtype), (1, 0, 2)), node.shape
     )
