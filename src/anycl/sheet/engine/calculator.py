@@ -7,7 +7,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -32,6 +32,7 @@ from anycl.sheet.cells import (
 from anycl.sheet.compute.frame import Book
 from anycl.sheet.compute.spills import Spills
 from anycl.sheet.engine.cascades import compute_cascade, order_of
+from anycl.sheet.engine.data_tables import table_cells, trial_runs
 from anycl.sheet.engine.demand import compute_on_demand, iterate, mark_pending
 from anycl.sheet.engine.host import NotReady, compute_cells, store
 from anycl.sheet.engine.offload import Copies, Program, build, trace
@@ -250,10 +251,12 @@ class Calculator:
         book.refusals.clear()
         try:
             if reason := step.runs[0].formula.problem:
-                step.reason = "not computed"
-                for run in step.runs:
-                    store(book, run, run.positions, ERROR_CELL | UNSUPPORTED)
-                    book.refusals.append((run.area, reason))
+                self._refuse(step, book, reason)
+            elif any(run.formula.inputs for run in step.runs):
+                try:
+                    self._data_table(step, book)
+                except Unsupported as problem:
+                    self._refuse(step, book, str(problem))
             elif step.cascade:
                 self._cascade(step, book)
             else:
@@ -271,6 +274,31 @@ class Calculator:
         step.tainted = step.tainted or bool(step.problems) or self._found_marks(step)
         if not step.on_device and self.device.kind != "numpy":
             self.device.count_host_step()
+
+    def _refuse(self, step: Step, book: Book, reason: str) -> None:
+        step.reason = "not computed"
+        for run in step.runs:
+            store(book, run, run.positions, ERROR_CELL | UNSUPPORTED)
+            book.refusals.append((run.area, reason))
+
+    def _data_table(self, step: Step, book: Book) -> None:
+        run, step.reason = step.runs[0], "a data table, with a calculation for each of its inputs"
+        if step.cascade:
+            raise Unsupported("a data table depends on its own results")
+        # The values are tried in a copy of the workbook.
+        outline = replace(self.outline, extents=list(self.spills.extents.values()))
+        runs = trial_runs(self.runs, [cell for cell in run.formula.inputs or () if cell])
+        grids = [grid.copy() for grid in self.grids]
+        trial = Calculator(outline, grids, self.texts, runs, self.device, self._saved)
+
+        def grid_with(changes: Mapping[Place, int]) -> Grid:
+            trial.calculate(changes)
+            return trial.grids[run.area.sheet]
+
+        cells = table_cells(run, self.grids[run.area.sheet], grid_with)
+        if cells.max() >= LEAST_MARK and not step.tainted:
+            raise Unsupported("the data table's formula cannot be computed for some of its inputs")
+        store(book, run, run.positions, cells[:, :, None])
 
     def _found_marks(self, step: Step) -> bool:
         return any(

@@ -73,7 +73,7 @@ def along_longer_sides(runs: Iterable[Run]) -> list[Run]:
     result = []
     alike: dict[tuple[Formula, int, int, int], list[int]] = defaultdict(list)
     for run in runs:
-        if run.block:
+        if run.block or run.axis:
             result.append(run)
         else:
             alike[run.formula, run.area.sheet, run.area.top, run.area.bottom].append(run.area.left)

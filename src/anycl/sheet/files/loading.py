@@ -12,17 +12,19 @@ import numpy as np
 from anycl.errors import InputError
 from anycl.runtime import Device
 from anycl.sheet import limits
-from anycl.sheet.addresses import Rectangle
-from anycl.sheet.cells import Grid, check_cell_count
+from anycl.sheet.addresses import Rectangle, parse_cell
+from anycl.sheet.cells import REF, Grid, check_cell_count
 from anycl.sheet.compute.spills import beside_anchor
 from anycl.sheet.engine.calculator import Calculator
+from anycl.sheet.engine.data_tables import table_run
 from anycl.sheet.engine.outline import Outline
 from anycl.sheet.engine.runs import Run, RunIndex
-from anycl.sheet.files.package import Package, open_package
+from anycl.sheet.files.package import Package, is_true, open_package
 from anycl.sheet.files.reader import SheetReader, Template, XmlOffsets, read_strings
 from anycl.sheet.formula import tree
 from anycl.sheet.formula.binding import Formula, compile_formula
 from anycl.sheet.formula.parser import Context
+from anycl.sheet.formula.spelling import spelling_of
 from anycl.sheet.texts import Texts
 
 
@@ -96,8 +98,6 @@ def _runs(sheet: int, reader: SheetReader, package: Package, texts: Texts) -> li
     formulas: dict[Template, Formula] = {}
 
     def formula_of(template: Template) -> Formula:
-        if template.problem:
-            return Formula(tree.OMITTED, problem=template.problem, spelling=template.spelling)
         if template not in formulas:
             context = Context(package.names, texts, sheet)
             formulas[template] = compile_formula(
@@ -110,6 +110,8 @@ def _runs(sheet: int, reader: SheetReader, package: Package, texts: Texts) -> li
         for one in reader.stretches
     ]
     blocks = [Run(area, formula_of(template), block=True) for area, template in reader.blocks]
+    with _reading(f"a data table of sheet {package.titles[sheet]!r}"):
+        blocks += [_data_table(area, attributes) for area, attributes in reader.data_tables]
     if blocks or reader.extents:
         index = RunIndex(runs)
         for block in blocks:
@@ -120,6 +122,20 @@ def _runs(sheet: int, reader: SheetReader, package: Package, texts: Texts) -> li
         # A dynamic array that was saved over other formulas finds out again that it has no room.
         reader.extents = [one for one in reader.extents if not any(map(index.touches, beside_anchor(one)))]
     return runs + blocks
+
+
+def _data_table(area: Rectangle, attributes: dict[str, str]) -> Run:
+    first, second = attributes.get("r1", ""), attributes.get("r2", "")
+    if is_true(attributes.get("dt2D")):
+        addresses = first, second
+    else:
+        addresses = (first, "") if is_true(attributes.get("dtr")) else ("", first)
+    spelling = spelling_of(f"TABLE({','.join(addresses)})", area.top, area.left)
+    formula = Formula(tree.error(REF), spelling=spelling, is_array=True)
+    if is_true(attributes.get("del1")) or is_true(attributes.get("del2")) or not any(addresses):
+        return Run(area, formula, block=True)  # an input cell was deleted
+    row_input, column_input = ((area.sheet, *parse_cell(one)) if one else None for one in addresses)
+    return table_run(area, formula, (row_input, column_input))
 
 
 def _grids(readers: list[SheetReader], computed: list[Rectangle]) -> list[Grid]:

@@ -39,7 +39,6 @@ class Template:
     is_array: bool
     spelling: Spelling
     spills: bool
-    problem: str | None = None
 
 
 class Stretch:
@@ -129,6 +128,7 @@ class SheetReader:
         self.xml_offsets = XmlOffsets()
         self.stretches: list[Stretch] = []
         self.blocks: list[tuple[Rectangle, Template]] = []
+        self.data_tables: list[tuple[Rectangle, dict[str, str]]] = []
         self.hidden_rows: list[int] = []
         self.extents: list[Rectangle] = []  # of dynamic arrays
         self.merged: list[Rectangle] = []
@@ -297,15 +297,17 @@ class SheetReader:
             else:
                 self._orphans.append((row, column, attributes.get("si")))
             return True
-        if not text and kind != "dataTable":
+        if kind == "dataTable":
+            self.data_tables.append((parse_rectangle(self._sheet, attributes["ref"]), attributes))
+            return True
+        if not text:
             return False
         text = text[: limits.FORMULA_CHARACTERS + 1]
         table = self._names.table_at(self._sheet, row, column) if "[" in text else ""
         spills = kind == "array" and is_dynamic
         key = (spelling_of(text, row, column), kind == "array", spills, table)
         if key not in self._templates:
-            problem = "data tables are not supported" if kind == "dataTable" else None
-            self._templates[key] = Template(text, (row, column), key[1], key[0], spills, problem)
+            self._templates[key] = Template(text, (row, column), key[1], key[0], spills)
         template = self._templates[key]
         if kind == "shared":
             self._shared[attributes.get("si")] = template

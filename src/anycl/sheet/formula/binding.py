@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from anycl.sheet import limits
-from anycl.sheet.cells import REF, Unsupported
+from anycl.sheet.cells import REF, Place, Unsupported
 from anycl.sheet.compute.references import OWN, Edge, Reference, Union
 from anycl.sheet.formula import tree
 from anycl.sheet.formula.parser import Context, parse
@@ -32,6 +32,7 @@ class Formula:
     spelling: Spelling | None = None
     is_array: bool = False
     spills: bool = False  # an array formula that sizes its own result
+    inputs: tuple[Place | None, Place | None] | None = None  # of a data table: for its row, and its column
 
     @cached_property
     def volatile(self) -> bool:
@@ -115,6 +116,8 @@ class _Binder:
             return self.bind(arguments[0], role, arrays=False)
         if name == "SINGLE" and isinstance(_resolved(arguments[0]), Reference):
             return self.bind(arguments[0], "Value", arrays=False)
+        if name in ("N", "T") and arrays and isinstance(area := _resolved(arguments[0]), Reference):
+            arguments = (area._replace(bottom=area.top, right=area.left),)  # they see only its first cell
         if name in ("SUMIF", "AVERAGEIF") and len(arguments) == 3:
             arguments = (*arguments[:2], _resized(_resolved(arguments[2]), _resolved(arguments[0])))
         if name in ("VLOOKUP", "HLOOKUP") and (lines := _lookup_lines(name, arguments)):

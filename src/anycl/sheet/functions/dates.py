@@ -147,10 +147,13 @@ def difference(frame: Frame, first: Number, last: Number, unit: Text) -> Number:
     (year, month, day), (end_year, end_month, end_day) = calendar(start), calendar(end)
     months = (end_year - year) * 12 + end_month - month - op.where(end_day < day, 1.0, 0.0)
     years = quotient(months, 12)
-    since = [end - (first_of_month(year, month + whole) + day - 1) for whole in (months, 12 * years)]
+    past_months = end - (first_of_month(year, month + months) + day - 1)
+    # Whole years are taken off the end, so that it is the start's year that may have a leap day.
+    past_years = first_of_month(end_year - years, end_month) + end_day - 1 - start
     chosen = op.each(lambda name: (*_DATEDIF_UNITS, name.upper()).index(name.upper()), unit, dtype=INTEGER)
     result = op.NAN
-    for number, answer in enumerate((years, months, end - start, since[0], months - 12 * years, since[1])):
+    answers = years, months, end - start, past_months, months - 12 * years, past_years
+    for number, answer in enumerate(answers):
         result = op.where(chosen == number, answer, result)
     return op.require(start <= end, result)
 

@@ -215,11 +215,8 @@ def _rate_of_return(flows: Number, times: Number, guess: Number) -> Number:
 @function("IRR")
 def internal_rate(values: Table, guess: Number = 0.1) -> Value:
     flows, times = _flows([values], guess)
-    return (
-        Value.of_number(_rate_of_return(flows, times - 1, guess))
-        .failing(guess <= -1, VALUE)
-        .after(values.first_error())
-    )
+    result = Value.of_number(_rate_of_return(flows, times - 1, guess))
+    return result.failing((guess <= -1) | (values.first_error() != 0), VALUE)
 
 
 @function("MIRR")

@@ -218,7 +218,12 @@ def _indices(frame: Frame, table: Reference | Area, row: Index, column: Index | 
     if column is not None:
         return [row, column]
     height = extent_of(frame, table, 0)
-    return [op.typed(1), row] if op.is_known(height) and height == 1 else [row, op.typed(0)]
+    if op.is_known(height) and height == 1:
+        return [op.typed(1), row]
+    # An array then gives a whole row, but a range of several columns gives #REF!.
+    width = extent_of(frame, table, 1)
+    is_ambiguous = isinstance(table, Reference) and op.is_known(width) and width > 1
+    return [row, op.where((height > 1) & (row > 0), width + 1, 0) if is_ambiguous else op.typed(0)]
 
 
 def _checked(frame: Frame, table: Reference | Area, result: Value, row: Index, column: Index) -> Value:

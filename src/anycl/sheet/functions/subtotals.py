@@ -6,9 +6,9 @@ import numpy as np
 
 from anycl.sheet.cells import BLANK, ERROR, VALUE
 from anycl.sheet.compute import operations as op
-from anycl.sheet.compute.areas import Area, Range, Single
+from anycl.sheet.compute.areas import Area, Range, Single, first_error
 from anycl.sheet.compute.frame import Frame
-from anycl.sheet.compute.operands import Operand, as_area
+from anycl.sheet.compute.operands import Operand, as_area, corner
 from anycl.sheet.compute.reading import read
 from anycl.sheet.compute.values import Value, choose
 from anycl.sheet.functions.calling import call, parts_of
@@ -28,7 +28,9 @@ def subtotal(frame: Frame, code: Whole, *given: Area) -> Operand:
     if visible_only not in (0, 1) or not 1 <= number <= _SUBTOTALS:
         return Value.of_error(VALUE)
     areas = [_kept(frame, area, skips_subtotals=True, hidden=1 - visible_only) for area in given]
-    return FUNCTIONS[_NAMES[number - 1]](frame, areas)
+    bare = [area for area in given if isinstance(area, Single) and area.direct]  # such as a deleted range
+    result = corner(frame, FUNCTIONS[_NAMES[number - 1]](frame, areas))
+    return result.after(first_error(bare)) if bare else result
 
 
 @function("AGGREGATE")

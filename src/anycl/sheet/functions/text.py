@@ -165,7 +165,8 @@ def value(frame: Frame, given: Value) -> Value:
 @per_cell("NUMBERVALUE")
 def number_value(text: Text, point: Text = ".", grouping: Text | None = None) -> Content:
     grouping = ("," if point[:1] != "," else ".") if grouping is None else grouping[:1]
-    whole, found, fraction = "".join(text.split()).partition(point[:1] or ".")
+    signed = re.sub(r"^\((.+)\)(%*)$", r"-\1\2", "".join(text.split()))  # (5) is -5
+    whole, found, fraction = signed.partition(point[:1] or ".")
     digits = whole.replace(grouping, "") + "." * bool(found) + fraction
     bare = digits.rstrip("%")
     if (
