@@ -7,7 +7,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 import anycl
 from tests.onnx import networks
 from tests.onnx.graphs import declared, model_of
-from tests.onnx.operators.oracle import expected_of, floats
+from tests.onnx.operators.oracle import expected_of, floats, integers
 
 PICTURES = {"pixel_values": floats(np.random.default_rng(0), 2, 3, 37, 45)}
 UNSIGNED = {"activation_type": QuantType.QUInt8}
@@ -84,3 +84,47 @@ def test_explain_says_why_a_layer_runs_on_floats(real_device, activations, axis,
     np.testing.assert_allclose(*model.run(inputs).values(), expected, atol=1e-5 * np.abs(expected).max())
     (product,) = products_of(model, inputs)
     assert f"on floats as {reason}" in product.description
+
+
+def dequantized(b, x, scale=0.03):
+    return b.DequantizeLinear(b.QuantizeLinear(x, scale, np.uint8(120)), scale, np.uint8(120))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("side", "dilation"), [(3, 1), (2, 2)])
+def test_a_transposed_convolution_with_a_scale_for_each_filter(device, side, dilation):
+    b, random = networks.Builder(), np.random.default_rng(0)
+    codes, zeros = integers(random, np.int8, 8, 6, side, side), integers(random, np.int8, 6)
+    weights = b.DequantizeLinear(codes, b.weight(6, around=1), zeros, axis=1)
+    y = b.ConvTranspose(dequantized(b, "x"), weights, strides=[2, 2], dilations=[dilation] * 2)
+    inputs = {"x": floats(random, 2, 8, 5, 7)}
+    source = model_of(b.nodes, [declared("x", "float32", [2, 8, 5, 7])], [y], b.constants, 21)
+    model, (expected,) = anycl.load(source, device=device), expected_of(source, inputs)
+    np.testing.assert_allclose(*model.run(inputs).values(), expected, atol=1e-5 * np.abs(expected).max())
+    assert {"on integers" in step.description for step in products_of(model, inputs)} == {True}
+
+
+@pytest.mark.on_numpy
+def test_a_mask_of_the_least_float_before_a_quantisation():
+    b, random = networks.Builder(), np.random.default_rng(0)
+    weights = b.DequantizeLinear(integers(random, np.int8, 24, 16), 0.00213)
+    mask = b.Mul("hidden", float(np.finfo(np.float32).min))
+    y = b.QuantizeLinear(b.Add(b.MatMul(dequantized(b, "x"), weights), mask), 0.017, np.int8(0))
+    inputs = {"x": floats(random, 5, 24), "hidden": np.tri(5, 16, dtype=np.float32)}
+    declarations = [declared(name, "float32", x.shape) for name, x in inputs.items()]
+    source = model_of(b.nodes, declarations, [y], b.constants, 21)
+    (found,), (expected,) = (
+        anycl.load(source, device="numpy").run(inputs).values(),
+        expected_of(source, inputs),
+    )
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_sums_that_are_scaled_in_float64_keep_every_digit(real_device):
+    if not real_device.capabilities.fp64:
+        pytest.skip("the device has no float64")
+    b, weights, x = networks.Builder(), np.full((600, 16), 127, np.int8), np.full((3, 600), 255, np.uint8)
+    y = b.Add(b.Mul(b.Cast(b.MatMulInteger("x", weights), to=11), np.float64(0.5)), np.arange(16) / 2)
+    source = model_of(b.nodes, [declared("x", "uint8", x.shape)], [y], b.constants, 21)
+    expected = x.astype(np.int32) @ weights * 0.5 + np.arange(16) / 2
+    np.testing.assert_array_equal(anycl.load(source, device=real_device).run(x)[y], expected)

@@ -47,7 +47,9 @@ def _with_integer_bias(node: Node, context: Context) -> Node | None:
             path.append(x)
             x = x.inputs[0]
         floats, scale = call(x, "multiply") or (x, x)
-        if floats.op != "cast" or (sums := floats.inputs[0]).dtype != INT32 or not sums.ndim:
+        if floats.op != "cast" or floats.dtype != FLOAT32:
+            continue
+        if (sums := floats.inputs[0]).dtype != INT32 or not sums.ndim:
             continue
         if not (bias := column_vector(operand, path, sums, context)) or not (
             step := _constant(scale, context)
@@ -86,6 +88,13 @@ def _without_flip(node: Node) -> Node | None:
     return None
 
 
+def _holds_huge_constant(node: Node, divisor: np.float32, context: Context) -> bool:
+    """Whether an operand, such as a mask's -3e38, would become infinite by itself, and so make a NaN."""
+    constants = [constant for source in node.inputs if (constant := _constant(source, context))]
+    largest = float(np.finfo(FLOAT32).max) * float(divisor)
+    return any((np.abs(values, dtype=np.float64) > largest).any() for values in reference.evaluate(constants))
+
+
 def _divided(node: Node, divisor: np.float32, context: Context, steps: int = _DEEPEST_RESCALING) -> Node:
     """`node / divisor`, for a positive number, which joins the scales that the node already has."""
 
@@ -94,6 +103,8 @@ def _divided(node: Node, divisor: np.float32, context: Context, steps: int = _DE
 
     if constant := _constant(node, context):
         return graph.broadcast(broadcasting("divide", constant, graph.fill(divisor, (), FLOAT32)), node.shape)
+    if call(node, "add", "subtract", "multiply") and _holds_huge_constant(node, divisor, context):
+        steps = 0
     if steps and (node.op in VIEWS or call(node, "add", "subtract", "maximum", "minimum")):
         return node.with_inputs([inner(source) for source in node.inputs])
     if steps and call(node, "multiply"):

@@ -139,8 +139,11 @@ class Quantized:
         return None if zero is None else replace(inner, zero=zero)
 
     def _in_border(self, update: Node) -> Quantized | None:
-        """A border of zeros is one of zero points."""
-        if any(part and varying_axes(part) for part in (self.zero, self.scale)):
+        """A border of zeros is one of zero points, which may differ only along axes that have no border."""
+        axes = {axis for part in (self.zero, self.scale) if part for axis in varying_axes(part)}
+        if not all(same(update.shape[axis], self.codes.shape[axis]) for axis in axes):
+            return None
+        if any(update["steps"][axis] != 1 for axis in axes):
             return None
         zero, scale = (
             part and graph.broadcast(compact(part), update.shape) for part in (self.zero, self.scale)
