@@ -255,7 +255,7 @@ def attention(
     if mask is not None and broadcast_shapes(mask.shape, scores) != scores:
         raise InputError(f"a mask of shape {mask.shape} does not fit scores of shape {scores}")
     with using(queries.device):
-        masks = [mask, within_window(*scores[2:], 0, -1, 0) if causal else None]
+        masks = [mask, within_window(scores[2], scores[3], 0, -1, 0) if causal else None]
         may_be_blind = mask is not None
         return attend(
             queries, keys, values, masks, scale=scale, zero_if_all_masked=may_be_blind, dropout_rate=dropout
