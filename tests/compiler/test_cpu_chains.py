@@ -95,3 +95,19 @@ def test_a_driver_that_cannot_build_a_chain_launches_the_links(cpu, stored_plans
     device = cpu.simulating(cpu.capabilities)
     assert launches_of_right_runs(anycl.load(network(), device=device)) == 2 * LAYERS
     assert "cannot chain launches" in caplog.text
+
+
+def test_a_decoders_step_is_chained_while_its_cache_grows(cpu):
+    random, layers = np.random.default_rng(0), range(30)
+    weights = {f"w{n}": np.linalg.qr(random.standard_normal((WIDTH, WIDTH)))[0].astype("f") for n in layers}
+    lines = " ".join(
+        f"a{n} = MatMul(x{n}, w{n})  b{n} = Add(a{n}, past)  x{n + 1} = ReduceMax(b{n}, axes)" for n in layers
+    )
+    ends = f"(float[1, {WIDTH}] x0, float[length, {WIDTH}] past) => (float[1, {WIDTH}] x30)"
+    source = parsed(f"g {ends} {{ {lines} }}", axes=np.array([0]), **weights).SerializeToString()
+    model, reference = anycl.load(source, device=cpu), anycl.load(source, device="numpy")
+    for length in (5, 6, 300, 7):
+        inputs = [random.standard_normal((rows, WIDTH), np.float32) for rows in (1, length)]
+        inputs, before = dict(zip(["x0", "past"], inputs, strict=True)), cpu.stats().launches
+        assert_same(*[list(each.run(inputs).values()) for each in (model, reference)])
+        assert cpu.stats().launches - before == 1

@@ -16,7 +16,7 @@ from anycl.compiler.steps import Program, Step
 from anycl.errors import DeviceError
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.sizes import Symbolic, current
-from anycl.kernels import cpu_chain
+from anycl.kernels import cpu_chain, vector_product
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.codegen.fields import Memory
 from anycl.kernels.units.nvidia.chain import COUNTER_WORDS, chain, chain_of_rounds
@@ -160,7 +160,8 @@ def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilitie
 def add_cpu_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
     """A CPU's threads sleep between launches, and a small kernel is over before all of them have woken.
 
-    No other plan can use a chain's build, so only a long plan of small kernels and fixed sizes gets one.
+    No other plan can use a chain's build, so only a long plan of small kernels gets one. Its sizes must be
+    fixed, unless it is a decoder's step, which runs for every token.
     """
     is_limited = capabilities.launch_work_limit or capabilities.loop_limit
     if not capabilities.is_pocl_cpu or capabilities.uses_work_groups or is_limited:
@@ -168,9 +169,11 @@ def add_cpu_chains(program: Program, device: OpenCLDevice, capabilities: Capabil
     stretches = groupby(program.launched, lambda step: isinstance(step, Kernel) and cpu_chain.can_link(step))
     runs: list[list] = [list(steps) for can_link, steps in stretches if can_link]
     works, cores = [link.work for run in runs for link in run], capabilities.compute_units
-    if len(works) < _FEWEST_CPU_LINKS or any(isinstance(work, Symbolic) for work in works):
+    vector_products = sum(getattr(step, "family", "") == vector_product.FAMILY for step in program.steps)
+    sizes_vary = any(isinstance(work, Symbolic) for work in works)
+    if (vector_products if sizes_vary else len(works)) < _FEWEST_CPU_LINKS:
         return
-    if (average := sum(works) // len(works)) > _MOST_CPU_WORK * min(cores, 4):
+    if (average := sum(map(current, works)) // len(works)) > _MOST_CPU_WORK * min(cores, 4):
         return
     workers = min(cores, max(8, average // _LEAST_CPU_WORK))
     counters = cpu_chain.counters_for(workers)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anycl.graph.dtypes import INT32, INT64
-from anycl.graph.sizes import Size, derive
+from anycl.graph.sizes import Size, current, derive
 from anycl.kernels.codegen.builder import Kernel, Number, Pointer
 from anycl.kernels.codegen.c_types import storage_type, value_type
 from anycl.kernels.codegen.fields import Memory
@@ -80,7 +80,7 @@ def _parts(links: Sequence[Kernel], counters: Memory) -> list[tuple[list[Kernel]
             not parts
             or len(parts[-1][0]) == _LINE - 1
             or len(parts[-1][1].keys() | memories) > _SLOTS
-            or sum(earlier.work for earlier in parts[-1][0]) > _MOST_WORK
+            or sum(current(earlier.work) for earlier in parts[-1][0]) > _MOST_WORK
         ):
             parts.append(([], {counters: 0}))
         members, slots = parts[-1]

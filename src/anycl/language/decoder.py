@@ -85,7 +85,12 @@ class _Part:
         network = _Network(architecture, share, layers, checkpoint.vocabulary, ends, self._kinds)
         files = PlanFiles(identity, self.device, loader.nodes, checkpoint.files.check_unchanged)
         self.staged = Staged(
-            network, self.device, labels=[["tokens"]], numbers_vary=True, files=files if all(stamps) else None
+            network,
+            self.device,
+            labels=[["tokens"]],
+            numbers_vary=True,
+            files=files if all(stamps) else None,
+            is_model=True,
         )
         shape = 1, architecture.shared_heads, room, architecture.head_width
         self._caches = [_uninitialized(shape, share.cache_dtype, share) for _ in range(2 * len(layers))]
