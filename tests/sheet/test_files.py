@@ -9,6 +9,8 @@ import zipfile
 import openpyxl
 import pytest
 import xlsxwriter
+from openpyxl.packaging.relationship import Relationship
+from openpyxl.workbook.external_link import external
 from openpyxl.workbook.properties import CalcProperties
 from openpyxl.worksheet.formula import ArrayFormula
 
@@ -224,6 +226,32 @@ def test_table_columns_with_escaped_characters(tmp_path, recalculated):
     assert recalculated(path)["Sheet1"]["E1"] == 7
 
 
+def test_a_link_reads_the_copy_in_the_file_and_says_so(tmp_path, caplog):
+    cells = [
+        external.ExternalCell("A1", v="4"),
+        external.ExternalCell("B1", t="str", v="x"),
+        external.ExternalCell("C1", t="b", v="1"),
+    ]
+    data = external.ExternalSheetDataSet(
+        [external.ExternalSheetData(0, row=[external.ExternalRow(1, cells)]), external.ExternalSheetData(1)]
+    )
+    link = external.ExternalLink(
+        external.ExternalBook(
+            external.ExternalSheetNames(["My prices", "Unread"]), sheetDataSet=data, id="rId1"
+        )
+    )
+    link.file_link = Relationship(type="externalLinkPath", Target="prices.xlsx", TargetMode="External")
+    book = openpyxl.Workbook()
+    book._external_links.append(link)
+    formulas = ["=SUM(@A:B)*2", "=@B1&@C1&@D1", "=[1]Unread!A1", "=@Rate"]
+    book.active.append([formula.replace("@", "'[1]My prices'!") for formula in formulas])
+    book.save(tmp_path / "in.xlsx")
+    results = anycl.sheet.load(tmp_path / "in.xlsx", device="numpy").recalculate()
+    assert results["Sheet"]["A1:B1"].tolist() == [[8, "xTRUE"]]
+    assert [problem.cells for problem in results.problems] == ["Sheet!C1", "Sheet!D1"]
+    assert list(results) == ["Sheet"] and "as this file last saved them" in caplog.text
+
+
 def test_strict_open_xml(tmp_path, calc):
     rows = '<row><c t="d"><v>2024-03-01</v></c><c><f>A1+1</f></c></row>'
     parts = parts_of(with_rows(tmp_path / "in.xlsx", rows))
@@ -256,6 +284,11 @@ def test_a_circle_is_iterated_where_the_workbook_asks(tmp_path, caplog, count, e
         ("<f>A1&gt;2</f><v>1</v>", 1, "saved 1, computed TRUE"),
         ("<f>A1*2</f>", 1, "no saved value"),
         ("<f>WEBSERVICE(A1)</f><v>6</v>", 1, "could not be computed"),
+        (
+            '<f>RAND()</f><v>0</v></c></row><row><c/><c><f t="dataTable" ref="B2" r1="A1"/><v>0.5</v>',
+            0,
+            "2 depend",
+        ),
         ("<f>RAND()</f><v>0.5</v></c><c><f>B1*2</f><v>1</v>", 0, "taken as saved"),
     ],
 )

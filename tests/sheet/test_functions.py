@@ -30,7 +30,7 @@ OTHER_ERRORS = [
     ("#NUM!", "#DIV/0!", r"^=(DEVSQ|STANDARDIZE)\("),
     ("#NUM!", "#N/A", r"^=(RATE|IRR)\("),
     ("#REF!", "#VALUE!", r"^=(VLOOKUP|HLOOKUP|INDEX)\("),
-    ("#N/A", "#VALUE!", r"^=MODE"),
+    ("#N/A", "#VALUE!", r"^=(MODE|VLOOKUP|HLOOKUP)"),  # Excel looks up before it checks the column's number
     ("#DIV/0!", "#N/A", r"^=SUM\(O"),  # of two errors in a range, Excel gives the first
 ]
 SAMPLE = [

@@ -66,6 +66,8 @@ CASES = {
     "=Unknown": NAME,
     "=Gone!A1": REF,
     "=#REF!+1": REF,
+    "=VLOOKUP(11,B1:B5,2,0)": NA,
+    "=VLOOKUP(10,B1:B5,2,0)": REF,
     "=VLOOKUP(1,#REF!,2)": REF,
     "=OFFSET(B1,-1,0)": REF,
     # Text and numbers

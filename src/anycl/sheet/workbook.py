@@ -72,6 +72,8 @@ class Workbook:
             raise InputError(
                 f"{name!r} is neither a cell, such as {titles[0]}!B2, nor the defined name of one"
             )
+        if target.sheet >= len(titles):
+            raise InputError(f"{name!r} is a cell of another workbook")
         return target.sheet, target.top.offset, target.left.offset
 
     def _write_xlsx(self, results: Results, file: IO[bytes]) -> None:

@@ -56,6 +56,17 @@ class GroupReport:
     reason: str  # why not on the device
 
 
+def _volatile_runs(runs: Sequence[Run]) -> set[Run]:
+    """With the data tables that depend on them, since each of a table's trials draws its own numbers."""
+    volatile = {run for run in runs if run.formula.volatile}
+    if volatile and any(run.formula.inputs for run in runs):
+        schedule = Schedule(runs, {})
+        for step in schedule.steps:
+            step.stale = not volatile.isdisjoint(step.runs)
+        volatile |= {run for step in schedule.stale_steps() for run in step.runs if run.formula.inputs}
+    return volatile
+
+
 class Calculator:
     """Computes in rounds. A round that finds a new dependency, or resizes an array, calls for another."""
 
@@ -76,9 +87,10 @@ class Calculator:
         self.runs = along_longer_sides(runs)
         outline.index_formulas(self.runs)
         self.spills = Spills(grids, outline.extents, outline.obstacles)
-        self.kept = [run.area for run in self.runs if keeps_volatile and run.formula.volatile]
+        volatile = _volatile_runs(self.runs) if keeps_volatile else set()
+        self.kept = [run.area for run in self.runs if run in volatile]
         if self.kept:
-            self.runs = [run for run in self.runs if not run.formula.volatile]
+            self.runs = [run for run in self.runs if run not in volatile]
             for area in self.kept:
                 grids[area.sheet].fill(area, saved[area.sheet].block(area))
         self._has_surprises = any(run.formula.indirect or run.formula.spills for run in self.runs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from anycl.sheet.engine.calculator import Calculator
 from anycl.sheet.engine.data_tables import table_run
 from anycl.sheet.engine.outline import Outline
 from anycl.sheet.engine.runs import Run, RunIndex
+from anycl.sheet.files.links import LinkedSheet, linked_sheets
 from anycl.sheet.files.package import Package, is_true, open_package
 from anycl.sheet.files.reader import SheetReader, Template, XmlOffsets, read_strings
 from anycl.sheet.formula import tree
@@ -26,6 +28,8 @@ from anycl.sheet.formula.binding import Formula, compile_formula
 from anycl.sheet.formula.parser import Context
 from anycl.sheet.formula.spelling import spelling_of
 from anycl.sheet.texts import Texts
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,18 @@ def load_file(
         return readers
 
     readers = read(True)
+    # Linked sheets come after the workbook's own, and have no formulas.
+    linked = _linked(path, package, texts)
+    own = len(readers)
+    package.names.sheets |= {one.title.lower(): sheet for sheet, one in enumerate(linked, own)}
     runs = [run for sheet, reader in enumerate(readers) for run in _runs(sheet, reader, package, texts)]
+    if linked and any(reference.sheet >= own for run in runs for reference in run.formula.reads):
+        _logger.warning(
+            "%s links to other workbooks, whose cells are taken as this file last saved them", path
+        )
     outline = _outline(package, readers)
-    grids = _grids(readers, [run.area for run in runs] + outline.extents)
-    saved = _grids(read(False), []) if to_check or package.iteration else []
+    grids = _grids([*readers, *linked], [run.area for run in runs] + outline.extents)
+    saved = _grids([*read(False), *linked], []) if to_check or package.iteration else []
     calculator = Calculator(outline, grids, texts, runs, device(), saved, keeps_volatile=to_check)
     return Source(package, [reader.xml_offsets for reader in readers], saved), calculator
 
@@ -78,6 +90,15 @@ def _reading(place: str) -> Iterator[None]:
             error.strerror if isinstance(error, OSError) and error.strerror else f"it is damaged ({error})"
         )
         raise InputError(f"cannot read {place}: {cause}") from error
+
+
+def _linked(path: Path, package: Package, texts: Texts) -> list[LinkedSheet]:
+    try:
+        with _reading(f"the links of {path}"):
+            return list(linked_sheets(package, texts))
+    except InputError as error:  # only the formulas that need them are lost
+        _logger.warning("%s", error)
+        return []
 
 
 def _outline(package: Package, readers: list[SheetReader]) -> Outline:
@@ -138,7 +159,7 @@ def _data_table(area: Rectangle, attributes: dict[str, str]) -> Run:
     return table_run(area, formula, (row_input, column_input))
 
 
-def _grids(readers: list[SheetReader], computed: list[Rectangle]) -> list[Grid]:
+def _grids(readers: list[SheetReader | LinkedSheet], computed: list[Rectangle]) -> list[Grid]:
     constants = [reader.constants() for reader in readers]
     areas = np.array(computed, np.int64).reshape(-1, 5)
     sizes = []

@@ -44,6 +44,7 @@ class Package:
     first_day: int
     iteration: Iteration | None
     rich_errors: dict[str, int]  # by a cell's `vm`: the newer errors are saved as #VALUE! and a rich value
+    link_parts: list[str]  # one for each workbook that this one links to
 
 
 def is_true(attribute: str | None) -> bool:
@@ -61,14 +62,19 @@ def open_package(path: Path) -> Package:
         file.seek(0)
         archive = zipfile.ZipFile(io.BytesIO(file.read()))
     main = dict(_links(archive, "").values()).get("officeDocument", "xl/workbook.xml")
-    book, links = _xml(archive, main), _links(archive, main)
+    book, links = read_xml(archive, main), _links(archive, main)
+
+    def target_of(element: Element) -> tuple[str, str]:
+        link = next((value for name, value in element.items() if name.endswith("}id")), "")
+        return links.get(link, ("", ""))
+
     tabs, titles, parts = [], [], []
     for sheet in book.iterfind("{*}sheets/{*}sheet"):
         tabs.append(unescape(sheet.attrib["name"]))
-        link = next((value for name, value in sheet.items() if name.endswith("}id")), "")
-        if links.get(link, ("", ""))[0] == "worksheet":
+        kind, part = target_of(sheet)
+        if kind == "worksheet":
             titles.append(tabs[-1])
-            parts.append(links[link][1])
+            parts.append(part)
     if not titles:
         raise InputError("it has no worksheets")
     names = Names({title.lower(): number for number, title in enumerate(titles)})
@@ -94,7 +100,10 @@ def open_package(path: Path) -> Package:
     others = {kind: part for kind, part in links.values() if part in archive.NameToInfo}
     first_day = serials.DAYS_TO_1904 if is_true(settings.get("date1904")) else 0
     strings, errors = others.get("sharedStrings"), _rich_errors(archive, others)
-    return Package(archive, titles, parts, tabs, strings, names, filtered, first_day, iteration, errors)
+    linked = [target_of(one)[1] for one in book.iterfind("{*}externalReferences/{*}externalReference")]
+    return Package(
+        archive, titles, parts, tabs, strings, names, filtered, first_day, iteration, errors, linked
+    )
 
 
 def _check_archive(archive: zipfile.ZipFile) -> None:
@@ -111,7 +120,7 @@ class _Builder(ElementTree.TreeBuilder):
         raise InputError(NO_DOCTYPE)
 
 
-def _xml(archive: zipfile.ZipFile, part: str) -> Element:
+def read_xml(archive: zipfile.ZipFile, part: str) -> Element:
     if (size := archive.getinfo(part).file_size) > limits.STRUCTURE_BYTES:
         raise InputError(f"{part} has {size:,} bytes, and the limit is {limits.STRUCTURE_BYTES:,}")
     return ElementTree.fromstring(archive.read(part), ElementTree.XMLParser(target=_Builder()))
@@ -125,7 +134,7 @@ def _links(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
         return {}
     members = {unquote(member).lower(): member for member in archive.NameToInfo}  # case does not matter
     links = {}
-    for link in _xml(archive, listing):
+    for link in read_xml(archive, listing):
         target = posixpath.normpath(posixpath.join(folder, link.get("Target", ""))).lstrip("/")
         kind = link.get("Type", "").rpartition("/")[2]
         links[link.get("Id", "")] = kind, members.get(unquote(target).lower(), target)
@@ -135,7 +144,9 @@ def _links(archive: zipfile.ZipFile, part: str) -> dict[str, tuple[str, str]]:
 def _read_tables(archive: zipfile.ZipFile, sheet: int, part: str, names: Names) -> list[Rectangle]:
     """Adds a sheet's tables to the names, and gives those that have a filter."""
     filtered = []
-    for table in [_xml(archive, name) for kind, name in _links(archive, part).values() if kind == "table"]:
+    for table in [
+        read_xml(archive, name) for kind, name in _links(archive, part).values() if kind == "table"
+    ]:
         columns = [unescape(one.get("name", "")) for one in table.iterfind("{*}tableColumns/{*}tableColumn")]
         area = parse_rectangle(sheet, table.attrib["ref"])
         rows = int(table.get("headerRowCount", 1)), int(table.get("totalsRowCount", 0))
@@ -150,7 +161,7 @@ def _rich_errors(archive: zipfile.ZipFile, parts: dict[str, str]) -> dict[str, i
     kinds = ("sheetMetadata", "rdRichValue", "rdRichValueStructure")
     if not all(kind in parts for kind in kinds):
         return {}
-    metadata, values, structures = (_xml(archive, parts[kind]) for kind in kinds)
+    metadata, values, structures = (read_xml(archive, parts[kind]) for kind in kinds)
     blocks = metadata.findall("{*}futureMetadata[@name='XLRICHVALUE']//{*}rvb")
     errors = {}
     for number, record in enumerate(metadata.iterfind("{*}valueMetadata/{*}bk/{*}rc"), 1):

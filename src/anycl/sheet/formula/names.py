@@ -43,8 +43,10 @@ class Names:
         title = unquoted(match[1]).lower()
         if title in ("[0]", ""):
             return None, match[2]
+        if title.startswith("[") and title in self.sheets and address_reference(match[2], 0, (0, 0)):
+            return range(self.sheets[title], self.sheets[title] + 1), match[2]
         if "[" in title:
-            raise Unsupported(f"the link to another workbook in {operand} is not supported")
+            raise Unsupported(f"the link {operand} names no cells of which the file has a copy")
         first, colon, last = title.partition(":")
         ends = [self.sheets.get(name, -1) for name in (first, last if colon else first)]
         return range(min(ends), max(ends) + 1) if min(ends) >= 0 else range(0), match[2]

@@ -91,6 +91,8 @@ def sheet_number(frame: Frame, here: Here, given: Location | None = None) -> Val
     outline, target = frame.book.outline, given or here
     target = target.references[0] if isinstance(target, Union) else target
     if isinstance(target, Reference):
+        if target.sheet >= len(outline.titles):
+            raise Unsupported("SHEET of another workbook's cell is not supported")
         return outline.tabs.index(outline.titles[target.sheet]) + 1 if outline.tabs else 1
     numbers = {title.lower(): number for number, title in enumerate(outline.tabs, 1)}
     title, error = frame.text(corner(frame, target))

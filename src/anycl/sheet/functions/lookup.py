@@ -201,8 +201,7 @@ def _table_lookup(name: str, across: int) -> None:
             result = _element(table.line(across, int(line)), place)
         else:
             result = table.at(place, line) if across else table.at(line, place)
-        result = result.failing(place < 0, NOT_AVAILABLE).failing(line >= extent, REF)
-        return result.failing(line < 0, VALUE).after(wanted.error)
+        return _found(result.failing(line >= extent, REF).failing(line < 0, VALUE), place, wanted)
 
 
 _table_lookup("VLOOKUP", 1)
