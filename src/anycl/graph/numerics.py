@@ -64,9 +64,10 @@ def qr(x: Node, *, rows: Size, has_q: bool) -> Node:
     return Node("qr", (x,), (*x.shape[:2], rows, x.shape[2] * has_q + x.shape[3]), x.dtype)
 
 
-def diagonalize(x: Node, sweeps: int) -> Node:
+def diagonalize(x: Node, sweeps: int, noise: float = 0.0) -> Node:
     """For a stack of small Hermitian A, a unitary U for which U A U^H is diagonal, in no particular order.
 
-    It may stop short after that many `sweeps` of Jacobi's method. No square of an element may overflow.
+    It may stop short after that many `sweeps` of Jacobi's method, and may leave elements as small as
+    `noise`. No square of an element may overflow.
     """
-    return Node("diagonalize", (x,), x.shape, x.dtype, {"sweeps": sweeps})
+    return Node("diagonalize", (x,), x.shape, x.dtype, {"sweeps": sweeps, "noise": noise})

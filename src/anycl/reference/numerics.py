@@ -58,6 +58,6 @@ def qr(shape: Extents, dtype: np.dtype, x: Array) -> Array:
     return _parted(np.concatenate([q.swapaxes(1, 2), r], 2), 1, shape[1])
 
 
-def diagonalize(shape: Extents, dtype: np.dtype, x: Array, *, sweeps: int) -> Array:
+def diagonalize(shape: Extents, dtype: np.dtype, x: Array, *, sweeps: int, noise: float) -> Array:
     vectors = np.linalg.eigh(np.nan_to_num(_joined(x, 1)))[1]
     return _parted(vectors.swapaxes(1, 2).conj(), 1, shape[1])

@@ -54,7 +54,9 @@ def _round(arrays: Sequence[Array], is_one_sided: bool, is_complex: bool) -> lis
     else:
         squares = moveaxis(reshape(a, (count, -1, size, order // size, size)), (1, 3), (3, 4))
         small = moveaxis(diagonal(squares), 3, 1)
-    rotations = on_stack(partial(numerics.diagonalize, sweeps=1), small)
+    # Rotating by rounding errors would keep stirring the rows of a null space, and undo the other rotations.
+    noise = 0.0 if is_one_sided else float(np.finfo(a.dtype).eps) / 2
+    rotations = on_stack(partial(numerics.diagonalize, sweeps=1, noise=noise), small)
 
     def rotated(x: Array) -> Array:
         return reshape(take(reshape(rotations @ paired(x), (count, blocks, -1)), origins, axis=1), x.shape)
@@ -67,6 +69,10 @@ def _swept(a: Array, u: Array, is_one_sided: bool) -> Array:
     order, size, is_complex = a.shape[-1], _pair_rows(a), a.dtype.kind == "c"
     if order <= size:
         return on_stack(partial(numerics.diagonalize, sweeps=30), a @ adjoint(a) if is_one_sided else a) @ u
+    if not is_one_sided:
+        # A round takes the eigenvalues to have a mean square of 1.
+        squares = statistics.sum(abs(a) ** 2, axis=(1, 2), keepdims=True)
+        a = a * (order / maximum(squares, 1.0)) ** 0.5
     # Rows of zeros are never rotated, and after a whole sweep each block is back in its place.
     extra, state = -order % size, [x._real for x in (a, u)]
     state = [x.like(primitives.pad(x.node, (0,) * x.ndim, (0, extra, extra, 0)[: x.ndim])) for x in state]
@@ -104,7 +110,7 @@ def diagonalizer(x: Array, *, is_one_sided: bool) -> tuple[Array, Array]:
                 return u, a
             continue
         error = _error(a, is_one_sided)
-        if error <= rounding or previous * 0.8 < error <= 16 * rounding:
+        if error <= rounding or previous * 0.95 < error <= 16 * rounding:
             return u, a
         if np.isnan(error):
             break

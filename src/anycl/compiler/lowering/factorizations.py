@@ -250,7 +250,6 @@ def _qr(lowering: Lowering, node: Node) -> Field:
 @lowers("diagonalize")
 def _diagonalize(lowering: Lowering, node: Node) -> Field:
     result = Field.fresh(node.shape, node.dtype)
-    lowering.add(
-        panels.diagonalize(lowering.tensor(node.inputs[0]), result, node["sweeps"], lowering.capabilities)
-    )
+    a = lowering.tensor(node.inputs[0])
+    lowering.add(panels.diagonalize(a, result, node["sweeps"], node["noise"], lowering.capabilities))
     return result

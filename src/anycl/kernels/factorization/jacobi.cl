@@ -1,5 +1,6 @@
 // Jacobi's method on a small Hermitian matrix A, for at most `sweeps` sweeps. The rows of `result` get the
 // unitary U for which U A U^H is diagonal. Each step of a sweep rotates half as many pairs as there are rows.
+// An element that is no larger than `noise` is not worth a rotation.
 
 typedef struct {
     ELEMENT sine;
@@ -34,7 +35,7 @@ KERNEL(PARAMETERS) {
                 Rotation by = {ZERO, 0, ahead - (ahead >= steps) * steps, pair ? behind + (behind < 0) * steps : steps};
                 const ELEMENT between = tile[by.low][by.high];
                 const SCALAR low = REAL(tile[by.low][by.low]), high = REAL(tile[by.high][by.high]);
-                if (squared(between) > EPSILON * EPSILON / 4 * fabs(low * high) + NEGLIGIBLE) {
+                if (squared(between) > EPSILON * EPSILON / 4 * fabs(low * high) + NEGLIGIBLE + noise * noise) {
                     const SCALAR gap = (high - low) / 2;
                     const ELEMENT tangent = between / (gap + copysign(sqrt(gap * gap + squared(between)), gap));
                     const SCALAR secant = sqrt(1 + squared(tangent));

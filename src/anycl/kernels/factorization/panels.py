@@ -93,11 +93,12 @@ def cholesky(a: Field, capabilities: Capabilities) -> Kernel:
     return panel.kernel(order**3)
 
 
-def diagonalize(a: Field, result: Field, sweeps: int, capabilities: Capabilities) -> Kernel:
+def diagonalize(a: Field, result: Field, sweeps: int, noise: float, capabilities: Capabilities) -> Kernel:
     order = int(a.shape[3])
     panel = _tile_panel("jacobi", capabilities, 512 if order > 32 else 128, a=a, result=result)
     panel.define(ACROSS=min(panel.team, 32 if order > 32 else 16))
     panel.sizes(sweeps=sweeps)
+    panel.number("noise", noise, a.dtype)
     return panel.kernel(min(sweeps, 10) * order**3)
 
 
