@@ -84,7 +84,9 @@ def _schedules(
 def _part_size(count: int, blocks: int, accumulators: int, wanted_tasks: int, shortest_run: int) -> int:
     """Long enough for one part to do, unless the device would stand idle or the sums grow too long."""
     run = -(-count // accumulators)
-    parts = max(-(-run // _LONGEST_RUN), min(wanted_tasks // max(blocks, 1), run // shortest_run), 1)
+    # Halving a short run saves less than the second launch costs.
+    most = run // shortest_run if run >= 3 * shortest_run else 1
+    parts = max(-(-run // _LONGEST_RUN), min(wanted_tasks // max(blocks, 1), most), 1)
     return max(-(-run // parts), 1) * accumulators
 
 
