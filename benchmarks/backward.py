@@ -16,6 +16,8 @@ import anycl
 import anycl.array as xp
 from anycl import nn
 
+SHRINK = 1024  # the loss, so that PyTorch's float16 gradients do not overflow
+
 
 def layers(batch: int) -> dict[str, tuple]:
     """Each layer's function, PyTorch's, and the shapes of its arguments. A pair is integers below a limit."""
@@ -65,8 +67,6 @@ def compare(name: str, layer: tuple, options: argparse.Namespace) -> None:
         else generator.standard_normal(shape, np.float32)
         for shape in shapes
     ]
-    if "conv" in name:
-        values[1] /= np.sqrt(values[1][0].size)  # or PyTorch's float16 gradient overflows
     learnt = [place for place, value in enumerate(values) if value.dtype == np.float32]
     # Between layers both sides keep images channels-last.
     is_image = [
@@ -89,12 +89,12 @@ def compare(name: str, layer: tuple, options: argparse.Namespace) -> None:
         )
 
     def loss(*arguments):
-        return xp.sum(xp.square(forward(*arguments)))
+        return xp.sum(xp.square(forward(*arguments))) / SHRINK
 
     def peer_both():
         with torch.autocast(where, torch.float16, enabled=mixed):
             result = peer(*tensors)
-        return torch.autograd.grad(result, wanted, 2 * result.detach())
+        return torch.autograd.grad(result, wanted, 2 / SHRINK * result.detach())
 
     forwards, both = (
         partial(anycl.jit(function, precision=options.precision), *arrays)

@@ -118,15 +118,34 @@ def test_refusals(function, argument, cause):
         anycl.value_and_grad(function)(argument)
 
 
-def test_attention_keeps_no_score_matrix(real_device):
+def planned_bytes(function, *arguments):
     def runner(plan, inputs):
         raise StopIteration(plan.report().arena_bytes)
 
+    with running_with(runner), pytest.raises(StopIteration) as planned:
+        anycl.jit(function)(*arguments)
+    return planned.value.value
+
+
+def test_cross_entropy_is_accurate_near_zero_and_with_masked_classes():
+    logits = np.float32([[30, 0, -np.inf], [0, 200, -np.inf], [1, 1, -np.inf]])
+    found = nn.cross_entropy(logits, np.array([0, 0, 1]), reduction="none")
+    np.testing.assert_allclose(np.asarray(found), [np.exp(-30), 200, np.log(2)], rtol=1e-6)
+    slopes = anycl.grad(nn.cross_entropy)(logits, np.array([0, 0, 1]), reduction="sum")
+    np.testing.assert_allclose(np.asarray(slopes), [[0, 0, 0], [-1, 1, 0], [0.5, -0.5, 0]], atol=1e-7)
+
+
+@pytest.mark.slow
+def test_cross_entropy_keeps_no_probabilities(real_device):
+    logits, labels = xp.zeros((64, 4096), device=real_device), xp.arange(64, device=real_device)
+    assert planned_bytes(anycl.grad(nn.cross_entropy), logits, labels) < logits.size
+
+
+def test_attention_keeps_no_score_matrix(real_device):
     tokens = 4096
     x = xp.zeros((1, 2, tokens, 16), device=real_device)
-    with running_with(runner), pytest.raises(StopIteration) as planned:
-        anycl.jit(anycl.grad(lambda x: xp.sum(nn.attention(x, x, x, causal=True) ** 2)))(x)
-    assert planned.value.value < 2 * tokens * tokens * 4 / 6
+    gradient = anycl.grad(lambda x: xp.sum(nn.attention(x, x, x, causal=True) ** 2))
+    assert planned_bytes(gradient, x) < 2 * tokens * tokens * 4 / 6
 
 
 @pytest.mark.gpu_form
