@@ -83,7 +83,7 @@ def outcome(name, function, sample, device):
 
 
 def is_random(name, sample):
-    rate = sample.args[8] if name.endswith("multi_head_attention_forward") else sample.kwargs.get("dropout_p")
+    rate = sample.args[9] if name.endswith("multi_head_attention_forward") else sample.kwargs.get("dropout_p")
     return bool(rate or UNREPEATABLE.search(name))
 
 

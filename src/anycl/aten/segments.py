@@ -4,7 +4,7 @@ import math
 import operator
 import uuid
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -130,7 +130,8 @@ class Segment:
                 results = staged([array for array, _ in given], *numbers)
             finally:
                 current_generator.reset(token)
-            return list(map(self._tensor_of, results, results.note, self._models, self._is_activation))
+            tensor_of = partial(self._tensor_of, results)
+            return list(map(tensor_of, results.note, self._models, self._is_activation))
 
     def _value_of(self, tensor: torch.Tensor, is_weight: bool) -> tuple[Node, tuple[Any, ...]]:
         memory: Any = tensor.untyped_storage()
@@ -166,7 +167,9 @@ class Segment:
                 values[x] = ComplexArray(array) if example(x).is_complex() else array
             return self._traced(values, numbers)
 
-        return Staged(function, self._target.device, precision=self._precision, labels=labels)
+        return Staged(
+            function, self._target.device, precision=self._precision, labels=labels, is_model=self._freezes
+        )
 
     def _traced(self, values: dict[FxNode, Any], numbers: Sequence[Any]) -> Results:
         for x, number in zip(self.numbers, numbers, strict=True):
@@ -179,30 +182,33 @@ class Segment:
                 values[node] = compute(node.target, arguments, options, example(node))
             else:
                 values[node] = SIZE_FUNCTIONS.get(node.target, node.target)(*arguments, **options)
-        arrays, orders = [], list[Axes]()
+        outputs: dict[Node, int] = {}
+        notes, permuted = [], cache(forms.permuted)
         for node, model, is_activation in zip(self.outputs, self._models, self._is_activation, strict=True):
             if model is None:
-                arrays.append(from_sizes([values[node]], INT64))
-                orders.append(())
-                continue
-            value, order = values[node]._real.node, model[2]
-            if model[0].is_complex:
-                order = (*order, len(order))
-            elif (is_activation or not model[1]) and forms.natural_order(value) != tuple(range(value.ndim)):
-                order = forms.natural_order(value)
-            stored = forms.permuted(value, order)
-            arrays.append(Array(self._marked(stored), self._target.device))
-            orders.append(order)
-        return Results.noted(arrays, orders)
+                stored, order = from_sizes([values[node]], INT64).node, ()
+            else:
+                value, order = values[node]._real.node, model[2]
+                if model[0].is_complex:
+                    order = (*order, len(order))
+                elif (is_activation or not model[1]) and forms.natural_order(value) != tuple(
+                    range(value.ndim)
+                ):
+                    order = forms.natural_order(value)
+                stored = permuted(value, order)
+                stored = primitives.keep(stored) if stored.static else stored
+            # Stored values never change, so tensors that differ only in shape can share one.
+            shape = stored.shape if all(type(size) is int for size in stored.shape) and model else None
+            stored = stored if shape is None else primitives.unreshaped(stored)
+            notes.append((outputs.setdefault(stored, len(outputs)), shape, order))
+        return Results.noted([Array(node, self._target.device) for node in outputs], notes)
 
-    def _marked(self, output: Node) -> Node:
-        return primitives.keep(output) if output.static else output
-
-    def _tensor_of(self, array: Array, order: Axes, model: Any, is_activation: bool) -> Any:
+    def _tensor_of(self, results: Results, note: tuple[Any, ...], model: Any, is_activation: bool) -> Any:
+        number, stored_shape, order = note
         if model is None:
-            return int(array)
-        node, (dtype, is_on_host, axes) = array.node, model
-        shape, strides, form = _placed(node.shape, node.dtype, order, axes)
+            return int(results[number])
+        node, (dtype, is_on_host, axes) = results[number].node, model
+        shape, strides, form = _placed(node.shape, stored_shape, node.dtype, order, axes)
         if not is_on_host:
             return tensor_on(
                 Memory.of(self._target, node, form, math.prod(shape) * dtype.itemsize), shape, strides, dtype
@@ -223,8 +229,10 @@ def _order_of(x: torch.Tensor) -> Axes:
 
 
 @lru_cache(1 << 12)
-def _placed(stored_shape: Any, dtype: np.dtype, order: Axes, axes: Axes) -> tuple[Any, Any, Form]:
+def _placed(base: Any, stored_shape: Any, dtype: np.dtype, order: Axes, axes: Axes) -> tuple[Any, Any, Form]:
     """The shape, strides and form of a tensor with `axes` from outermost to innermost, stored in `order`."""
-    shape = tuple(stored_shape[axis] for axis in primitives.inverse(order))[: len(axes)]
+    stored = primitives.placeholder(base, dtype)
+    stored = stored if stored_shape is None else primitives.reshape(stored, stored_shape)
+    shape: Any = tuple(stored.shape[axis] for axis in primitives.inverse(order))[: len(axes)]
     strides = forms.dense_strides(shape, axes)
-    return shape, strides, forms.form_of(primitives.placeholder(stored_shape, dtype), order, strides)[1]
+    return shape, strides, forms.form_of(stored, order, strides)[1]

@@ -1,6 +1,8 @@
 """Computes lazy arrays, reusing the plan of any earlier graph of the same structure.
 
 Arrays, numbers and the places where slices start are arguments of such a plan, so a loop needs only one.
+On an OpenCL device a "call" node may stand for many: it is one "result" of a "function" from nodes to nodes,
+which is called only when a plan is made.
 """
 
 from collections import Counter
@@ -230,6 +232,7 @@ def _trace(members: dict[Node, int], outputs: list[Node], overwritten: Node | No
     """A copy of the graph in which arrays, numbers and starts are arguments."""
     _refuse_stand_ins(members)
     copies: dict[Node, Node] = {}
+    calls: dict[tuple[Any, ...], Sequence[Node]] = {}
     inputs, scope = [], Scope()
     for node in members:
         if node.op == "data":
@@ -237,6 +240,11 @@ def _trace(members: dict[Node, int], outputs: list[Node], overwritten: Node | No
             copies[node] = inputs[-1]
         elif node.op == "constant":
             copies[node] = node
+        elif node.op == "call":
+            call = node["function"], *[copies[source] for source in node.inputs]
+            if call not in calls:
+                calls[call] = call[0](call[1:])
+            copies[node] = calls[call][node["result"]]
         elif _is_parameter(node):
             copies[node] = Node("parameter", (), node.shape, node.dtype, {"number": len(scope.numbers)})
             scope.numbers.append(scope.symbol(node["value"]))

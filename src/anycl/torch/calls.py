@@ -4,13 +4,14 @@ A call is traced once for each kind of arguments. Later ones only add a copy of 
 graph, which costs a tenth of what PyTorch's checks and the array code would.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from anycl.array.context import NeedsValueError, Recording, recording, using
 from anycl.array.core import Array
@@ -27,6 +28,7 @@ _MOST_TRACES = 1 << 13
 # A lazy graph is started at this many nodes, so that the device works while the host goes on. It is cut ahead
 # of a product, where least is lost of fusion, unless it reaches four times that.
 _NODES_IN_A_PLAN = 400
+_FEW_STEPS, _FEW_FLOATS = 6, 4
 _PRODUCTS = frozenset({"matmul", "conv"})
 
 
@@ -44,7 +46,7 @@ class _Result:
     nbytes: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Trace:
     """Values are numbered: the arguments' storages, the supplies, the `shared` nodes, and then the steps."""
 
@@ -55,18 +57,36 @@ class _Trace:
     results: list[_Result | None] = field(default_factory=list)
     container: type | None = None
     cuts_at: int = 4 * _NODES_IN_A_PLAN
+    calls: dict[int, Node] = field(default_factory=dict)  # if any, what stands for each step that is needed
+
+    def __call__(self, inputs: Sequence[Node]) -> list[Node]:
+        values = [*inputs, *self.shared]
+        for node, places in self.steps:
+            sources = [values[place] for place in places]
+            values.append(Node(node.op, sources, node.shape, node.dtype, node.attributes))
+        return values
+
+    def abbreviate(self, input_count: int) -> None:
+        """Add one node for each result from now on, and not all the steps."""
+        first = input_count + len(self.supplies) + len(self.shared)
+        needed = [value for _, value, _ in self.writes] + [x.value for x in self.results if x]
+        if needed and min(needed) >= first:
+            for value in needed:
+                node = self.steps[value - first][0]
+                self.calls[value] = Node(
+                    "call", (), node.shape, node.dtype, {"function": self, "result": value}
+                )
 
     def run(self, memories: Sequence[Memory], target: Target) -> Any:
         if target.pending_nodes > self.cuts_at:
             target.flush()
         target.pending_nodes += len(self.steps)
-        values = [memory.node for memory in memories]
+        inputs = [memory.node for memory in memories]
         for supply in self.supplies:
-            values.append(supply().node)
-        values += self.shared
-        for node, places in self.steps:
-            inputs = [values[place] for place in places]
-            values.append(Node(node.op, inputs, node.shape, node.dtype, node.attributes))
+            inputs.append(supply().node)
+        values: Any = {
+            value: Node("call", inputs, x.shape, x.dtype, x.attributes) for value, x in self.calls.items()
+        } or self(inputs)
         for number, value, form in self.writes:
             memories[number].hold(values[value], form)
         tensors = [
@@ -77,6 +97,7 @@ class _Trace:
 
 
 _traces: dict[Any, _Trace] = {}
+_floats_seen: dict[OpOverload, set[tuple[float, ...]]] = defaultdict(set)
 
 
 def _described(values: Any, memories: list[Memory]) -> tuple[Any, ...]:
@@ -205,6 +226,15 @@ def call(op: OpOverload, arguments: Any, options: dict[str, Any]) -> Any:
             current_generator.reset(token)
 
 
+def _is_steady(op: OpOverload, arguments: Any, options: dict[str, Any]) -> bool:
+    """Whether its numbers and offsets are likely to stay. A plan for a "call" serves no others."""
+    given, seen = tree_leaves((arguments, options)), _floats_seen[op]
+    if len(seen) <= _FEW_FLOATS:
+        seen.add(tuple(x for x in given if isinstance(x, float)))
+    is_whole = all(x.nbytes >= x.untyped_storage().nbytes() for x in given if isinstance(x, torch.Tensor))
+    return is_whole and len(seen) <= _FEW_FLOATS
+
+
 def _new_trace(key: Any, op: OpOverload, arguments: Any, options: dict[str, Any], target: Target) -> _Trace:
     model = _model(op, arguments, options)
     try:
@@ -213,6 +243,9 @@ def _new_trace(key: Any, op: OpOverload, arguments: Any, options: dict[str, Any]
     except NeedsValueError:
         with using(target.device):
             return _traced(op, arguments, options, model, None)
+    tensors = [x for x in tree_leaves((arguments, options)) if isinstance(x, torch.Tensor)]
+    if len(trace.steps) > _FEW_STEPS and target.device.kind != "numpy" and _is_steady(op, arguments, options):
+        trace.abbreviate(len(tensors))
     if len(_traces) >= _MOST_TRACES:
         _traces.clear()
     _traces[key] = trace

@@ -1,6 +1,8 @@
 """Operators on lists of tensors, which optimisers use. Each is one plan that writes in place."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -11,10 +13,12 @@ from anycl.array.core import Array
 from anycl.array.staging import Staged
 from anycl.array.supplies import replace
 from anycl.aten import forms
+from anycl.aten.dtypes import numpy_dtype
 from anycl.aten.forms import Form
-from anycl.aten.memory import Memory, Target, tensor_on
+from anycl.aten.memory import Memory, Target, place_of, tensor_on
 from anycl.aten.registry import TABLE, cast, widened
 from anycl.execution.signatures import is_number
+from anycl.graph.dtypes import computed_as
 from anycl.torch.dispatch import COMPOSITE_KEY
 
 ELEMENTWISE = frozenset({
@@ -25,69 +29,71 @@ ELEMENTWISE = frozenset({
 Tensors = Sequence[torch.Tensor]
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    """Whether the tensor is all of its storage, whose value lies in the storage's own order."""
-    memory = tensor.untyped_storage()
-    return (
-        type(memory) is Memory
-        and tensor.is_floating_point()
-        and memory.form.dtype.itemsize == tensor.itemsize
-        and memory.nbytes() == tensor.nbytes > 0
-        and memory.form.axes == tuple(range(len(memory.form.axes)))
-        and (tensor.is_contiguous() or forms.is_dense(tensor.shape, tensor.stride()))
-        and not tensor.is_neg()
+@lru_cache(1 << 12)
+def _plain_layout(nbytes: int, *fields: Any) -> Hashable:
+    form, shape, strides, _, dtype, _, is_negated = fields
+    is_plain = (
+        dtype.is_floating_point
+        and form.dtype == numpy_dtype(dtype)
+        and nbytes == math.prod(shape) * dtype.itemsize > 0
+        and form.axes == tuple(range(len(form.axes)))
+        and forms.is_dense(shape, strides)
+        and not is_negated
     )
+    steps = tuple(stride for size, stride in zip(shape, strides, strict=True) if size != 1)
+    return (shape, steps, dtype) if is_plain else None
 
 
-def _are_alike(first: torch.Tensor, other: torch.Tensor) -> bool:
-    is_ordered = first.stride() == other.stride() or (first.is_contiguous() and other.is_contiguous())
-    return is_ordered and first.shape == other.shape and first.dtype == other.dtype and _is_plain(other)
+def _layout(tensor: torch.Tensor) -> Hashable:
+    """None unless the tensor is *plain*: all of its storage, whose value lies in the storage's own order."""
+    memory = tensor.untyped_storage()
+    return _plain_layout(memory.nbytes(), *place_of(tensor, memory.form)) if type(memory) is Memory else None
 
 
-def _staged(function: Callable[..., Any], target: Target, tensors: Tensors, *others: Any) -> Sequence[Array]:
-    """Run a function of the values of plain tensors, which it may write to."""
-    device, memories = target.device, [tensor.untyped_storage() for tensor in tensors]
+def _staged(
+    function: Callable[..., Any], memories: Sequence[Any], settings: tuple[Any, ...], *others: Any
+) -> Sequence[Array]:
+    """Run `function(values, *settings, *others)` on the storages of plain tensors, which it may write to."""
+    target = memories[0].target
+    device, key = target.device, (function, settings)
     with device.lock:
-        if function not in device.staged:
-            device.staged[function] = Staged(function, device, fold=False, numbers_vary=True)
-            device.staged[function].signatures.has_symbolic_sizes = False
+        # A `Staged` is quickest when a call is like its last, so each kind of call has its own.
+        if (staged := device.staged.get(key)) is None:
+            staged = device.staged[key] = Staged(function, device, fold=False, numbers_vary=True)
+            staged.signatures.has_symbolic_sizes = False
         target.flush()
         # A value's memory is reused only if nothing else refers to it, so the storages let go for now.
-        held = {
-            id(memory): (memory, Array(memory.__dict__.pop("node"), device)) for memory in _distinct(memories)
-        }
+        distinct = dict(zip(map(id, memories), memories, strict=True))
+        held = {number: Array(vars(memory).pop("node"), device) for number, memory in distinct.items()}
         try:
-            return device.staged[function]([held[id(memory)][1] for memory in memories], *others)
+            return staged([held[id(memory)] for memory in memories], *settings, *others)
         finally:
-            for memory, array in held.values():
-                memory.node = array.node
-
-
-def _distinct(memories: Sequence[Any]) -> Any:
-    return {id(memory): memory for memory in memories}.values()
+            for number, memory in distinct.items():
+                memory.node = held[number].node
 
 
 def _on_each(
     arrays: list[Array], name: str, count: int, kinds: str, keywords: tuple[str, ...], *numbers: Any
 ) -> list[Array]:
     """`kinds` has a letter for each argument: a list of tensors or numbers (T, N), or just one (t, n)."""
-    sources = {"t": iter(arrays), "n": iter(numbers)}
+    sources = {"t": iter(arrays), "n": iter(range(len(numbers)))}
     columns = [
         [next(sources[kind.lower()]) for _ in range(count)]
         if kind.isupper()
         else [next(sources[kind])] * count
         for kind in kinds
     ]
+    # Tensors can share a launch only if they also share the node of each number.
+    number_as = cache(lambda place, dtype: cast(numbers[place], computed_as(dtype)))
     results = []
-    for x, *others in zip(*columns, strict=True):
+    for x, *given in zip(*columns, strict=True):
         others = [
-            xp.reshape(y, x.shape) if kind == "T" else y for y, kind in zip(others, kinds[1:], strict=True)
+            number_as(y, x.dtype) if kind in "nN" else xp.reshape(y, x.shape if kind == "T" else ())
+            for y, kind in zip(given, kinds[1:], strict=True)
         ]
-        others = [xp.reshape(y, ()) if kind == "t" else y for y, kind in zip(others, kinds[1:], strict=True)]
         split = len(others) - len(keywords)
-        result = TABLE[name.removesuffix("_")](
-            x, *others[:split], **dict(zip(keywords, others[split:], strict=True))
-        )
+        options = dict(zip(keywords, others[split:], strict=True))
+        result = TABLE[name.removesuffix("_")](widened(x), *others[:split], **options)
         if name.endswith("_"):
             replace(x, result)
         else:
@@ -97,29 +103,31 @@ def _on_each(
 
 def for_each(op: OpOverload, /, *arguments: Any, **options: Any) -> Any:
     name, first = op._schema.name.removeprefix("aten::_foreach_"), arguments[0]
-    given, keywords = [*arguments, *options.values()], tuple(options)
-    if name.startswith("addc") and len(arguments) == 4:
-        keywords = ("value",)
+    keywords = ("value",) if name.startswith("addc") and len(arguments) == 4 else tuple(options)
+    layouts = list(map(_layout, first)) if isinstance(first, list) else []
     kinds, tensors, numbers = "", list[torch.Tensor](), list[Any]()
-    fits = isinstance(first, list) and bool(first)
-    for value in given if fits else ():
-        items = value if isinstance(value, list) else [value]
-        is_tensor = bool(items) and isinstance(items[0], torch.Tensor)
-        kinds += "nNtT"[2 * is_tensor + isinstance(value, list)]
-        (tensors if is_tensor else numbers).extend(items)
-        if kinds[-1] == "t":
-            fits = fits and value.ndim == 0 and _is_plain(value)
-        elif kinds[-1] != "n":
-            fits = fits and len(value) == len(first) and (not is_tensor or all(map(_are_alike, first, value)))
-    if not (fits and all(map(is_number, numbers)) and len({tensor.device for tensor in tensors}) == 1):
+    fits = bool(layouts) and all(layouts)
+    for value in (*arguments, *options.values()) if fits else ():
+        if isinstance(value, torch.Tensor):
+            kind, items = "t", [value]
+            fits = fits and value.ndim == 0 and bool(_layout(value))
+        elif not isinstance(value, list):
+            kind, items = "n", [value]
+        elif value and isinstance(value[0], torch.Tensor):
+            kind, items = "T", value
+            fits = fits and (value is first or list(map(_layout, value)) == layouts)
+        else:
+            kind, items = ("n", value[:1]) if len(set(map(repr, value))) == 1 else ("N", value)
+            fits = fits and len(value) == len(first)
+        kinds += kind
+        (tensors if kind in "tT" else numbers).extend(items)
+    memories: list[Any] = [tensor.untyped_storage() for tensor in tensors]
+    if not (fits and all(map(is_number, numbers)) and len({memory.target for memory in memories}) == 1):
         return op._op_dk(COMPOSITE_KEY, *arguments, **options)
-    target = first[0].untyped_storage().target
-    results = _staged(_on_each, target, tensors, name, len(first), kinds, keywords, *numbers)
-    return (
-        None
-        if name.endswith("_")
-        else [_like(x, y.node, target) for x, y in zip(first, results, strict=True)]
-    )
+    results = _staged(_on_each, memories, (name, len(first), kinds, keywords), *numbers)
+    if name.endswith("_"):
+        return None
+    return [_like(x, y.node, memories[0].target) for x, y in zip(first, results, strict=True)]
 
 
 def _like(tensor: torch.Tensor, node: Any, target: Target) -> torch.Tensor:
@@ -129,8 +137,8 @@ def _like(tensor: torch.Tensor, node: Any, target: Target) -> torch.Tensor:
 
 def on_plain_copies(function: Callable[..., Any], tensors: Tensors, *others: Any) -> None:
     """As `_staged`, for any tensors. Those that are not plain and row-major are copied, and copied back."""
-    plain = [x if x.is_contiguous() and _is_plain(x) else x.reshape(-1).clone() for x in tensors]
-    _staged(function, plain[0].untyped_storage().target, plain, *others)  # type: ignore[attr-defined]
+    plain = [x if x.is_contiguous() and _layout(x) else x.reshape(-1).clone() for x in tensors]
+    _staged(function, [x.untyped_storage() for x in plain], (), *others)
     for tensor, copy in zip(tensors, plain, strict=True):
         if copy is not tensor:
             tensor.copy_(copy.view(tensor.shape))

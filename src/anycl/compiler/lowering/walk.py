@@ -42,6 +42,8 @@ RULES: dict[str, Callable[["Lowering", Node], Field]] = {}
 _MOST_TERMS = 160
 _MOST_RECOMPUTED_TERMS = 48
 _MOST_SPECIALIZED_TERMS = 400
+_MANY_OUTPUTS = 24  # from here on, light outputs share launches
+_MOST_LIGHT_ELEMENTS = 1 << 14
 
 
 def lowers(*ops: str) -> Callable[[Rule], Rule]:
@@ -78,6 +80,7 @@ class Lowering:
         self._outputs: set[Node] = set()
         self._results: dict[Node, Memory] = {}  # of the outputs that have been stored
         self.overwritable: Sequence[Node] = ()
+        self._lasting: set[Memory] = set()  # of the inputs that are never overwritten
 
     def lower(
         self, inputs: Sequence[Node], outputs: Sequence[Node], overwritable: Sequence[Node] = ()
@@ -104,15 +107,20 @@ class Lowering:
         self._reused = reused_nodes([*nodes, *groups], [*groups, *(self._outputs - grouped)])
         self._reused |= codes_to_store(nodes, self._reused)
         self._round_parameters(nodes)
-        wanted, results = set(outputs) - grouped, self._results
+        wanted, results, light = set(outputs) - grouped, self._results, {}
+        self._lasting = {self._fields[node].memory for node in inputs if node not in overwritable}
         for node in nodes:
             # Constants wait until they are asked for, since a consumer may want them packed instead.
             if not self.is_folded(node) and not self._stays_on_host(node):
                 self.field(node)
-                if node in wanted:
+                if node in wanted and (member := self._light_output(node)):
+                    light[node] = member
+                elif node in wanted:
                     results[node] = self._result(node, results.values())
                 elif node.op == "early":
                     self._store_early(node)
+        self._store_members(list(light.values()))
+        results |= {node: member.output.memory for node, member in light.items()}
         tensors = self._store_groups([group.inputs for group in groups], olds)
         self._fields |= tensors
         results |= {node: self.tensor(node).memory for node in tensors}
@@ -124,6 +132,20 @@ class Lowering:
             memories.append(results[node] if is_new else self._result(node, [*results.values(), *memories]))
         self.program.outputs = memories
         return self.program
+
+    def _light_output(self, node: Node) -> Member | None:
+        """An output that can wait for a shared launch, since it keeps nothing large alive."""
+        field = self.field(node)
+        if len(self._outputs) < _MANY_OUTPUTS or node.size == 0 or self.pending(field):
+            return None
+        if field.is_tensor and same(field.memory.size, field.size):
+            return None
+        memories = {load.memory for load in field.loads() if load.memory} - self._lasting
+        is_light = all(
+            current(memory.size) <= _MOST_LIGHT_ELEMENTS and memory not in self.program.inputs
+            for memory in memories
+        )
+        return Member.of(field, Field.fresh(node.shape, node.dtype)) if is_light else None
 
     def _store_early(self, node: Node) -> None:
         field, rows = self.field(node), range(node.ndim)
@@ -158,7 +180,8 @@ class Lowering:
             joined = fields[first]
             for node in others:
                 joined = joined.beside(fields[node], targets[node])
-            if olds and self.has_room(joined, alone=True) and (member := Member.of(joined, targets[first])):
+            shares = olds or (len(self._outputs) >= _MANY_OUTPUTS and not self.pending(joined))
+            if shares and self.has_room(joined, alone=True) and (member := Member.of(joined, targets[first])):
                 members.append(member)
                 tensors |= targets
             else:
