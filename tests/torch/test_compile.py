@@ -106,3 +106,19 @@ def test_loading_exported_programs(as_onnx):
     np.testing.assert_allclose(found, module(x).detach(), atol=1e-6)
     with pytest.raises(anycl.InputError, match="exported first"):
         anycl.load(module)
+
+
+@PLACES
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_the_fast_paths_of_pytorchs_transformer(place, norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 8, 0, "gelu", batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(2, 3, 8), torch.tensor([[False] * 3, [False, False, True]])
+
+    def function(x, padding):
+        return layer(x, src_key_padding_mask=padding), *layer.self_attn(x, x, x)
+
+    expected = function(x, padding)
+    layer.to(place)
+    way = torch.compile(function, backend="anycl") if place == "cpu" else function
+    torch.testing.assert_close([y.cpu() for y in way(x.to(place), padding.to(place))], expected)

@@ -97,6 +97,15 @@ def test_gradients_of_gradients():
     assert_as_on_host(program)
 
 
+def test_weight_norm(second):
+    def program(device):
+        layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 2)).to(device)
+        layer(torch.randn(2, 2, 4).to(device)).sin().sum().backward()
+        return [x.grad for x in layer.parameters()]
+
+    assert_as_on_host(program, second)
+
+
 OPTIMIZERS = {
     "SGD": {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 0.01},
     "AdamW": {"amsgrad": True},

@@ -60,6 +60,10 @@ def _own_kernels() -> dict[str, Any]:
         "_copy_from": lambda source, destination, *_: copies.copy(destination, source),
         "_local_scalar_dense": copies.item,
         "equal": lambda a, b: a.shape == b.shape and bool((a == b).all()),
+        # Or `nn.TransformerEncoder` would pack a padded batch into a nested tensor.
+        "_nested_tensor_from_mask_left_aligned": lambda *_: False,
+        "_assert_async": lambda tensor: torch._assert_async(tensor.cpu()),
+        "_assert_async.msg": lambda tensor, message: torch._assert_async(tensor.cpu(), message),
         "record_stream": lambda *_: None,
         # So that `module.to` keeps each parameter's identity, and with that any ties between them.
         "_has_compatible_shallow_copy_type": lambda a, b: a.layout == b.layout and a.is_meta == b.is_meta,

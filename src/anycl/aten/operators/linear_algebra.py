@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
+
 import anycl.array as xp
 from anycl.array import Array
-from anycl.array.gathering import scatter_along_axis
+from anycl.array.gathering import scatter, scatter_along_axis
 from anycl.array.linalg.stacks import adjoint, on_stack
 from anycl.array.linalg.triangular import solve_triangular
 from anycl.array.products import matmul_as
@@ -207,6 +209,19 @@ def householder_product(reflectors: Array, factors: Array) -> Array:
 def distances(a: Array, b: Array, order: float, _: Any = None) -> Array:
     differences = a[..., :, None, :] - b[..., None, :, :]
     return vector_norm(differences, order, -1) if a.shape[-1] else xp.sum(differences, -1)
+
+
+def _pairs(count: Any) -> tuple[Array, ...]:
+    return tuple(xp.asarray(each) for each in np.triu_indices(int(count), 1))
+
+
+operator("_pdist_forward")(lambda x, order=2: distances(x, x, order)[_pairs(len(x))])
+
+
+@operator("_pdist_backward")
+def pair_distances_backward(g: Array, x: Array, order: float, _: Array) -> Array:
+    upper = scatter(xp.zeros((len(x), len(x)), g.dtype), _pairs(len(x)), g)
+    return distances_backward(upper + upper.T, x, x, order, distances(x, x, order))
 
 
 @operator("_cdist_backward")

@@ -43,6 +43,18 @@ def likelihood_loss_backward(
     )
 
 
+@operator("multi_margin_loss_backward")
+def margin_loss_backward(
+    g: Array, x: Array, labels: Array, power: int, margin: Any, weights: Any = None, reduction: int = _MEAN
+) -> Array:
+    rows, labels = xp.reshape(widened(x), (labels.size, -1)), xp.reshape(labels, (-1, 1))
+    excess, is_label = margin - xp.take_along_axis(rows, labels, 1) + rows, xp.arange(rows.shape[1]) == labels
+    slopes = xp.where((excess > 0) & ~is_label, excess * 2 if power == 2 else xp.ones_like(excess), 0)
+    slopes = xp.where(is_label, -xp.sum(slopes, 1, keepdims=True), slopes) * xp.reshape(g, (-1, 1))
+    slopes = slopes if weights is None else slopes * xp.take(weights, labels)
+    return xp.reshape(slopes / (rows.size if reduction == _MEAN else rows.shape[1]), x.shape)
+
+
 @operator("_amp_update_scale")
 def update_loss_scale(
     scale: Array, successes: Array, has_overflowed: Array, growth: float, backoff: float, interval: int

@@ -143,3 +143,10 @@ def group_norm_backward(
     weighted = _grouped(g if gain is None else g * per_channel(gain, x.ndim), groups)
     of_x = xp.reshape(_through_norm(weighted, normal, inverse[..., None], (2,)), x.shape)
     return [of_x, channel_sums(g * xp.reshape(normal, x.shape)), channel_sums(g)]
+
+
+@operator("_weight_norm_interface_backward")
+def weight_norm_backward(g: Array, direction: Array, gain: Array, length: Array, axis: int) -> list[Array]:
+    unit, others = widened(direction) / length, tuple(other for other in range(g.ndim) if other != axis)
+    of_gain = xp.sum(widened(g) * unit, others, keepdims=True)
+    return [(g - unit * of_gain) * (gain / length), of_gain]

@@ -110,6 +110,14 @@ def multinomial(weights: Array, count: int, replacement: bool = False) -> Array:
     return xp.sum((ends <= marks) & (ends < ends[..., -1:]), -1)
 
 
+@operator("rrelu_with_noise")
+def random_relu(x: Array, noise: Array, low: Any = 1 / 8, high: Any = 1 / 3, training: bool = False) -> Array:
+    if not training:
+        return xp.where(x > 0, x, x * ((low + high) / 2))
+    noise[...] = cast(xp.where(x > 0, 1, _chances(x) * (high - low) + low), noise.dtype)
+    return x * noise
+
+
 @operator("native_dropout")
 def dropout(x: Array, rate: float, training: bool | None) -> tuple[Array, Array]:
     if training is False or rate in (0, 1):
