@@ -29,6 +29,13 @@ def signal(*shape):
     return normal(*shape, 2).view(np.complex64)[..., 0]
 
 
+def spectrum(*shape):
+    """Of real rows. cuFFT does not ignore the imaginary parts of the first and last bins, as SciPy does."""
+    x = signal(*shape)
+    x.imag[..., [0, -1]] = 0
+    return x
+
+
 def definite(*shape):
     """Symmetric, with eigenvalues from about 3 to 7."""
     x, order = normal(*shape), shape[-1]
@@ -76,7 +83,7 @@ ROUTINES = {
         targeted=2,
     ),
     "rfft": Routine(normal, lambda m, x: m.fft.rfft(x), [(65536, 2048)], [(4096, 2048)], 0.6, 0.7),
-    "irfft": Routine(signal, lambda m, x: m.fft.irfft(x), [(65536, 1025)], [(4096, 1025)]),
+    "irfft": Routine(spectrum, lambda m, x: m.fft.irfft(x), [(65536, 1025)], [(4096, 1025)]),
     "cholesky": Routine(
         definite,
         lambda m, x: m.linalg.cholesky(x),
