@@ -83,7 +83,8 @@ def test_products(opencl_device, name, rows, int8):
         after=lambda y: xp.maximum(y, 0),
         int8=int8,
     )
-    assert f"{name} weights" in compiled.report.steps[-1].description
+    description = compiled.report.steps[0].description
+    assert f"{name} weights" in description and ("on integers" if int8 else "on float") in description
 
 
 @pytest.mark.sweep
@@ -197,7 +198,8 @@ def test_other_vendors_tiles_unpack(real_device, on_unit, name):  # noqa: F811
 def test_each_of_nvidias_tiles_unpacks(real_device, monkeypatch, generation):
     device = simulated(real_device, generation)
     make = partial(packed.from_gguf, "Q4_K", [stored("Q4_K", 2200, 768)[0]])
-    tiles = matrix_unit(device, "float16", device.capabilities).tiles("float16", device.capabilities)
+    unit = matrix_unit(device, "float16", device.capabilities)
+    tiles = unit.unpacking_tiles("float16", device.capabilities)
     for number, tile in enumerate(tile for tile, share in tiles.items() if share):
         monkeypatch.setattr(tile_selection, "choose", lambda *_, choice=(tile, 1 + number % 2): choice)
         steps = check_linear(device, make, random(2100, 768, dtype=np.float16), 2e-3).report.steps

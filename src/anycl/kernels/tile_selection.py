@@ -36,6 +36,8 @@ def _tiles(kind: Kind, capabilities: Capabilities, results: Results) -> dict[Til
     if kind.multiplier is PORTABLE and kind.arithmetic == "float32":
         leaders = {str(tile): tile for tile in PORTABLE.leaders(kind.arithmetic, capabilities)[1:]}
         return PORTABLE.tiles(kind.arithmetic, capabilities, leaders.get(results.calibrated_tile or ""))
+    if kind.loader.endswith("p"):
+        return kind.multiplier.unpacking_tiles(kind.arithmetic, capabilities)
     return kind.multiplier.tiles(kind.arithmetic, capabilities)
 
 

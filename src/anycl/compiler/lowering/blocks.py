@@ -52,8 +52,10 @@ def _block_matmul(lowering: Lowering, node: Node) -> Field:
             lowering.add(streamed_product.multiply(source, packed, unit, epilogue, capabilities))
         else:
             multiply_packed(lowering, node, source.values, packed, epilogue)
-        if isinstance(last := lowering.program.steps[-1], Kernel):
-            last.fused.append(_note(node, is_streamed or not capabilities.uses_work_groups))
+        # A sum over the parts of a split depth may follow the product.
+        latest = reversed(lowering.program.steps)
+        product = next(step for step in latest if isinstance(step, Kernel) and "matmul" in step.fused)
+        product.fused.append(_note(node, is_streamed or not capabilities.uses_work_groups))
 
     return lowering.defer(node, node.shape if is_streamed else (1, *node.shape), emit, gives_pairs=True)
 

@@ -96,6 +96,10 @@ class Multiplier(ABC):
     def tiles(self, arithmetic: str, capabilities: Capabilities) -> dict[Tile, float]:
         """The valid tiles, each with its expected share of the peak rate. Only the tuner tries those at 0."""
 
+    def unpacking_tiles(self, arithmetic: str, capabilities: Capabilities) -> dict[Tile, float]:
+        """Like `tiles`, for block-quantised weights."""
+        return self.tiles(arithmetic, capabilities)
+
     @abstractmethod
     def pace(
         self, tile: Tile, arithmetic: str, turns: int, capabilities: Capabilities

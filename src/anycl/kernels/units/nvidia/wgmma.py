@@ -34,6 +34,7 @@ _MAP_WORDS = 32  # of a TMA's description of a tensor
 _ATTENTION_LOCAL_MEMORY = 224 << 10
 
 _tile = partial(Tile, "wgmma", lanes=128)
+_TALL_TILE = _tile(256, 128, 128, 128, 128, stages=4, loaders=128)
 _TILES = {
     _tile(128, 256, 128, 64, 256, stages=4, loaders=128): 0.9,
     _tile(128, 192, 128, 64, 192, stages=4, loaders=128): 0.84,
@@ -42,7 +43,7 @@ _TILES = {
     _tile(64, 128, 128, 64, 128, stages=8, teams=2, loaders=128): 0.66,
     _tile(64, 64, 128, 64, 64, stages=6, loaders=128, resident=2): 0.52,
     _tile(64, 256, 128, 64, 256, stages=4, teams=2, loaders=128): 0,
-    _tile(256, 128, 128, 128, 128, stages=4, loaders=128): 0,
+    _TALL_TILE: 0,
     _tile(128, 128, 128, 64, 128, stages=6, loaders=128): 0,
     _tile(64, 128, 128, 64, 128, stages=4, loaders=128, resident=2): 0,
     _tile(128, 128, 128, 64, 128, stages=3, resident=2): 0,
@@ -98,6 +99,10 @@ class Wgmma(Mma):
 
     def tiles(self, arithmetic: str, capabilities: Capabilities) -> dict[Tile, float]:
         return _TILES | dict.fromkeys(super().tiles(arithmetic, capabilities), 0)
+
+    def unpacking_tiles(self, arithmetic: str, capabilities: Capabilities) -> dict[Tile, float]:
+        # The more rows a tile has, the fewer times each weight is unpacked.
+        return self.tiles(arithmetic, capabilities) | {_TALL_TILE: 1.05}
 
     def probe_tile(self, arithmetic: str, capabilities: Capabilities) -> Tile:
         return min((tile for tile in _TILES if tile.loaders), key=lambda tile: tile.rows * tile.columns)
