@@ -22,7 +22,8 @@ _MOST_ROWS = 8
 _AHEAD_BYTES = 4096
 _STAGED_BYTES = 200  # on a GPU, for a step of a row: its floats, and their rounded form
 _GROUP_SIZE = 256
-_ITEMS_ACROSS = 0
+_MOST_STAGED_STEPS = 128
+_GROUPS_PER_CORE = 4
 _TILE = 6, 2
 
 
@@ -123,14 +124,15 @@ def _on_gpu(builder: Builder, rows: Size, packed: Packed, unit: DotUnit | None) 
     tile_rows = 1 if same(rows, 1) else 4 if has_room and rows > 2 else 2
     group_size = min(_GROUP_SIZE, capabilities.max_group_size)
     # The wider a group, the fewer times the activations are read. But every core needs a few groups.
-    across = max(
-        (count for count in (8, 16) if packed.outputs >= 4 * count * 4 * capabilities.cores), default=4
-    )
-    across = min(_ITEMS_ACROSS or max(across, 2 * tile_rows), group_size)
-    team = min(group_size // across, power_of_two(steps))
-    while team > 1 and team * (tile_rows * _STAGED_BYTES + across * 20) > capabilities.local_memory * 2 // 3:
-        team //= 2
-    builder.define(ROWS=tile_rows, VECTORS=1, VALUE_PITCH=team * (STEP + 4))
+    most_groups = _GROUPS_PER_CORE * capabilities.cores
+    across = min((count for count in (4, 8) if packed.outputs <= 4 * count * most_groups), default=16)
+    across = min(max(across, 2 * tile_rows), group_size)
+    stretch = min(_MOST_STAGED_STEPS, power_of_two(steps))
+    room = capabilities.local_memory * 2 // 3 - 20 * group_size  # less each item's sums and squares
+    while stretch > 1 and stretch * tile_rows * _STAGED_BYTES > room:
+        stretch //= 2
+    team = min(group_size // across, stretch)
+    builder.define(ROWS=tile_rows, VECTORS=1, STAGED_STEPS=stretch, VALUE_PITCH=stretch * (STEP + 4))
     builder.define(ROW_SPACE="local")
     builder.divisor("row_blocks", row_blocks := divide_up(rows, tile_rows))
     builder.needs_registers(8 * packed.format.bits + 24 * tile_rows + 24)

@@ -157,12 +157,16 @@ INLINE void add_step(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VE
 // The activations at `at` of one row, with zeros past the depth. Rows past the last repeat it.
 // A norm, which only a single row has, is left to vector.cl.
 INLINE VECTOR activations_at(PARAMETERS, INDEX row, INDEX at, VECTOR *squares) {
-    if (at >= depth) return 0;
+    // With no branch round them, an item's loads are all on their way together.
+    const INDEX inside = min(at, (depth - 1) & -WIDTH);
 #if NORMALIZES
-    return vector_at(ARGUMENTS, at, squares);
+    VECTOR more_squares = *squares;
+    const VECTOR values = vector_at(ARGUMENTS, inside, &more_squares);
+    *squares = at < depth ? more_squares : *squares;
 #else
-    const int count = DEPTH_RAGGED ? min((INDEX)WIDTH, depth - at) : WIDTH;
-    const VECTOR values = source(ARGUMENTS, min(row, rows - 1), at, count);
-    return DEPTH_RAGGED ? (LANE_NUMBERS < (MASK)(uint)count ? values : (VECTOR)0) : values;
+    const int count = DEPTH_RAGGED ? min((INDEX)WIDTH, depth - inside) : WIDTH;
+    VECTOR values = source(ARGUMENTS, min(row, rows - 1), inside, count);
+    if (DEPTH_RAGGED) values = LANE_NUMBERS < (MASK)(uint)count ? values : (VECTOR)0;
 #endif
+    return at < depth ? values : (VECTOR)0;
 }
