@@ -25,7 +25,7 @@ from anycl.array.staging import Staged
 
 RANDOM = np.random.default_rng(0)
 SHAPES = [(4096, 4096), (4096, 14336), (14336, 4096)]  # the depth and outputs of Llama 8B's layers
-HEAD = 4096, 128256
+WIDE_SHAPES = [(4096, 28672), (8192, 28672), (4096, 128256)]  # its gate and up as one, 70B's up, the head
 BEYOND_CACHES = 1 << 28  # bytes
 
 
@@ -107,16 +107,16 @@ def against_a_copy(device, name, depth, outputs, *, int8=False):
     copies = [weights.words ^ 0 for _ in range(-(-BEYOND_CACHES // size))]
 
     def products(given):
-        # Each waits for the one before, as a model's layers do, or several would share a launch.
-        results = []
+        # Each takes the result of the one before, as a model's layers do, or several would share a launch.
+        row, results = given[0], []
         for words in given[1:]:
-            row = given[0] + 1e-30 * results[-1][:, :1] if results else given[0]
             results.append(replace(weights, words=words).linear(row, int8=int8))
-        return results
+            row = results[-1][:, :depth]
+        return [results[0], results[-1]]
 
     run = partial(Staged(products, device), [x, *copies])
     expected = np.asarray(x) @ np.asarray(weights.take(xp.arange(64, device=device))).T
-    require_close(name, np.asarray(run()[-1])[:, :64], expected, 2e-2 if int8 else 1e-5)
+    require_close(name, np.asarray(run()[0])[:, :64], expected, 2e-2 if int8 else 1e-5)
     buffers = [device.uploaded(np.ones(BEYOND_CACHES, np.uint8)) for _ in range(2)]
     copy = partial(
         cl.enqueue_copy, device.queue, *[each.handle for each in buffers], byte_count=BEYOND_CACHES
@@ -155,7 +155,7 @@ def main(*parts):
     on_gpu = device.kind == "gpu"
     print(f"Device: {device.name}")
     if "row" in parts and on_gpu:
-        for shape in (*SHAPES, HEAD):
+        for shape in (*SHAPES[:2], *WIDE_SHAPES):
             against_a_copy(device, "Q4_0", *shape)
     elif "row" in parts:
         for shape in (*SHAPES, (4096, 65536)):
