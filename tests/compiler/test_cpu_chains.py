@@ -59,11 +59,6 @@ def test_workers_that_never_wait_leave_nothing_undone(cpu, stored_plans, monkeyp
     assert launches_of_right_runs(anycl.load(network(), device=cpu)) == 2
 
 
-def test_much_work_is_split_so_that_workers_that_left_come_back(cpu, stored_plans, monkeypatch):
-    monkeypatch.setattr(cpu_chain, "_MOST_WORK", 10 * 300 * WIDTH**2)
-    assert LAYERS / 10 <= launches_of_right_runs(anycl.load(network(), device=cpu)) < LAYERS / 2
-
-
 def test_a_stored_plan_keeps_its_chains(cpu, stored_plans):
     for _ in range(2):
         assert launches_of_right_runs(anycl.load(network(), device=cpu)) == 2

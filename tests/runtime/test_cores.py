@@ -69,6 +69,7 @@ print(device.capabilities.compute_units, "POCL_MAX_PTHREAD_COUNT" in os.environ)
         ({21, 20}, 2, {4, 6}, {}, {20: {4}, 21: {6}}),
         ({20, 21, 22}, 2, {4, 6}, {}, {20: {4}, 21: {6}, 22: {4}}),
         ({21, 20}, 2, {4, 6}, {"POCL_AFFINITY": "0"}, {}),
+        ({21, 20}, 2, {4, 6}, {"niceness": 10}, {}),
         ({21, 20}, 2, {4, 5, 6}, {}, {}),
         ({20, 21, 22}, 3, {4, 6}, {}, {}),
         (set(range(20, 36)), 16, set(range(16)), {}, {}),
@@ -79,6 +80,7 @@ def test_threads_are_pinned_only_to_a_few_cores(monkeypatch, threads, units, cor
     with monkeypatch.context() as patch:
         patch.setattr("os.environ", setting)
         patch.setattr("os.sched_getaffinity", lambda _: cores, raising=False)
+        patch.setattr("os.nice", lambda _: setting.get("niceness", 0), raising=False)
         patch.setattr("os.sched_setaffinity", pinned.__setitem__, raising=False)
         pocl.pin(threads, units)
     assert pinned == expected

@@ -31,7 +31,7 @@ _ARGUMENT_BYTES = 3072
 _MOST_TICKETS = 1 << 30
 _PRODUCTS = "matmul", "conv"
 _FEWEST_CPU_LINKS = 24
-_MOST_CPU_WORK = 3 * 10**7  # of a plan's average kernel, for each of up to four cores
+_MOST_CPU_WORK = 3 * 10**7  # of a plan's average kernel, for each of up to 16 cores
 # Past the eighth, a worker needs this much of the average kernel, or it spins for longer than it works.
 _LEAST_CPU_WORK = 5 * 10**5
 
@@ -173,7 +173,7 @@ def add_cpu_chains(program: Program, device: OpenCLDevice, capabilities: Capabil
     sizes_vary = any(isinstance(work, Symbolic) for work in works)
     if (vector_products if sizes_vary else len(works)) < _FEWEST_CPU_LINKS:
         return
-    if (average := sum(map(current, works)) // len(works)) > _MOST_CPU_WORK * min(cores, 4):
+    if (average := sum(map(current, works)) // len(works)) > _MOST_CPU_WORK * min(cores, 16):
         return
     workers = min(cores, max(8, average // _LEAST_CPU_WORK))
     counters = cpu_chain.counters_for(workers)

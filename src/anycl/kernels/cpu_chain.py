@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anycl.graph.dtypes import INT32, INT64
-from anycl.graph.sizes import Size, current, derive
+from anycl.graph.sizes import Size, derive
 from anycl.kernels.codegen.builder import Kernel, Number, Pointer
 from anycl.kernels.codegen.c_types import storage_type, value_type
 from anycl.kernels.codegen.fields import Memory
@@ -18,8 +18,6 @@ from anycl.runtime import KernelSource
 _SLOTS = 120  # for buffers; OpenCL allows any kernel 128 pointers
 _LINE = 128  # counters, one for each link and one to spare
 _HEADER = 4  # longs at the start of a link's row
-# A worker that leaves returns only at the next launch, so a launch ends after some 10 ms of one core's work.
-_MOST_WORK = 4 * 10**8
 _SPARE_BYTE = Number(0, np.dtype(np.uint8))
 
 
@@ -76,12 +74,7 @@ def _parts(links: Sequence[Kernel], counters: Memory) -> list[tuple[list[Kernel]
     parts: list[tuple[list[Kernel], dict[Memory, int]]] = []
     for link in links:
         memories = [pointer.memory for pointer in link.pointers]
-        if (
-            not parts
-            or len(parts[-1][0]) == _LINE - 1
-            or len(parts[-1][1].keys() | memories) > _SLOTS
-            or sum(current(earlier.work) for earlier in parts[-1][0]) > _MOST_WORK
-        ):
+        if not parts or len(parts[-1][0]) == _LINE - 1 or len(parts[-1][1].keys() | memories) > _SLOTS:
             parts.append(([], {counters: 0}))
         members, slots = parts[-1]
         members.append(link)

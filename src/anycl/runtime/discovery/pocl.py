@@ -63,9 +63,10 @@ def pin(threads: set[int], compute_units: int) -> None:
 
     Linux often wakes two of them on one core, and a small network's run is over before it moves one. With
     many cores that costs little, while a pinned thread on a busy core would hold up all the others.
+    At a low priority it would starve there.
     POCL_AFFINITY would take no notice of `taskset`, and child processes would inherit it.
     """
-    if not threads or "POCL_AFFINITY" in os.environ:
+    if not threads or "POCL_AFFINITY" in os.environ or os.nice(0) > 0:
         return
     if compute_units == len(cores := os.sched_getaffinity(0)) <= _MOST_PINNED:
         # Newer versions have one more thread, for callbacks. The workers are still consecutive.
