@@ -4,7 +4,7 @@ python -m tests.torch.networks [--only resnet50,bert] [--ways eager,compiled,hos
 
 "eager" moves the module to the device, "compiled" compiles it there, and "host" compiles it where it is.
 Errors are relative, over all the outputs and over all the gradients of a training step without dropout.
-The first three networks need torchvision.
+The ResNets, MobileNetV3 and the ViT need torchvision.
 """
 
 import argparse
@@ -79,7 +79,8 @@ def _text(name, small):
 
 
 NETWORKS = {
-    "resnet50": lambda small: _vision("resnet50", 64 if small else 224, zero_init_residual=True),
+    "resnet50": lambda small: _vision("resnet50", 64 if small else 224),
+    "resnet50_zero_init": lambda small: _vision("resnet50", 64 if small else 224, zero_init_residual=True),
     "mobilenet_v3": lambda small: _vision("mobilenet_v3_large", 64 if small else 224),
     "vit": lambda small: _vision("vit_b_16", side := 32 if small else 224, image_size=side),
     "unet": lambda small: (UNet(8 if small else 32), {"x": torch.randn(2, 3, *[16 if small else 96] * 2)}),
@@ -150,12 +151,17 @@ def main():
     parser.add_argument(
         "--generate", action="store_true", help="SmolLM2's greedy text too, which downloads it"
     )
+    parser.add_argument("--control", action="store_true", help="also how far the host is from float64")
     options, worst = parser.parse_args(), []
     print(f"{anycl.get_device().name}; PyTorch {torch.__version__}")
     for name in filter(None, options.only.split(",")):
         torch.manual_seed(0)
         module, inputs = NETWORKS[name](options.small)
         expected = step(module, inputs)
+        if options.control:
+            wide = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
+            own = map(relative_error, expected, step(copy.deepcopy(module).double(), wide))
+            print(f"{name}, the host against float64:", *[f"{error:.1e}" for error in own])
         for way in options.ways.split(","):
             worst += (found := errors(module, inputs, way, expected))
             print(

@@ -77,7 +77,10 @@ def outcome(name, function, sample, device):
     )
     gradients, generator = [], torch.Generator().manual_seed(0)
     if sources and outputs:
-        weights = [torch.randn(x.shape, dtype=x.dtype, generator=generator).to(x.device) for x in outputs]
+        weights = [
+            torch.randn(x.shape, dtype=torch.cfloat if x.is_complex() else None, generator=generator).to(x)
+            for x in outputs
+        ]
         gradients = torch.autograd.grad(outputs, sources, weights, allow_unused=True)
     return [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in tree_leaves((results, gradients))]
 
@@ -105,6 +108,23 @@ def compare(found, expected, *, shapes_only):
             msg=lambda text, number=number: f"result {number}: {text}",
             **tolerances,
         )
+
+
+def agrees_with_float64(name, entry, sample, found):
+    """The host's own float32 result may be the one that rounding has spoilt."""
+
+    def recast(old, new):
+        return lambda x: (
+            x.detach().to(new).requires_grad_(x.requires_grad) if getattr(x, "dtype", None) == old else x
+        )
+
+    try:
+        exact = outcome(name, entry, sample.transform(recast(torch.float32, torch.float64)), "cpu")
+        compare(found, list(map(recast(torch.float64, torch.float32), exact)), shapes_only=False)
+    except (AssertionError, RuntimeError):
+        return False
+    print(f"{name}: a sample agrees with the host's float64, and not with its float32")
+    return True
 
 
 def verdict(name, entry, *, most=None, compiled=False, verbose=False):
@@ -135,6 +155,8 @@ def verdict(name, entry, *, most=None, compiled=False, verbose=False):
         try:
             compare(found, expected, shapes_only=is_random(name, sample))
         except AssertionError as error:
+            if agrees_with_float64(name, entry, sample, found):
+                continue
             return "wrong", " ".join(str(error).split())[:300] + f"\n{sample.summary()}" * verbose
     if refusal:
         return "refused", refusal

@@ -87,6 +87,25 @@ def test_autograd_notices_a_write_to_what_it_saved():
         y.sum().backward()
 
 
+def test_inference_mode():
+    with torch.inference_mode():
+        inside = torch.ones(2, device="anycl") + 1
+    outside = torch.ones(2, device="anycl") + inside
+    assert (inside.is_inference(), outside.is_inference(), outside.tolist()) == (True, False, [3, 3])
+
+
+def test_an_optimizers_tensors_share_launches(real_device):
+    weights = [nn.Parameter(torch.ones(size + 1).to("anycl")) for size in range(30)]
+    optimizer = torch.optim.AdamW(weights)
+    for weight in weights:
+        weight.grad = torch.ones(weight.shape).to("anycl")
+    for _ in range(2):
+        before = real_device.stats().launches
+        optimizer.step()
+    assert real_device.stats().launches - before < len(weights)
+    assert weights[-1].tolist() == pytest.approx([0.99798] * 30, abs=1e-5)
+
+
 def test_gradients_of_gradients():
     def program(device):
         module, x = small_network().to(device), torch.randn(5, 4).to(device).requires_grad_()
@@ -277,6 +296,19 @@ def test_a_loader_that_pins_memory():
 def test_an_index_out_of_range_is_an_error():
     with pytest.raises(IndexError):
         nn.Embedding(3, 2).to("anycl")(torch.tensor([1, -1], device="anycl")).cpu()
+
+
+def test_drawing_by_bad_weights_is_an_error(second):
+    with pytest.raises(RuntimeError, match="probability tensor"):
+        torch.tensor([torch.nan, 1], device=second).multinomial(1)
+
+
+def test_an_embedding_with_a_largest_norm(second):
+    def program(device):
+        layer = nn.Embedding(4, 3, max_norm=1).to(device)
+        return layer(torch.tensor([[1, 2], [2, 0]], device=device)), layer.weight
+
+    assert_as_on_host(program, second)
 
 
 def test_a_missing_operator_is_named_or_runs_on_the_host(monkeypatch, caplog):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from typing import Any
 
@@ -155,13 +155,19 @@ class _Seed(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
 
+@cache
+def _seed(target: Target, dtype: torch.dtype, for_inference: bool) -> torch.Tensor:
+    with torch.inference_mode(for_inference):
+        return torch.Tensor._make_wrapper_subclass(_Seed, (0,), dtype=dtype, device=target.torch_device)
+
+
 def tensor_on(
     memory: Memory, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
     if memory.target.index:
         # PyTorch believes in one such device, and keeps a thread of the backward pass only for that.
         torch._C._set_multithreading_enabled(False)
-    seed = torch.Tensor._make_wrapper_subclass(_Seed, (0,), dtype=dtype, device=memory.target.torch_device)
+    seed = _seed(memory.target, dtype, torch.is_inference_mode_enabled())
     tensor = _as_strided(CPU_KEY, seed, (0,), (1,))
     _set_storage(CPU_KEY, tensor, memory, 0, shape, strides)
     return tensor

@@ -186,7 +186,7 @@ class Segment:
         notes, permuted = [], cache(forms.permuted)
         for node, model, is_activation in zip(self.outputs, self._models, self._is_activation, strict=True):
             if model is None:
-                stored, order = from_sizes([values[node]], INT64).node, ()
+                stored, order = from_sizes([values[node]], INT64).node, tuple[int, ...]()
             else:
                 value, order = values[node]._real.node, model[2]
                 if model[0].is_complex:

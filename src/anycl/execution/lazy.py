@@ -243,7 +243,7 @@ def _trace(members: dict[Node, int], outputs: list[Node], overwritten: Node | No
         elif node.op == "call":
             call = node["function"], *[copies[source] for source in node.inputs]
             if call not in calls:
-                calls[call] = call[0](call[1:])
+                calls[call] = node["function"](call[1:])
             copies[node] = calls[call][node["result"]]
         elif _is_parameter(node):
             copies[node] = Node("parameter", (), node.shape, node.dtype, {"number": len(scope.numbers)})

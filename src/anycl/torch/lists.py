@@ -1,10 +1,12 @@
 """Operators on lists of tensors, which optimisers use. Each is one plan that writes in place."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch._ops import OpOverload
 
@@ -18,7 +20,6 @@ from anycl.aten.forms import Form
 from anycl.aten.memory import Memory, Target, place_of, tensor_on
 from anycl.aten.registry import TABLE, cast, widened
 from anycl.execution.signatures import is_number
-from anycl.graph.dtypes import computed_as
 from anycl.torch.dispatch import COMPOSITE_KEY
 
 ELEMENTWISE = frozenset({
@@ -73,22 +74,23 @@ def _staged(
 
 
 def _on_each(
-    arrays: list[Array], name: str, count: int, kinds: str, keywords: tuple[str, ...], *numbers: Any
+    arrays: list[Array], name: str, count: int, kinds: str, keywords: tuple[str, ...]
 ) -> list[Array]:
-    """`kinds` has a letter for each argument: a list of tensors or numbers (T, N), or just one (t, n)."""
-    sources = {"t": iter(arrays), "n": iter(range(len(numbers)))}
+    """`kinds` has a letter for each argument: a list of tensors or numbers (T, N), or just one (t, n).
+
+    The last array holds any numbers, so that a step with a new learning rate is like the one before.
+    """
+    sources: dict[str, Any] = {"t": iter(arrays), "n": itertools.count()}
     columns = [
         [next(sources[kind.lower()]) for _ in range(count)]
         if kind.isupper()
         else [next(sources[kind])] * count
         for kind in kinds
     ]
-    # Tensors can share a launch only if they also share the node of each number.
-    number_as = cache(lambda place, dtype: cast(numbers[place], computed_as(dtype)))
     results = []
     for x, *given in zip(*columns, strict=True):
         others = [
-            number_as(y, x.dtype) if kind in "nN" else xp.reshape(y, x.shape if kind == "T" else ())
+            arrays[-1][y] if kind in "nN" else xp.reshape(y, x.shape if kind == "T" else ())
             for y, kind in zip(given, kinds[1:], strict=True)
         ]
         split = len(others) - len(keywords)
@@ -104,7 +106,7 @@ def _on_each(
 def for_each(op: OpOverload, /, *arguments: Any, **options: Any) -> Any:
     name, first = op._schema.name.removeprefix("aten::_foreach_"), arguments[0]
     keywords = ("value",) if name.startswith("addc") and len(arguments) == 4 else tuple(options)
-    layouts = list(map(_layout, first)) if isinstance(first, list) else []
+    layouts: list[Any] = list(map(_layout, first)) if isinstance(first, list) else []
     kinds, tensors, numbers = "", list[torch.Tensor](), list[Any]()
     fits = bool(layouts) and all(layouts)
     for value in (*arguments, *options.values()) if fits else ():
@@ -124,7 +126,10 @@ def for_each(op: OpOverload, /, *arguments: Any, **options: Any) -> Any:
     memories: list[Any] = [tensor.untyped_storage() for tensor in tensors]
     if not (fits and all(map(is_number, numbers)) and len({memory.target for memory in memories}) == 1):
         return op._op_dk(COMPOSITE_KEY, *arguments, **options)
-    results = _staged(_on_each, memories, (name, len(first), kinds, keywords), *numbers)
+    if numbers:
+        dtype = np.float64 if any(layout[2] == torch.float64 for layout in layouts) else np.float32
+        memories.append(Memory.uploaded(memories[0].target, np.array(numbers, dtype)))
+    results = _staged(_on_each, memories, (name, len(first), kinds, keywords))
     if name.endswith("_"):
         return None
     return [_like(x, y.node, memories[0].target) for x, y in zip(first, results, strict=True)]

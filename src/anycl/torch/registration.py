@@ -49,8 +49,15 @@ def _attention(
     return aten._scaled_dot_product_efficient_attention(q, k, v, mask, False, rate, is_causal, scale=scale)[0]
 
 
+def _multinomial(weights: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
+    """Waits for the device, since a diverged model would otherwise go on drawing the same token."""
+    if not (weights.isfinite() & (weights >= 0) & (weights.sum(-1, keepdim=True) > 0)).all():
+        raise RuntimeError("probability tensor contains either `inf`, `nan`, an element < 0 or only zeros")
+    return dispatch.run(aten.multinomial.default, weights, *arguments, **options)
+
+
 def _own_kernels() -> dict[str, Any]:
-    kernels = {
+    kernels: dict[str, Any] = {
         "empty.memory_format": copies.empty,
         "empty_strided": copies.empty_strided,
         "resize_": copies.resize,
@@ -64,6 +71,7 @@ def _own_kernels() -> dict[str, Any]:
         "_nested_tensor_from_mask_left_aligned": lambda *_: False,
         "_assert_async": lambda tensor: torch._assert_async(tensor.cpu()),
         "_assert_async.msg": lambda tensor, message: torch._assert_async(tensor.cpu(), message),
+        "multinomial": _multinomial,
         "record_stream": lambda *_: None,
         # So that `module.to` keeps each parameter's identity, and with that any ties between them.
         "_has_compatible_shallow_copy_type": lambda a, b: a.layout == b.layout and a.is_meta == b.is_meta,

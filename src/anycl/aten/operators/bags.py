@@ -56,7 +56,8 @@ def embedding_bag(
 
 @operator("_embedding_bag_backward")
 def embedding_bag_backward(g: Array, index: Array, offsets: Array, *rest: Any) -> Array:
-    _, _, chosen, rows, by_frequency, mode, is_sparse, weights, padding = (*rest, -1)[:9]
+    _, _, chosen, rows, by_frequency, mode, is_sparse, weights = rest[:8]
+    padding = rest[8] if rest[8:] else -1
     if is_sparse:
         raise NotImplementedError("anycl lacks the operator aten._embedding_bag_sparse_backward")
     g, (bags, counts, sizes) = widened(g), _bags(index, offsets, g.shape[0], padding)

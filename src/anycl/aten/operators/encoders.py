@@ -17,15 +17,20 @@ def _linear(x: Array, weights: Array, bias: Array) -> Array:
 
 
 @operator("_native_multi_head_attention")
-def multi_head_attention(q: Array, k: Array, v: Array, _: Any, heads: int, *rest: Any) -> list[Array]:
+def multi_head_attention(q: Array, k: Array, v: Array, _: Any, heads: int, *rest: Any) -> list[Any]:
     options = rest + (None, True, True, None)[len(rest) - 4 :]
-    weights, biases, last_weights, last_bias, hidden, _, averages, mask_kind = options
+    weights, biases, last_weights, last_bias, hidden, has_weights, averages, mask_kind = options
+    shape = q.shape
     parts = zip((q, k, v), xp.split(weights, 3), xp.split(biases, 3), strict=True)
-    split = [xp.moveaxis(xp.reshape(_linear(*part), (*part[0].shape[:2], heads, -1)), 2, 1) for part in parts]
+    q, k, v = [
+        xp.moveaxis(xp.reshape(_linear(*part), (*part[0].shape[:2], heads, -1)), 2, 1) for part in parts
+    ]
     if hidden is not None and mask_kind == _KEY_PADDING:
         hidden = hidden[:, None, None]
-    attended = attend(*split, [None if hidden is None else hidden == 0])
-    result = _linear(xp.reshape(xp.moveaxis(attended.output, 1, 2), q.shape), last_weights, last_bias)
+    attended = attend(q, k, v, [None if hidden is None else hidden == 0])
+    result = _linear(xp.reshape(xp.moveaxis(attended.output, 1, 2), shape), last_weights, last_bias)
+    if not has_weights:
+        return [result, None]
     return [result, xp.mean(attended.weights, 1) if averages else attended.weights]
 
 

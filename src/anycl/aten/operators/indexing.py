@@ -6,7 +6,7 @@ from typing import Any
 import anycl.array as xp
 from anycl.array import Array
 from anycl.array.gathering import scatter, scatter_along_axis
-from anycl.aten.operators.reductions import along_axis
+from anycl.aten.operators.reductions import along_axis, vector_norm
 from anycl.aten.registry import cast, operator, promoted, widened, with_an_axis
 from anycl.graph.dtypes import BOOL, INT64, UINT8, identity
 from anycl.graph.primitives import replaced
@@ -94,6 +94,16 @@ def index_select(x: Array, axis: int, index: Array) -> Array:
 @operator("embedding")
 def embedding(table: Array, index: Array, *_: Any) -> Array:
     return xp.take(table, from_start(index, table.shape[0]), 0)
+
+
+@operator("embedding_renorm")
+def limit_norms(table: Array, index: Array, limit: float, order: float) -> Array:
+    index = xp.reshape(index, -1)
+    rows = widened(table[index])
+    norms = vector_norm(rows, order, 1, True)
+    return scatter(
+        table, [index], cast(xp.where(norms > limit, rows * limit / (norms + 1e-7), rows), table.dtype)
+    )
 
 
 @operator("embedding_dense_backward")

@@ -80,7 +80,7 @@ def normal_around(mean: Any, deviation: Any = 1.0, shape: Any = None, *, dtype: 
 
 @operator("randint")
 def integers(*arguments: Any, dtype: np.dtype) -> Array:
-    low, high, shape = (0, *arguments)[-3:]
+    low, high, shape = arguments if len(arguments) == 3 else (0, arguments[0], arguments[1])
     return _Draws().integers(low, high, size=tuple(shape))
 
 
