@@ -70,6 +70,7 @@ CASES = {
     "EXPAND(A1,2,2,0)": [[3, 0], [0, 0]],
     "XLOOKUP({2;3},A1:A4,C1:C4)": [30, 10],
     "COUNTIF(A1:A4,UNIQUE(A1:A4))": [1, 2, 1],
+    "NETWORKDAYS.INTL(45000,45003,{1;7})": [3, 2],
     "PERCENTOF(C1:C2,C1:C4)": 0.3,
     # Text
     'TEXTSPLIT("a,b;c",",",";")': [["a", "b"], ["c", NA]],
@@ -198,6 +199,7 @@ def test_what_only_looks_like_a_circle_is_computed(load):
         ("Forking(60)", "300 times"),
         ("SEQUENCE(1000000,10000)", "33,554,432"),
         ("MAKEARRAY(1000000,10000,LAMBDA(r,c,1))", "33,554,432"),
+        ("HYPGEOMDIST(1,2,3,1E+15)", "10,000,000,000"),
         ("EXPAND(1,1000000,10000)", "33,554,432"),
         ("SEQUENCE(1000000)*SEQUENCE(1,10000)", "33,554,432"),
     ],

@@ -13,3 +13,4 @@ ARRAY_CELLS = 1 << 25  # of an array inside one formula
 RECURSION_DEPTH = 1024  # of LAMBDAs that call one another
 RECURSIVE_CALLS = 50_000  # that follow from one call
 SPILL_RESIZES = 64  # of one formula in one calculation
+POPULATION = 10**10  # of the hypergeometric distribution

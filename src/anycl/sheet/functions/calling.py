@@ -14,7 +14,7 @@ from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operands import Nested, Operand, as_area, contents, corner, is_single
 from anycl.sheet.compute.reading import read
 from anycl.sheet.compute.references import Reference, Union
-from anycl.sheet.compute.signals import OneByOne, in_batches
+from anycl.sheet.compute.signals import OneByOne, Split, in_batches
 from anycl.sheet.compute.values import OMITTED, Value, choose
 from anycl.sheet.functions.aggregates import listed
 from anycl.sheet.functions.registry import AREA_ROLES, UNREAD_ROLES, Function
@@ -51,7 +51,11 @@ def call(function: Function, frame: Frame, given: Sequence[Operand]) -> Operand:
     if function.toolpak and any(isinstance(given[place], Reference) for place in lifted):
         return Value.of_error(VALUE)
     if not takes_areas:
-        return elementwise(frame, lambda *values: corner(frame, function(frame, values)), arguments)
+        try:
+            return elementwise(frame, lambda *values: corner(frame, function(frame, values)), arguments)
+        except Split as split:
+            if split.labels.ndim == 1:  # otherwise it is the array's elements that differ in an option
+                raise
     return _for_each_element(function, frame, arguments, lifted)
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from anycl.sheet.cells import DIVIDE
+from anycl.sheet import limits
+from anycl.sheet.cells import DIVIDE, Unsupported
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.operations import Logical, Number, from_scipy
+from anycl.sheet.compute.scalars import FLOAT
 from anycl.sheet.compute.values import Value
 from anycl.sheet.functions.registry import function
 
@@ -189,10 +191,18 @@ def negative_binomial_mass(failures: Number, successes: Number, probability: Num
     return negative_binomial(failures, successes, probability, op.NO)
 
 
+def _affordable(population: float) -> float:
+    """SciPy's time grows with the population."""
+    if population > limits.POPULATION:
+        raise Unsupported(f"a population of {population:,.0f} is past the limit of {limits.POPULATION:,}")
+    return population
+
+
 @function("HYPGEOM.DIST")
 def hypergeometric(
     successes: Number, sample: Number, all_successes: Number, population: Number, is_cumulative: Logical
 ) -> Number:
+    population = op.each(_affordable, population, dtype=FLOAT)
     counts = map(op.floor, (successes, population, all_successes, sample))
     return op.require(successes >= 0, _either("hypergeom", "pmf", is_cumulative, *counts))
 
