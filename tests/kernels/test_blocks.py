@@ -135,7 +135,7 @@ def test_a_row_in_the_padding_is_out_of_range(real_device):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("depth", "int8"), [(2304, False), (32, False), (96, True)])
+@pytest.mark.parametrize(("depth", "int8"), [(4352, False), (32, False), (96, True), (4352, True)])
 def test_a_norm_and_its_products_with_one_row_are_one_launch(opencl_device, depth, int8):
     matrices, gains = [random(outputs, depth) for outputs in (40, 24)], random(depth, seed=1)
 
