@@ -92,7 +92,7 @@ def test_a_chain_on_a_device(device):
 
 
 @pytest.mark.parametrize(
-    "use", [lambda z: z < z, xp.floor, xp.max, lambda z: xp.astype(z, xp.float32), lambda z: z // 2]
+    "use", [lambda z: z < z, xp.floor, xp.median, lambda z: xp.astype(z, xp.float32), lambda z: z // 2]
 )
 def test_what_has_no_meaning_is_refused(use):
     with pytest.raises(anycl.InputError, match="complex"):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -168,3 +169,16 @@ def test_the_default_float_reaches_jit_and_leaves_front_ends_and_float32_alone(d
         )
     with pytest.raises(anycl.InputError, match="float32 or float64"):
         xp.set_default_float("float16")
+
+
+def test_a_fit_without_float64_warns_where_it_loses_rank(defaults, monkeypatch):
+    defaults("numpy", "float32")
+    device = anycl.get_device("numpy")
+    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, fp64=False))
+    steps = xp.arange(5000)
+    with pytest.warns(np.exceptions.RankWarning):
+        xp.linalg.lstsq(xp.vander(steps, 2), steps)
+    with pytest.warns(np.exceptions.RankWarning):
+        xp.polyfit(steps[2000:2020], steps[:20], 2)
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_allclose(xp.polyfit(steps[:20], steps[3:23], 1), [1, 3], rtol=1e-5)

@@ -136,3 +136,10 @@ def test_bad_requests_are_explained():
     ):
         with pytest.raises(anycl.InputError):
             request()
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_lists_and_numpys_arrays_are_shuffled_in_place(kind):
+    names = kind(list("abcdefghijkl"))
+    xp.random.default_rng(0, device="numpy").shuffle(names)
+    assert "".join(sorted(names)) == "abcdefghijkl" != "".join(names)

@@ -27,6 +27,7 @@ from anycl.errors import DeviceError, DtypeError, InputError
 from anycl.execution.lazy import realize
 from anycl.execution.stored import Stored
 from anycl.graph import primitives
+from anycl.graph.dtypes import FLOAT64
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape, Size, Symbolic, product
 from anycl.graph.stand_ins import NumberStandIn, SizeStandIn
@@ -52,9 +53,9 @@ def _unary(name: str) -> Callable[[Array], Array]:
 def _binary(name: str, *, reflected: bool = False) -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any, /) -> Array:
         if not isinstance(other, _OPERANDS):
-            if not isinstance(other, list | tuple):
+            if not isinstance(other, list | tuple | range):
                 return NotImplemented
-            other = _namespace.asarray(other, device=self.device)
+            other = _beside((self,), other)
         function = getattr(_namespace, name)
         return function(other, self) if reflected else function(self, other)
 
@@ -430,17 +431,25 @@ def broadcast_nodes(nodes: Sequence[Node]) -> list[Node]:
     return [primitives.broadcast(node, shape) for node in nodes]
 
 
+def _beside(others: Sequence[Any], value: Any) -> Array:
+    """An array on the device of the `others`. Python's floats keep their digits beside float64."""
+    x = _namespace.asarray(value, device=common_device(others))
+    if hasattr(value, "dtype") or x.dtype.kind not in "fc":
+        return x
+    if not any(isinstance(each, Array | np.ndarray) and real_dtype(each.dtype) == FLOAT64 for each in others):
+        return x
+    return _namespace.asarray(value, promote(x.dtype, FLOAT64), device=x.device)
+
+
 def as_arrays(*values: Any) -> tuple[Array, ...]:
     """Whatever `asarray` takes goes to the device of the arrays among the values."""
-    device = common_device(values)
-    return tuple(x if isinstance(x, Array) else _namespace.asarray(x, device=device) for x in values)
+    common_device(values)  # which refuses a mix of devices
+    return tuple(x if isinstance(x, Array) else _beside(values, x) for x in values)
 
 
 def as_operands(*values: Any) -> list[Any]:
     """As `as_arrays`, but numbers stay, since they take the dtype of the arrays beside them."""
-    return [
-        x if isinstance(x, _OPERANDS) else _namespace.asarray(x, device=common_device(values)) for x in values
-    ]
+    return [x if isinstance(x, _OPERANDS) else _beside(values, x) for x in values]
 
 
 def written(result: Array, out: Any) -> Any:
@@ -463,7 +472,7 @@ def on_array(function: Function) -> Function:
     @wraps(function)
     def wrapper(x: Any, /, *arguments: Any, out: Any = None, **options: Any) -> Any:
         if not isinstance(x, Array):
-            x = _namespace.asarray(x, device=common_device(arguments))
+            x = _beside(arguments, x)
         return written(function(x, *arguments, **options), out)
 
     return cast(Function, wrapper)

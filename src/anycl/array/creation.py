@@ -50,7 +50,10 @@ def asarray(
     if copy is False:
         raise InputError("an array cannot be moved to a device without a copy")
     if isinstance(value, list | tuple) and (inner := _first_array(value)) is not None:
-        items = [asarray(item, dtype=dtype, device=device or inner.device) for item in value]
+        place = device or inner.device
+        # Python's floats take their dtype from the arrays beside them.
+        kept = () if dtype is not None else (float, complex)
+        items: list[Any] = [x if isinstance(x, kept) else asarray(x, dtype, device=place) for x in value]
         return stack(items)
     return from_numpy(_on_host(value, dtype), chosen_device(device))
 

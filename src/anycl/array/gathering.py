@@ -21,7 +21,7 @@ from anycl.graph.sizes import Size, product
 
 
 def index_node(x: Array, indices: Array) -> Node:
-    if indices.dtype.kind not in "iu":
+    if indices.dtype.kind not in "iu" and indices.size != 0:  # an empty list has no dtype of its own
         raise DtypeError(f"indices must be integers, got {indices.dtype}")
     return as_node(indices, INT64, common_device((x, indices)))
 
@@ -47,7 +47,7 @@ def take_along_axis(x: Array, indices: Array, /, axis: int = -1) -> Array:
 
 
 @on_array
-def take(x: Array, indices: Array, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+def take(x: Array, /, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
     """As in NumPy, `indices` may have any number of axes, which take the place of `axis`."""
     indices = indices if isinstance(indices, Array) else asarray(indices, device=x.device)
     if axis is None:

@@ -69,6 +69,8 @@ class Generator:
         return random_bits.normal(self._next_key(), _shape(size), _float_dtype(dtype))
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = None) -> Array:
+        if isinstance(scale, int | float) and scale < 0:
+            raise InputError(f"scale must be at least 0, got {scale}")
         return self.standard_normal(_shape(size, loc, scale), dtype=dtype) * scale + loc
 
     def integers(
@@ -105,8 +107,13 @@ class Generator:
             return self.permutation(x.ravel()).reshape(x.shape)
         return xp.take_along_axis(x, xp.argsort(self._bits(x.shape), axis), axis)
 
-    def shuffle(self, x: Array, /, axis: int = 0) -> None:
-        xp.copyto(x, self.permutation(x, axis))
+    def shuffle(self, x: Any, /, axis: int = 0) -> None:
+        if isinstance(x, list) and axis == 0:
+            x[:] = [x[place] for place in self.permutation(len(x)).tolist()]
+        elif isinstance(x, np.ndarray):
+            x[...] = np.take(x, np.asarray(self.permutation(np.size(x, axis))), axis)
+        else:
+            xp.copyto(x, self.permutation(x, axis))
 
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0) -> Array:
         """Some of the numbers below `a`, or of an array's slices along `axis`."""

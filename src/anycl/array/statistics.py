@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anycl.array.complex_parts import each_part, inexact, parts, promoted
+from anycl.array.complex_parts import each_part, from_parts, inexact, parts, promoted
 from anycl.array.core import Array, ComplexArray, evaluate, on_array
 from anycl.array.creation import arange, asarray, astype, full
 from anycl.array.elementwise import (
@@ -23,7 +23,7 @@ from anycl.array.manipulation import broadcast_to, concat, moveaxis, reshape
 from anycl.array.promotion import checked_axes, checked_axis, real_dtype
 from anycl.errors import InputError
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, INT64, computed_as, identity, is_float, kind_of
+from anycl.graph.dtypes import BOOL, INT64, computed_as, identity, kind_of
 from anycl.graph.sizes import product
 
 Axes = int | Sequence[int] | None
@@ -36,6 +36,13 @@ def reduce(x: Array, reduction: str, axis: Axes, keepdims: bool) -> Array:
         return each_part(lambda part: reduce(part, reduction, axes, keepdims), x)
     if isinstance(x, ComplexArray) and reduction == "prod":
         return by_halves(multiply, x, axes, keepdims)
+    if isinstance(x, ComplexArray):
+        # As in a sort, the imaginary part decides between equal real parts.
+        real, imaginary = parts(x)
+        best = reduce(where(isnan(imaginary), imaginary, real), reduction, axes, True)
+        others = where(real == best, imaginary, identity(reduction, real.dtype))
+        second = reduce(where(isnan(best), best, others), reduction, axes, keepdims)
+        return from_parts(reshape(best, second.shape), second)
     node = primitives.reduce(x.node, reduction, axes)
     kept = [size for place, size in enumerate(node.shape) if keepdims or place not in axes]
     return x.like(primitives.reshape(node, kept))
@@ -257,7 +264,7 @@ def _position(x: Array, reduction: str, axis: int | None, keepdims: bool) -> Arr
     places = reshape(
         arange(x.shape[axis], device=x.device), primitives.replaced((1,) * x.ndim, axis, x.shape[axis])
     )
-    candidates = where(found | isnan(x) if is_float(x.dtype) else found, places, x.shape[axis])
+    candidates = where(found | isnan(x) if x.dtype.kind not in "biu" else found, places, x.shape[axis])
     return reduce(candidates, "min", axis, keepdims)
 
 

@@ -1,6 +1,7 @@
 """Products, polynomials, and calculus on samples."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 import anycl.array as xp
 from anycl.array.complex_parts import from_parts, parts, promoted
 from anycl.array.core import Array, as_arrays, on_array, written
-from anycl.array.habits.arithmetic import as_inexact
+from anycl.array.habits.arithmetic import as_inexact, from_origin
+from anycl.array.linalg.stacks import widest
 from anycl.array.promotion import checked_axes
 from anycl.errors import InputError
 from anycl.graph.layout import Layout
@@ -108,9 +110,11 @@ def interp(
 def _interpolated(
     x: Array, known: Array, values: Array, left: Any, right: Any, period: float | None
 ) -> Array:
-    (x, known), values = map(as_inexact, promoted(x, known)), as_inexact(values)
+    (x, known), values = promoted(x, known), as_inexact(values)
     if known.ndim != 1 or known.shape != values.shape or not known.size:
         raise InputError(f"points of shape {known.shape} do not match values of shape {values.shape}")
+    origin = known[0] if period is None else 0
+    x, known = from_origin(x, origin), from_origin(known, origin)
     if period is not None:
         if not (period := abs(period)):
             raise InputError("a period cannot be 0")
@@ -133,7 +137,8 @@ def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
     if np.ndim(spacing) == 0:
         steps = xp.full(f.shape[-1] - 1, spacing, f.real.dtype, device=f.device)
     elif np.shape(spacing) == f.shape[-1:]:
-        steps = xp.diff(xp.asarray(spacing, device=f.device)).astype(f.real.dtype)
+        places = as_arrays(f, spacing)[1]
+        steps = xp.diff(places.astype(int) if places.dtype.kind == "u" else places).astype(f.real.dtype)
     else:
         raise InputError(
             f"coordinates of shape {np.shape(spacing)} do not match an axis of {f.shape[-1]} elements"
@@ -156,8 +161,9 @@ def gradient(f: Array, /, *spacings: Any, axis: Any = None, edge_order: int = 1)
     spacings = (spacings or (1,)) * len(axes) if len(spacings) <= 1 else spacings
     if len(spacings) != len(axes):
         raise InputError(f"{len(spacings)} spacings do not match {len(axes)} axes")
+    f = from_origin(f, f.ravel()[0] if f.size else 0)
     results = [
-        xp.moveaxis(_slopes(xp.moveaxis(as_inexact(f), place, -1), spacing, edge_order), -1, place)
+        xp.moveaxis(_slopes(xp.moveaxis(f, place, -1), spacing, edge_order), -1, place)
         for place, spacing in zip(axes, spacings, strict=True)
     ]
     return results[0] if len(results) == 1 else tuple(results)
@@ -205,21 +211,29 @@ def polyint(p: Any, m: int = 1, k: Any = 0) -> Array:
 def polyfit(
     x: Any, y: Any, deg: int, rcond: float | None = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
-    x, y = map(as_inexact, promoted(x, y))
-    weights = 1 if w is None else xp.asarray(w, device=x.device)
+    dtype = as_inexact(promoted(x, y)[0]).dtype
+    # Powers are so nearly parallel that float32 cannot fit even a parabola to years.
+    x, y = map(widest, as_arrays(x, y))
+    weights = 1 if w is None else as_arrays(x, w)[1]
     powers = vander(x, deg + 1).T * weights
     scales = xp.linalg.vector_norm(powers, axis=1)
     rcond = len(x) * xp.finfo(x).eps if rcond is None else rcond
     system = powers.T / scales
-    solution, residuals, *others = xp.linalg.lstsq(system, (y.T * weights).T, rcond)
-    coefficients = (solution.T / scales).T
-    if full or not cov:
-        return (coefficients, residuals, *others, rcond) if full else coefficients
+    solution, residuals, rank, values = xp.linalg.lstsq(system, (y.T * weights).T, rcond)
+    coefficients = (solution.T / scales).T.astype(dtype)
+    if full:
+        real = coefficients.real.dtype
+        return coefficients, residuals.astype(real), rank, values.astype(real), rcond
+    if rank <= deg:
+        warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=2)
+    if not cov:
+        return coefficients
     if cov != "unscaled" and len(x) <= deg + 1:
         raise InputError(f"{len(x)} points are too few for the covariance of {deg + 1} coefficients")
     covariance = xp.linalg.inv(system.T @ system) / outer(scales, scales)
     variance = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
-    return coefficients, (covariance if y.ndim == 1 else covariance[..., None]) * variance
+    covariance = (covariance if y.ndim == 1 else covariance[..., None]) * variance
+    return coefficients, covariance.astype(dtype if covariance.dtype.kind == "c" else coefficients.real.dtype)
 
 
 @on_array

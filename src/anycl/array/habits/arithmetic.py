@@ -32,6 +32,13 @@ def as_inexact(x: Any) -> Array:
     return xp.astype(x, inexact(x.dtype), copy=False)
 
 
+def from_origin(x: Array, origin: Any, dtype: Any = float) -> Array:
+    """Floats with the differences of `x`. Large integers, such as times, must be moved before they round."""
+    if x.dtype.kind not in "biu":
+        return x
+    return (x.astype(int) - as_arrays(x, origin)[1].astype(int)).astype(dtype)
+
+
 @ufunc
 def fabs(x: Any, /) -> Array:
     return abs(as_inexact(x))

@@ -11,7 +11,8 @@ from anycl.array import statistics
 from anycl.array.complex_parts import promoted
 from anycl.array.core import Array, as_arrays, on_array
 from anycl.array.gathering import scatter
-from anycl.array.habits.arithmetic import as_inexact
+from anycl.array.habits.arithmetic import as_inexact, from_origin
+from anycl.array.linalg.stacks import as_floats
 from anycl.array.promotion import as_size, checked_axes
 from anycl.array.statistics import Axes
 from anycl.errors import DtypeError, InputError
@@ -198,6 +199,7 @@ def _tallied(places: Array, weights: Any, count: int) -> Array:
 
 @on_array
 def bincount(x: Array, /, weights: Any = None, minlength: int = 0) -> Array:
+    x = x if x.size else x.astype(int)  # an empty list has no dtype of its own
     if x.ndim != 1 or x.dtype.kind not in "biu":
         raise DtypeError(f"bincount takes a vector of integers, got {x.dtype} of shape {x.shape}")
     lowest, highest = xp.stack([amin(x), amax(x)]).tolist() if x.size else (0, -1)
@@ -234,7 +236,7 @@ def _bin_width(x: Array, rule: str) -> float:
 @on_array
 def histogram_bin_edges(x: Array, /, bins: Any = 10, range: Any = None) -> Array:
     if np.ndim(bins):
-        edges = xp.asarray(bins, device=x.device)
+        edges = as_arrays(x, bins)[1]
         if edges.ndim != 1 or not edges.size or xp.any(edges[1:] < edges[:-1]):
             raise InputError("the edges of bins must be a vector that rises")
         return edges
@@ -277,12 +279,16 @@ def histogram(
     return _histogram([x], [edges], density, weights), edges
 
 
+def _is_several(bins: Any) -> bool:
+    return isinstance(bins, list | tuple) or np.ndim(bins) > 0
+
+
 def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
 ) -> tuple[Array, list[Array]]:
     """`sample` has a row for each point, or is a list of the points' coordinates along each axis."""
     samples = list(as_arrays(*(xp.atleast_2d(sample.T) if hasattr(sample, "T") else sample)))
-    bins = bins if hasattr(bins, "__len__") else [bins] * len(samples)
+    bins = bins if _is_several(bins) else [bins] * len(samples)
     ranges = [None] * len(samples) if range is None else range
     if not len(samples) == len(bins) == len(ranges):
         raise InputError(f"points with {len(samples)} coordinates need bins and ranges for as many axes")
@@ -293,7 +299,7 @@ def histogramdd(
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
 ) -> tuple[Array, ...]:
-    both = bins if hasattr(bins, "__len__") and len(bins) == 2 else (bins, bins)
+    both = bins if _is_several(bins) and len(bins) == 2 else (bins, bins)
     counts, edges = histogramdd([x, y], both, range, density, weights)
     return counts, *edges
 
@@ -311,10 +317,12 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Array:
-    given = promoted(m) if y is None else promoted(m, y)
+    given = [m] if y is None else as_arrays(m, y)
     if any(x.ndim > 2 for x in given):
         raise InputError("cov takes vectors or matrices")
-    x = as_inexact(xp.vstack([x if rowvar else x.T for x in given], dtype=dtype))
+    variables = [xp.atleast_2d(x if rowvar else x.T) for x in given]
+    dtype = as_inexact(promoted(*given)[0]).dtype if dtype is None else dtype
+    x = as_floats(xp.vstack([from_origin(x, x[:, :1], dtype) for x in variables], dtype=dtype))
     repeats, trust = (
         xp.ones(x.shape[1], x.real.dtype, device=x.device)
         if each is None

@@ -1,6 +1,7 @@
 """Eigenvalues and singular values, and what follows from them."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,16 +11,16 @@ import numpy as np
 from anycl.array import statistics
 from anycl.array.complex_parts import promoted
 from anycl.array.context import is_tracing
-from anycl.array.core import Array, evaluate, from_numpy, on_array
+from anycl.array.core import Array, as_arrays, evaluate, from_numpy, on_array
 from anycl.array.creation import asarray, astype, eye, tril, zeros
 from anycl.array.elementwise import real, sqrt, where
 from anycl.array.gathering import take_along_axis
 from anycl.array.linalg.factorizations import qr
 from anycl.array.linalg.jacobi import diagonalizer
 from anycl.array.linalg.products import diagonal
-from anycl.array.linalg.stacks import LinAlgError, adjoint, as_floats, magnitude, matrices
+from anycl.array.linalg.stacks import LinAlgError, adjoint, as_floats, magnitude, matrices, widest
 from anycl.array.manipulation import concat, reshape
-from anycl.array.promotion import complex_dtype
+from anycl.array.promotion import complex_dtype, real_dtype
 from anycl.array.sorting import argsort
 from anycl.errors import InputError
 from anycl.graph.dtypes import BOOL
@@ -178,7 +179,10 @@ def pinv(x: Array, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any =
 @on_array
 def lstsq(a: Array, /, b: Any, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
     """The shortest best solution, the sums of squared residuals, the rank and the singular values."""
-    a, b = map(as_floats, promoted(matrices("lstsq", a), asarray(b, device=a.device)))
+    a, b = as_arrays(a, b)
+    dtype = as_floats(promoted(a, b)[0]).dtype
+    # As in NumPy. In float32 the cutoff, which grows with the rows, would drop much of a tall matrix.
+    a, b = promoted(matrices("lstsq", widest(a)), widest(b))
     sides = b[:, None] if b.ndim == 1 else b
     if sides.ndim < 2 or sides.shape[-2] != a.shape[-2]:
         raise LinAlgError(f"right-hand sides of shape {b.shape} do not match matrices of shape {a.shape}")
@@ -186,7 +190,12 @@ def lstsq(a: Array, /, b: Any, rcond: float | None = None) -> tuple[Array, Array
     rcond = float(np.finfo(values.dtype).eps) if rcond is not None and rcond < 0 else rcond
     x = adjoint(vh) @ (_reciprocals(values, a, rcond)[..., None] * (adjoint(u) @ sides))
     rank = statistics.count_nonzero(_are_significant(values, a, rcond), axis=-1)
+    is_coarse = rcond is None and values.dtype == np.float32 and not is_tracing()
+    if is_coarse and statistics.any(rank < values.shape[-1]):
+        message = "in float32 the matrix lacks full rank; centre and scale its columns, or give rcond"
+        warnings.warn(message, np.exceptions.RankWarning, stacklevel=3)
     residuals = zeros(0, dtype=values.dtype, device=a.device)
     if a.shape[-2] > a.shape[-1] and statistics.all(rank == a.shape[-1]):
         residuals = statistics.sum(abs(sides - a @ x) ** 2, axis=-2)
-    return +x[..., 0] if b.ndim == 1 else x, residuals, astype(rank, np.int32), values
+    residuals, values = (astype(each, real_dtype(dtype)) for each in (residuals, values))
+    return astype(x[..., 0] if b.ndim == 1 else x, dtype), residuals, astype(rank, np.int32), values

@@ -34,6 +34,13 @@ def as_floats(x: Array) -> Array:
     return x if x.dtype.kind == "c" else astype(x, computed_as(inexact(x.dtype)), copy=False)
 
 
+def widest(x: Array) -> Array:
+    """With 64 bits to a part, if the device has them."""
+    if not x.device.capabilities.fp64:
+        return as_floats(x)
+    return astype(x, np.complex128 if x.dtype.kind == "c" else np.float64, copy=False)
+
+
 def matrices(name: str, x: Array, *, square: bool = False, has_derivative: bool = False) -> Array:
     """A copy, which later writes to `x` do not reach."""
     require_matrices(name, x, square=square)
