@@ -23,12 +23,18 @@ INLINE PAIR load_point(PARAMETERS, const INDEX row, const INDEX at) {
 #endif
 }
 
-INLINE void store_point(PARAMETERS, PAIR value, const INDEX row, const INDEX at) {
-    if (row >= rows || (IS_CUT && at >= bins)) return;
+// The factor between the two transforms that a long one is made of.
+INLINE PAIR twiddled(PARAMETERS, const PAIR value, const INDEX row, const INDEX at) {
 #if HAS_TWIDDLES
-    const PAIR twiddle = twiddles(ARGUMENTS, row, at, 0, 2);
-    value = value * twiddle.x + (PAIR)(-value.y, value.x) * twiddle.y;
+    const PAIR twiddle = twiddles(ARGUMENTS, min(row, rows - 1), at, 0, 2);
+    return value * twiddle.x + (PAIR)(-value.y, value.x) * twiddle.y;
+#else
+    return value;
 #endif
+}
+
+INLINE void store_point(PARAMETERS, const PAIR value, const INDEX row, const INDEX at) {
+    if (row >= rows || (IS_CUT && at >= bins)) return;
 #if OUTPUT_PARTS == 1
     store(ARGUMENTS, value.x * scale, row, at, 0, 1);
 #else
@@ -52,6 +58,8 @@ INLINE void stage(PARAMETERS, TILE_SPACE COMPLEX *tile, const INDEX top, const u
         COMPLEX x[LARGEST_RADIX];
         EACH_POINT x[point] = reads ? (COMPLEX)(load_point(ARGUMENTS, top + row, start + point * stride).SPREAD) : IN_TILE;
         butterfly(x, radix);
+        // With no store between them, these loads wait for memory together.
+        if (writes) EACH_POINT x[point].s01 = twiddled(ARGUMENTS, x[point].s01, top + row, number + point * count);
         EACH_POINT {
             if (point && stride > 1) {
                 const PAIR root = ((global const PAIR *)(roots + roots_offset))[roots_at + point * stride + number % stride];
@@ -102,7 +110,8 @@ KERNEL(PARAMETERS) {
                             lane < LANES ? at : LENGTH - at);
         }
 #elif !DIRECT
-        EACH_PLACE(OUTPUT_ACROSS, LENGTH, 1) store_point(ARGUMENTS, POINT(row, place_of(at)), top + row, at);
+        EACH_PLACE(OUTPUT_ACROSS, LENGTH, 1)
+            store_point(ARGUMENTS, twiddled(ARGUMENTS, POINT(row, place_of(at)), top + row, at), top + row, at);
 #endif
     }
 }

@@ -113,6 +113,7 @@ def fft(
     on_gpu, lanes = capabilities.uses_work_groups, _lanes(dtype, capabilities)
     # A real row is taken as a complex one of half the length.
     is_halved = source.shape[-1] == 1 and length % 2 == 0 and output.shape[at] <= length // 2 + 1
+    is_halved = is_halved and twiddles is None
     if is_halved:
         length, conjugates = length // 2, (False, conjugates[1])
         source = source.split((*source.shape[:at], length, 2))
