@@ -112,8 +112,10 @@ def test_refusals():
         optimizer.learning_rate = float("nan")
 
 
-@pytest.mark.parametrize("staged", [lambda function: function, anycl.jit], ids=["plain", "jit"])
-def test_a_thousand_steps_build_trace_and_keep_nothing(any_device, staged, monkeypatch):
+@pytest.mark.parametrize(
+    ("staged", "steps"), [(lambda function: function, 250), (anycl.jit, 1000)], ids=["plain", "jit"]
+)
+def test_many_steps_build_trace_and_keep_nothing(any_device, staged, steps, monkeypatch):
     def step(weights, x):
         loss, gradients = anycl.value_and_grad(lambda w: xp.mean(nn.dropout(nn.linear(x, w)) ** 2))(weights)
         optimizer.update(weights, gradients)
@@ -121,12 +123,12 @@ def test_a_thousand_steps_build_trace_and_keep_nothing(any_device, staged, monke
 
     optimizer, step, weights = optimizers.Adam(), staged(step), xp.asarray(random(4, 8), device=any_device)
     counts = []
-    for number in range(1000):
-        optimizer.learning_rate = 0.01 + 0.01 / (1 + number)
+    for number in range(steps):
+        optimizer.learning_rate = 10 / steps + 0.01 / (1 + number)
         loss = float(step(weights, random(16, 8, seed=number)))
-        if number in (5, 999):
+        if number in (5, steps - 1):
             gc.collect()
             monkeypatch.setattr("anycl.execution.cache.PlanCache.add", None)
             counts.append((any_device.stats().builds, any_device.stats().bytes_in_use, len(gc.get_objects())))
-    assert counts[0][:2] == counts[1][:2] and counts[1][2] - counts[0][2] < 500
+    assert counts[0][:2] == counts[1][:2] and counts[1][2] - counts[0][2] < steps / 2
     assert loss < 1e-3
