@@ -49,6 +49,7 @@ CASES = {
     'FILTER(A1:A4,A1:A4>9,"none")': "none",
     "FILTER(A1:A4,A1:A3>1)": VALUE,
     "SORT(B1:B4)": ["A", "a", "b", "c"],
+    'SORT({"a b";"é";"ab";"a";"e"})': ["a", "a b", "ab", "e", "é"],
     "SORT(A1:B4,1,-1)": [[3, "b"], [2, "c"], [1, "A"], [1, "a"]],
     'SORT({TRUE,"x",2},,,TRUE)': [[2, "x", True]],
     "SORTBY(C1:C4,A1:A4,1,C1:C4,-1)": [40, 20, 30, 10],

@@ -19,7 +19,9 @@ from anycl.sheet import cells, limits, serials
 from anycl.sheet.cells import BOX, PAYLOAD, CellError, Content, Unsupported
 
 # Punctuation sorts before digits, and digits before letters.
-_PUNCTUATION = str.maketrans({mark: rank for rank, mark in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$")})
+_PUNCTUATION = str.maketrans(
+    {mark: rank for rank, mark in enumerate(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$", 1)}
+)
 _ONLY_IN_PCRE = re.compile(r"\\[pPKQRXhHGzkg]|\\x\{|\[:\^?\w+:\]|\(\?[R&|\d]|\(\*")
 
 
@@ -130,12 +132,12 @@ def general(number: float) -> str:
 
 
 @lru_cache(1 << 16)
-def collation_key(text: str) -> tuple[str, str]:
+def collation_key(text: str) -> str:
     """Orders texts without regard to case, and by accents only where they are otherwise equal."""
     lower = bare = text.lower()
     if not lower.isascii():
         bare = "".join(c for c in unicodedata.normalize("NFD", lower) if not unicodedata.combining(c))
-    return bare.translate(_PUNCTUATION), lower
+    return f"{bare.translate(_PUNCTUATION)}\0{lower}"  # strings sort faster than pairs
 
 
 def truth_of(text: str) -> int:

@@ -80,7 +80,7 @@ def _ranks(area: Area, value: Value) -> Index:
     area.frame.require_host("text")
     strings = area.frame.texts.strings
 
-    def sorted_texts() -> list[tuple[str, str]]:
+    def sorted_texts() -> list[str]:
         return sorted({collation_key(strings[number]) for number in np.unique(area.cells.text_numbers())})
 
     known = area.remember("sorted texts", sorted_texts)

@@ -90,10 +90,13 @@ def sort_keys(frame: Frame, cells: np.ndarray) -> np.ndarray:
     """Integers that order a vector of cells: numbers, text without regard to case, logical values, errors."""
     value, ranks = Value.of_cells(cells, kinds_in(cells)), None
     if value.kinds & TEXT:
-        distinct, which = np.unique(value.text_numbers(), return_inverse=True)
+        numbers = np.ravel(value.text_numbers())
+        table = np.bincount(numbers)
+        distinct = np.flatnonzero(table)
         collated = [collation_key(frame.texts.strings[number]) for number in distinct.tolist()]
         places = {key: place for place, key in enumerate(sorted(set(collated)))}
-        ranks = np.array([places[key] for key in collated])[which]
+        table[distinct] = [places[key] for key in collated]
+        ranks = table[numbers]
     return np.broadcast_to(keys.key_of(value, ranks), cells.shape)
 
 
@@ -105,7 +108,15 @@ def sorted_order(frame: Frame, lines: Sequence[np.ndarray], directions: Sequence
         np.where(line == BLANK_CELL, np.iinfo(np.int64).max, sort_keys(frame, line) * int(direction))
         for line, direction in zip(lines, directions, strict=True)
     ]
-    return np.lexsort(rising[::-1])
+    return _stable_order(rising[0]) if len(rising) == 1 else np.lexsort(rising[::-1])
+
+
+def _stable_order(line: np.ndarray) -> np.ndarray:
+    """Two of NumPy's unstable sorts, which use vector instructions, are quicker than its stable one."""
+    order = np.argsort(line)
+    rising = line[order]
+    ranks = np.cumsum(np.append(0, rising[1:] != rising[:-1]))
+    return np.sort(ranks << 32 | order) & 0xFFFFFFFF
 
 
 def _whole_numbers(frame: Frame, cells: np.ndarray) -> np.ndarray:
@@ -127,7 +138,8 @@ def sort(
     chosen, ways = (np.ones(1, int) if x is None else _whole_numbers(frame, x) for x in (places, directions))
     if len(ways) not in (1, len(chosen)) or chosen.min() < 1 or chosen.max() > table.shape[1]:
         raise Failure(VALUE)
-    result = table[sorted_order(frame, list(table.T[chosen - 1]), np.resize(ways, len(chosen)).tolist())]
+    order = sorted_order(frame, list(table.T[chosen - 1]), np.resize(ways, len(chosen)).tolist())
+    result = table.take(order, 0)
     return result.T if by_columns else result
 
 
