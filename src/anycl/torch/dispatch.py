@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
+from torch._subclasses import FakeTensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from anycl.aten.decompositions import decompositions
@@ -15,7 +16,7 @@ from anycl.aten.host import note_host_step
 from anycl.aten.memory import DEVICE_TYPE, target_of
 from anycl.aten.registry import function_of, functional_name, is_in_place
 from anycl.torch.calls import HostTensorError, call, different_devices
-from anycl.torch.copies import to_device, to_host
+from anycl.torch.copies import empty_strided, to_device, to_host
 
 Kernel = Callable[..., Any]
 
@@ -47,6 +48,8 @@ def _with_host_operands(op: OpOverload, arguments: Any, options: dict[str, Any])
     indices = _tensors(arguments[1]) if name in _TAKE_HOST_INDICES else []
 
     def moved(x: torch.Tensor) -> torch.Tensor:
+        if isinstance(x, FakeTensor):  # `torch.compile` runs an operator on zeros if it cannot infer shapes
+            return empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
         if x.device.type == DEVICE_TYPE:
             return x
         is_written = is_in_place(op) and x is arguments[0]
