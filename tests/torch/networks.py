@@ -4,7 +4,8 @@ python -m tests.torch.networks [--only resnet50,bert] [--ways eager,compiled,hos
 
 "eager" moves the module to the device, "compiled" compiles it there, and "host" compiles it where it is.
 Errors are relative, over all the outputs and over all the gradients of a training step without dropout.
-The ResNets, MobileNetV3 and the ViT need torchvision.
+The float32 ResNets, MobileNetV3 and the ViT need torchvision. "resnet50" runs only if named: with random
+weights its float32 gradients are 2% from the float64 ones on the host too, as --control shows.
 """
 
 import argparse
@@ -78,7 +79,18 @@ def _text(name, small):
     return kind.from_config(config), {"input_ids": torch.randint(500, (2, 24)), "attention_mask": mask}
 
 
+def _exact_resnet(small):
+    import transformers
+
+    module, side = (
+        transformers.ResNetForImageClassification(transformers.ResNetConfig()),
+        64 if small else 224,
+    )
+    return module.double(), {"pixel_values": torch.randn(4, 3, side, side, dtype=torch.float64)}
+
+
 NETWORKS = {
+    "resnet50_float64": _exact_resnet,
     "resnet50": lambda small: _vision("resnet50", 64 if small else 224),
     "resnet50_zero_init": lambda small: _vision("resnet50", 64 if small else 224, zero_init_residual=True),
     "mobilenet_v3": lambda small: _vision("mobilenet_v3_large", 64 if small else 224),
@@ -145,7 +157,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--only", default=",".join(NETWORKS))
+    parser.add_argument("--only", default=",".join(name for name in NETWORKS if name != "resnet50"))
     parser.add_argument("--ways", default=",".join(WAYS))
     parser.add_argument("--small", action="store_true", help="small inputs, and narrow text models")
     parser.add_argument(
