@@ -157,6 +157,13 @@ def test_numpys_ufuncs_run_on_the_device_and_its_other_functions_on_the_host():
         np.isnat(x)
 
 
+def test_a_list_keeps_the_digits_of_an_array_wherever_that_stands():
+    third = xp.asarray(1 / 3, xp.float64, device="numpy")
+    for items in ([0.0, third], [[0.0], [third]], [1j, third]):
+        assert np.asarray(xp.array(items, device="numpy")).flat[-1].item() == 1 / 3
+    assert xp.array([0.0, third.astype(xp.float32)], device="numpy").dtype == xp.float32
+
+
 def test_the_default_float_reaches_jit_and_leaves_front_ends_and_float32_alone(defaults):
     halves = anycl.jit(lambda k: k / 2)
     for dtype in ("float32", "float64"):

@@ -64,6 +64,18 @@ def _first_array(items: Any) -> Array | None:
     return items if isinstance(items, Array) else None
 
 
+def _holds_doubles(items: Any) -> bool:
+    """Whether an array of float64 or complex128 is among these nested lists."""
+    if not any(issubclass(kind, list | tuple | Array) for kind in set(map(type, items))):
+        return False
+    return any(
+        item.dtype in _PYTHON_TYPES
+        if isinstance(item, Array)
+        else isinstance(item, list | tuple) and _holds_doubles(item)
+        for item in items
+    )
+
+
 def _on_host(value: Any, dtype: np.dtype | None) -> np.ndarray:
     """A copy. Python's own floats take the default types, and what has a type keeps it."""
     if isinstance(value, np.ma.MaskedArray):
@@ -81,7 +93,8 @@ def _on_host(value: Any, dtype: np.dtype | None) -> np.ndarray:
             while isinstance(first, list | tuple) and first:
                 first = first[0]
             if dtype is None and first.__class__ in (bool, int, float, complex, list, tuple):
-                host = host.astype(as_dtype(_PYTHON_TYPES.get(host.dtype, host.dtype)), copy=False)
+                default = as_dtype(_PYTHON_TYPES.get(host.dtype, host.dtype))
+                host = host if default == host.dtype or _holds_doubles([value]) else host.astype(default)
     except (TypeError, ValueError, OverflowError) as error:
         raise DtypeError(f"cannot make an array from {type(value).__name__}: {error}") from error
     return host.astype(as_dtype(host.dtype), copy=False)

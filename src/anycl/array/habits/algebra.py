@@ -9,6 +9,7 @@ import numpy as np
 
 import anycl.array as xp
 from anycl.array.complex_parts import from_parts, parts, promoted
+from anycl.array.context import is_tracing
 from anycl.array.core import Array, as_arrays, on_array, written
 from anycl.array.habits.arithmetic import as_inexact, from_origin
 from anycl.array.linalg.stacks import widest
@@ -76,8 +77,16 @@ def _slid(a: Array, v: Array, before: int, count: int) -> Array:
         return from_parts(products[0] - products[1], products[2] + products[3])
     if a.dtype == bool:
         return _slid(a.astype(int), v.astype(int), before, count) != 0
-    padded = xp.pad(a, (before, count + v.size - 1 - before - a.size))
-    return a.like(Layout(0, (count, v.size), (1, 1)).read(padded.node)) @ v
+
+    def windows(x: Array) -> Array:
+        padded = xp.pad(x, (before, count + v.size - 1 - before - x.size))
+        return x.like(Layout(0, (count, v.size), (1, 1)).read(padded.node))
+
+    is_padded = count + v.size - 1 > a.size
+    if is_padded and a.dtype.kind == "f" and (is_tracing() or not xp.all(xp.isfinite(v))):
+        # The padding's zeros must not meet a NaN or an infinity.
+        return xp.sum(xp.where(windows(xp.ones_like(a, bool)), windows(a) * v, 0), -1)
+    return windows(a) @ v
 
 
 def _convolved(a: Any, v: Any, mode: str, *, leans_right: bool = False) -> Array:
