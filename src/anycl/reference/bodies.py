@@ -177,10 +177,12 @@ def _gather(shape: Extents, dtype: np.dtype, x: Array, index: Array, *, axis: in
         return np.empty(shape, dtype)
     index = checked_index(_unrepeated(index), x.shape[axis])
     if index.size == index.shape[axis]:
-        result = np.take(x, index.reshape(-1), axis)
+        # NumPy would first copy out every repeat of a broadcast `x`.
+        once = [slice(None if step or place == axis else 1) for place, step in enumerate(x.strides)]
+        result = np.take(x[tuple(once)], index.reshape(-1), axis)
     else:
         result = np.take_along_axis(x, index, axis)
-    # An index that repeats along `axis` itself has given only one of the repeats.
+    # Where `x` repeats, or the index does along `axis` itself, only one of the repeats was taken.
     return result if result.shape == shape else np.broadcast_to(result, shape)
 
 
