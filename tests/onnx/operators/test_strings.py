@@ -64,3 +64,28 @@ def test_counting_grams(device):
             mode=pick(random, "TF", "IDF", "TFIDF"),
             weights=maybe(random, random.random(7).tolist()),
         )
+
+
+def test_counting_grams_of_a_large_pool():
+    """To compare each window with each gram would take 10^11 steps."""
+    random = np.random.default_rng(0)
+    pairs = np.unique(random.integers(-150, 150, (90_000, 2)), axis=0)
+    check(
+        anycl.get_device("numpy"),
+        "TfIdfVectorizer",
+        [random.integers(-160, 160, (2, 400_000))],
+        pool_int64s=random.permutation(pairs).ravel().tolist(),
+        ngram_counts=[0, 0],
+        ngram_indexes=list(range(len(pairs))),
+        min_gram_length=1,
+        max_gram_length=2,
+        max_skip_count=0,
+        mode="TF",
+    )
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_hashes(any_device, positive):
+    for x in (np.array([WORDS], object), np.int32([0, -1, 7]), np.int64([2**40]), np.float32([0.5])):
+        for seed in (0, 42, -1):
+            check(any_device, "MurmurHash3", [x], domain="com.microsoft", positive=positive, seed=seed)

@@ -120,6 +120,32 @@ def regex_full_match(x: np.ndarray, *, pattern: str = "") -> np.ndarray:
     return _each(lambda text: compiled.fullmatch(text) is not None, x).astype(bool)
 
 
+def _places(known: np.ndarray, x: Array) -> Array:
+    """Where each element is among the sorted numbers `known`, or -1."""
+    table = constant(known, x.device)
+    place = xp.minimum(xp.searchsorted(table, x), known.size - 1)
+    return xp.where(xp.take(table, place) == x, place, -1)
+
+
+def _occurrences(grams: np.ndarray, windows: Array) -> Array:
+    """[rows, grams]: how many of each row's windows, [rows, windows, length], equal each gram.
+
+    A gram is looked up a token at a time, by the number of its prefix, so a large pool costs little.
+    """
+    tokens, listed = np.unique(grams, return_inverse=True)
+    listed, seen = listed.reshape(grams.shape), _places(tokens, windows)
+    numbers, found, count = listed[:, 0], seen[:, :, 0], len(tokens)
+    # One more than there are tokens, so that a -1 on either side makes no known prefix.
+    base = len(tokens) + 1
+    for place in range(1, grams.shape[1]):
+        prefixes, numbers = np.unique(numbers * base + listed[:, place], return_inverse=True)
+        found, count = _places(prefixes, found * base + seen[:, :, place]), len(prefixes)
+    totals = xp.zeros((found.shape[0], count + 1), dtype=FLOAT32)  # the first is for all other windows
+    rows = xp.arange(found.shape[0])[:, None]
+    totals = scatter(totals, [rows, found + 1], xp.ones(found.shape, dtype=FLOAT32), combine="sum")
+    return xp.take(totals, constant(numbers + 1, windows.device), axis=1)
+
+
 @operator("TfIdfVectorizer", since=9)
 def count_grams(
     x: Array | np.ndarray,
@@ -141,18 +167,22 @@ def count_grams(
         numbers = {text: number for number, text in enumerate(pool_strings)}
         pool_int64s = [numbers[text] for text in pool_strings]
         x = xp.asarray(_each(lambda text: numbers.get(text, -1), x), dtype=INT64)
+    if x.ndim not in (1, 2):
+        raise InputError(f"the tokens must be a row or a matrix, got shape {x.shape}")
+    rows = xp.astype(x if x.ndim == 2 else x[None], INT64)
     pool, size, counts = np.array(pool_int64s, INT64), x.shape[-1], []
     for length, part in enumerate(np.split(pool, ngram_counts[1:]), 1):
-        grams = constant(part.reshape(-1, length), x.device)
-        total = xp.zeros((*x.shape[:-1], grams.shape[0]), dtype=FLOAT32)
+        grams = part.reshape(-1, length)
+        total = xp.zeros((rows.shape[0], len(grams)), dtype=FLOAT32)
         steps = range(1, (max_skip_count if length > 1 else 0) + 2)
-        for step in steps if min_gram_length <= length <= max_gram_length else ():
+        for step in steps if len(grams) and min_gram_length <= length <= max_gram_length else ():
             if (starts := size - (length - 1) * step) <= 0:
                 break
-            windows = xp.take(x, xp.arange(starts)[:, None, None] + xp.arange(length) * step, axis=-1)
-            total = total + xp.sum(xp.all(windows == grams, axis=-1), axis=-2, dtype=FLOAT32)
+            windows = xp.take(rows, xp.arange(starts)[:, None] + xp.arange(length) * step, axis=1)
+            total = total + _occurrences(grams, windows)
         counts.append(total)
     found = xp.concat(counts, axis=-1)
+    found = found if x.ndim == 2 else found[0]
     if found.shape[-1] != len(ngram_indexes):
         raise ModelError(f"the pool has {found.shape[-1]} n-grams but there are {len(ngram_indexes)} indexes")
     found = xp.minimum(found, 1) if mode == "IDF" else found
@@ -182,3 +212,29 @@ def tokenize(
         return ["\x02", *kept, "\x03"] if mark else kept
 
     return _padded(list(map(tokens, x.flat)), pad_value, x.shape)
+
+
+def _murmur(data: bytes, seed: int) -> int:
+    """Austin Appleby's MurmurHash3, of 32 bits."""
+    mask, state = 0xFFFFFFFF, seed
+
+    def rotated(word: int, bits: int) -> int:
+        word &= mask
+        return (word << bits | word >> (32 - bits)) & mask
+
+    for start in range(0, len(data), 4):
+        word = int.from_bytes(data[start : start + 4], "little")
+        state ^= rotated(word * 0xCC9E2D51, 15) * 0x1B873593
+        if start + 4 <= len(data):
+            state = rotated(state, 13) * 5 + 0xE6546B64
+    state = (state ^ len(data)) & mask
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ state >> shift) * factor & mask
+    return state
+
+
+@operator("MurmurHash3", domain="com.microsoft", host=_REASON)
+def hash_elements(x: np.ndarray, *, positive: int = 1, seed: int = 0) -> np.ndarray:
+    """scikit-learn's FeatureHasher starts with this. A number is hashed as its bytes."""
+    hashes = [_murmur(item.encode() if x.dtype == STRING else item.tobytes(), seed) for item in x.flat]
+    return np.array(hashes, np.uint32).view(np.uint32 if positive else np.int32).reshape(x.shape)
