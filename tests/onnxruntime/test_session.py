@@ -112,6 +112,21 @@ def test_run_async_reports_results_and_errors(path):
     assert "'x' is missing" in reports.get(timeout=900)[2]
 
 
+def test_run_async_calls_back_after_any_failure(path, monkeypatch):
+    def run(*arguments):
+        raise MemoryError
+
+    session, reports = ours.InferenceSession(path), queue.Queue()
+    monkeypatch.setattr(session, "run", run)
+    session.run_async(None, {"x": X}, lambda *report: reports.put(report), None)
+    assert reports.get(timeout=900) == ([], None, "MemoryError")
+
+
+def test_provider_options_must_be_a_list(path):
+    with pytest.raises(anycl.errors.InputError, match="a dict for each provider"):
+        ours.InferenceSession(path, None, ["AnyclExecutionProvider"], {"device": "numpy"})
+
+
 def test_set_seed_repeats_random_numbers(monkeypatch):
     monkeypatch.setattr(ours.InferenceSession, "_seed", None)
     data = parsed("g () => (float[8] y) { y = RandomUniform<shape = [8]>() }").SerializeToString()

@@ -42,6 +42,8 @@ def _our_options(providers: Sequence[Any] | None, provider_options: Sequence[Any
     for place, provider in enumerate(providers or ()):
         name, options = (provider, None) if isinstance(provider, str) else provider
         if name == PROVIDERS[0]:
+            if isinstance(provider_options, Mapping):
+                raise InputError("provider_options must be a list, with a dict for each provider")
             options = dict(options or dict(enumerate(provider_options or ())).get(place) or {})
             if unknown := options.keys() - {"device", "precision"}:
                 raise InputError(f"{name} takes the options device and precision, not {min(unknown)!r}")
@@ -190,8 +192,8 @@ class InferenceSession:
         def work() -> None:
             try:
                 results, problem = self.run(output_names, input_feed, run_options), ""
-            except Error as error:
-                results, problem = [], str(error)
+            except Exception as error:  # whatever it is, the caller is waiting for the callback
+                results, problem = [], str(error) or type(error).__name__
             callback(results, user_data, problem)
 
         threading.Thread(target=work).start()
