@@ -92,6 +92,12 @@ def test_a_missing_operator_is_named(place):
         torch.compile(lambda x: torch.geqrf(x + 1)[0], backend="anycl")(torch.eye(3, device=place))
 
 
+def test_a_decomposition_that_leads_back_to_itself():
+    layer, x = nn.PReLU(), torch.randn(6, requires_grad=True)
+    (found,) = torch.autograd.grad(torch.compile(layer, backend="anycl")(x).sum(), layer.weight)
+    torch.testing.assert_close(found[0], x.clamp(max=0).sum())
+
+
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="not 'fast'"):
         torch.compile(nn.ReLU(), backend="anycl", options={"fast": True})(torch.ones(2))

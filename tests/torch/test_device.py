@@ -289,7 +289,7 @@ def test_a_second_device(second):
 
 
 def test_a_loader_that_pins_memory():
-    loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True)
+    loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True, num_workers=1)
     assert [batch.to("anycl", non_blocking=True).tolist() for batch in loader] == [[0, 1], [2, 3]]
 
 

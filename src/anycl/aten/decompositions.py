@@ -1,6 +1,7 @@
 """PyTorch's own definitions of the operators that the table leaves out."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from anycl.aten import operators  # noqa: F401
 from anycl.aten.registry import function_of
 
 aten = torch.ops.aten
+_DEEPEST_RECURSION = 3
 
 
 def _factors(a: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -35,6 +37,22 @@ def _log_determinant(a: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return diagonal.sgn().prod(-1), diagonal.abs().log().sum(-1), *others
 
 
+def _bounded(op: OpOverload, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A decomposition may lead back to its own operator, by way of PyTorch's primitives. Then it declines."""
+    depth = ContextVar("depth", default=0)
+
+    def decompose(*arguments: Any, **options: Any) -> Any:
+        if depth.get() == _DEEPEST_RECURSION:
+            return NotImplemented
+        token = depth.set(depth.get() + 1)
+        try:
+            return function(*arguments, **options)
+        finally:
+            depth.reset(token)
+
+    return decompose
+
+
 @cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table = {
@@ -46,4 +64,5 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     for name in torch._prims.__all__:
         if isinstance(op := getattr(torch._prims, name, None), OpOverload):
             table[op] = op.impl_aten  # type: ignore[attr-defined]
-    return table | {aten._linalg_det.default: _determinant, aten._linalg_slogdet.default: _log_determinant}
+    table |= {aten._linalg_det.default: _determinant, aten._linalg_slogdet.default: _log_determinant}
+    return {op: _bounded(op, function) for op, function in table.items()}

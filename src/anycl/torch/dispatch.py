@@ -1,7 +1,5 @@
 """Finds a way to run each operator: the table, PyTorch's decomposition, another form of it, or the host."""
 
-import threading
-from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -22,15 +20,6 @@ Kernel = Callable[..., Any]
 
 COMPOSITE_KEY = torch._C.DispatchKey.CompositeExplicitAutograd
 _TAKE_HOST_INDICES = frozenset({"index", "index_put", "_index_put_impl"})
-_DEEPEST_RECURSION = 3
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.decomposing: Counter[OpOverload] = Counter()
-
-
-_thread = _Thread()
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
@@ -101,15 +90,7 @@ def _on_host(op: OpOverload, /, *arguments: Any, **options: Any) -> Any:
 
 
 def _decomposed(op: OpOverload, /, *arguments: Any, **options: Any) -> Any:
-    # A decomposition may lead back to its own operator, by way of one of PyTorch's primitives.
-    depths = _thread.decomposing
-    if depths[op] == _DEEPEST_RECURSION:
-        return _on_host(op, *arguments, **options)
-    depths[op] += 1
-    try:
-        results = decompositions()[op](*arguments, **options)
-    finally:
-        depths[op] -= 1
+    results = decompositions()[op](*arguments, **options)
     if results is NotImplemented:
         return _on_host(op, *arguments, **options)
     if op._schema.is_mutable:
