@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import anycl
 import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import constant
@@ -117,3 +118,20 @@ def test_the_checker_names_the_step_that_is_wrong(real_device):
         compiled.traced([xp.asarray(random(4, 8), device=real_device)])
     assert findings[0] is None and findings[1].startswith("step ") and "differ" in findings[1]
     assert not findings[1].startswith("step 1 ")
+
+
+def test_many_light_outputs_share_launches(opencl_device):
+    @anycl.jit
+    def function(table, state):
+        before = [state * row for row in table]
+        state[:2] = 0
+        return [*before, *[xp.sqrt(row) for row in xp.cumulative_sum(table, axis=0)]]
+
+    rows, values = np.arange(30 * 8, dtype=np.float32).reshape(30, 8), np.arange(1, 9, dtype=np.float32)
+    table, state = (xp.asarray(x, device=opencl_device) for x in (rows, values))
+    before = opencl_device.stats().launches
+    results = function(table, state)
+    assert opencl_device.stats().launches - before < 40
+    expected = [*(values * rows), *np.sqrt(rows.cumsum(0))]
+    np.testing.assert_allclose([np.asarray(x) for x in results], expected, rtol=1e-6)
+    assert np.asarray(state).tolist() == [0, 0, *values[2:]]
