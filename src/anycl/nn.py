@@ -50,9 +50,10 @@ def _spatial(x: Array, **options: Sizes) -> list[list[int]]:
     if rank < 1:
         raise InputError(f"images must be [batch, channels, *spatial], got shape {x.shape}")
     for name, value in options.items():
-        found.append([*map(int, value)] if isinstance(value, Sequence) else [int(value)] * rank)
-        if len(found[-1]) != rank or min(found[-1]) < 0:
-            raise InputError(f"{name} must be a size, or one for each of {rank} spatial axes, got {value}")
+        sizes = list(value) if isinstance(value, Sequence) else [value] * rank
+        if len(sizes) != rank or any(isinstance(size, str | float) or size < 0 for size in sizes):
+            raise InputError(f"{name} must be a size, or one for each of {rank} spatial axes, got {value!r}")
+        found.append([*map(int, sizes)])
     return found
 
 

@@ -169,3 +169,23 @@ def test_mixed_precision_keeps_tiny_gradients_and_survives_an_overflow():
         assert np.isfinite(np.asarray(weights[0])).all() and np.isfinite(found).all() != overflows
         if not overflows:
             assert_close(found, x.T @ np.full((8, 8), 1e-12, np.float32) @ second.T, 2e-3)
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x: xp.linalg.vector_norm(x, axis=1),
+        lambda x: xp.linalg.vector_norm(x, axis=1, ord=3),
+        lambda x: xp.std(x, axis=1),
+        lambda x: xp.hypot(x[:, 0], x[:, 1]),
+    ],
+)
+def test_a_norm_of_zeros_has_the_gradient_zero(norm):
+    gradient = np.asarray(anycl.grad(lambda x: xp.sum(norm(x)))(np.array([[0.0, 0], [3, 4]])))
+    assert gradient[0].tolist() == [0, 0] and np.abs(gradient[1]).min() > 0.4
+
+
+@pytest.mark.parametrize("options", [{"padding": "same"}, {"stride": 1.5}])
+def test_a_layers_sizes_are_whole_numbers(options):
+    with pytest.raises(anycl.InputError, match="must be a size"):
+        nn.conv(random(1, 1, 4, 4), random(1, 1, 3, 3), **options)

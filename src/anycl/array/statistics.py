@@ -8,6 +8,7 @@ import numpy as np
 from anycl.array.complex_parts import each_part, from_parts, inexact, parts, promoted
 from anycl.array.core import Array, ComplexArray, evaluate, on_array
 from anycl.array.creation import arange, asarray, astype, full
+from anycl.array.custom_derivatives import with_derivative
 from anycl.array.elementwise import (
     add,
     isnan,
@@ -196,6 +197,15 @@ def _counted(x: Array, axis: Axes, keepdims: bool, counted: Any) -> Array:
     return count_nonzero(broadcast_to(asarray(counted, device=x.device), x.shape), axis, keepdims=keepdims)
 
 
+def norm_root(total: Array, degree: float = 2) -> Array:
+    """The root of a sum of powers. Its slope at 0 is taken for 0, so that zeros do not get NaN gradients."""
+
+    def rule(root: Array, g: Array) -> list[Array]:
+        return [g * root / (degree * where(total == 0, 1, total))]
+
+    return with_derivative(sqrt(total) if degree == 2 else total ** (1 / degree), [total], rule)
+
+
 def _spread(name: str, finish: Callable[[Array], Array]) -> Callable[..., Array]:
     def spread(
         x: Array,
@@ -224,7 +234,7 @@ def _spread(name: str, finish: Callable[[Array], Array]) -> Callable[..., Array]
     return on_array(spread)
 
 
-var, std = _spread("var", lambda variance: variance), _spread("std", sqrt)
+var, std = _spread("var", lambda variance: variance), _spread("std", norm_root)
 
 
 def _deviations(x: Array, axis: Axes) -> Array:

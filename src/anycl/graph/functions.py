@@ -92,6 +92,11 @@ def _quotient_slopes(r: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return 1 / y, -r / y
 
 
+def _hypot_slopes(r: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    length = r.equal(0).where(1, r)
+    return x / length, y / length
+
+
 def _power_slopes(r: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return y.equal(0).where(0, y * x.pow(y - 1)), x.equal(0).where(0, r * x.log())
 
@@ -233,7 +238,7 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "copysign": _row(np.copysign, "copysign({0}, {1})", slopes=lambda r, x, y: (x.sign() * r.sign(), 0)),
     "nextafter": _builtin(np.nextafter, "nextafter_{T}", lambda r, x, y: (1, 0), "{0}, {1}"),
-    "hypot": _builtin(np.hypot, "hypot_{T}", lambda r, x, y: (x / r, y / r), "{0}, {1}"),
+    "hypot": _builtin(np.hypot, "hypot_{T}", _hypot_slopes, "{0}, {1}"),
     "atan2": _builtin(
         np.arctan2, "atan2_{T}", lambda r, y, x: (x / (x * x + y * y), -y / (x * x + y * y)), "{0}, {1}"
     ),

@@ -7,13 +7,13 @@ from anycl.array import statistics
 from anycl.array.complex_parts import inexact
 from anycl.array.core import Array, on_array
 from anycl.array.creation import astype, eye
-from anycl.array.elementwise import isfinite, sqrt, where
+from anycl.array.elementwise import isfinite, where
 from anycl.array.linalg.factorizations import inv, slogdet
 from anycl.array.linalg.spectra import svdvals
 from anycl.array.linalg.stacks import as_floats, require_matrices
 from anycl.array.manipulation import expand_dims, moveaxis
 from anycl.array.promotion import checked_axes, real_dtype
-from anycl.array.statistics import Axes, reduce
+from anycl.array.statistics import Axes, norm_root, reduce
 from anycl.errors import InputError
 
 
@@ -31,7 +31,7 @@ def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: 
         if not math.isinf(ord):
             scale = where(isfinite(extreme) & (extreme > 0), extreme, 1)
             total = reduce((sizes / scale) ** ord, "sum", axis, True)
-            result = scale * (sqrt(total) if ord == 2 else total ** (1 / ord))
+            result = scale * norm_root(total, ord)
         result = reduce(result, "sum", axis, keepdims)  # which only drops the axes
     return astype(result, real_dtype(inexact(x.dtype)))
 

@@ -7,7 +7,7 @@ from anycl.array import nn
 from anycl.array.core import Array
 from anycl.array.nn.batch_norm import batch_normalized
 from anycl.array.promotion import checked_axis
-from anycl.array.statistics import reduce
+from anycl.array.statistics import norm_root, reduce
 from anycl.errors import InputError
 from anycl.graph.sizes import product
 from anycl.onnx.operators.activations import rounded_once
@@ -108,7 +108,7 @@ def rms_normalization(
 def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
     if p not in (1, 2):
         raise InputError(f"p must be 1 or 2, got {p}")
-    norm = reduce(xp.abs(x), "sum", axis, True) if p == 1 else xp.sqrt(reduce(x * x, "sum", axis, True))
+    norm = reduce(xp.abs(x), "sum", axis, True) if p == 1 else norm_root(reduce(x * x, "sum", axis, True))
     return xp.where(norm == 0, 0, x / norm)
 
 
@@ -116,7 +116,7 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 @rounded_once
 def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Array:
     mean, variance = _moments(x, axes or range(x.ndim))
-    return (x - mean) / (xp.sqrt(variance) + epsilon)
+    return (x - mean) / (norm_root(variance) + epsilon)
 
 
 @operator("LRN")

@@ -7,7 +7,7 @@ import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import Array, known_values
 from anycl.array.gathering import scatter
-from anycl.array.statistics import reduce
+from anycl.array.statistics import norm_root, reduce
 from anycl.errors import InputError
 from anycl.graph.dtypes import is_float
 from anycl.graph.sizes import divide_up, product
@@ -114,10 +114,6 @@ def average_pool(
     return windows.pool(x, "sum") / windows.counts(x, bool(count_include_pad))
 
 
-def _root(x: Array, p: int) -> Array:
-    return xp.sqrt(x) if p == 2 else x ** (1 / p)
-
-
 @operator("LpPool", since=2)
 @rounded_once
 def lp_pool(
@@ -132,7 +128,7 @@ def lp_pool(
     strides: Sequence[int] = (),
 ) -> Array:
     windows = _Windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return _root(windows.pool(xp.abs(x) ** p, "sum"), p)
+    return norm_root(windows.pool(xp.abs(x) ** p, "sum"), p)
 
 
 @operator("GlobalAveragePool")
@@ -148,7 +144,7 @@ def global_max_pool(x: Array) -> Array:
 @operator("GlobalLpPool", since=2)
 @rounded_once
 def global_lp_pool(x: Array, *, p: int = 2) -> Array:
-    return _root(reduce(xp.abs(x) ** p, "sum", range(2, x.ndim), True), p)
+    return norm_root(reduce(xp.abs(x) ** p, "sum", range(2, x.ndim), True), p)
 
 
 @operator("MaxUnpool", since=9)

@@ -8,7 +8,7 @@ import anycl.array as xp
 from anycl.array import nn
 from anycl.array.core import Array, known_values
 from anycl.array.promotion import checked_axes
-from anycl.array.statistics import has_wide_integers, integer_mean, reduce
+from anycl.array.statistics import has_wide_integers, integer_mean, norm_root, reduce
 from anycl.graph.dtypes import FLOAT64, INT64, is_float
 from anycl.onnx.operators.activations import rounded_once
 from anycl.onnx.operators.arithmetic import as_float
@@ -66,7 +66,7 @@ _register("ReduceMin", 18, lambda x, axes, keep: reduce(x, "min", axes, keep))
 _register("ReduceMean", 18, _mean)
 _register("ReduceSumSquare", 18, _sum_of_squares)
 _register("ReduceL1", 18, lambda x, axes, keep: reduce(xp.abs(x), "sum", axes, keep))
-_register("ReduceL2", 18, lambda x, axes, keep: xp.sqrt(_sum_of_squares(_as_float(x), axes, keep)))
+_register("ReduceL2", 18, lambda x, axes, keep: norm_root(_sum_of_squares(_as_float(x), axes, keep)))
 _register("ReduceLogSum", 18, lambda x, axes, keep: xp.log(reduce(_as_float(x), "sum", axes, keep)))
 _register("ReduceLogSumExp", 18, _log_sum_exp)
 
