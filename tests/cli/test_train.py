@@ -224,6 +224,42 @@ def test_a_mean_file_is_taken_off(train):
     assert np.array_equal(weights_at(1, "a")["norm"][0], weights_at(1, "b")["norm"][0])
 
 
+@pytest.mark.parametrize(
+    ("transform", "size", "weights"),
+    [
+        ("", (7, 8), (2, 4 * 5 * 6)),
+        ('mean_file: "mean.binaryproto"', (7, 8), (2, 4 * 3 * 3)),
+        ("crop_size: 7", (5, 5), (2, 4 * 5 * 5)),
+    ],
+)
+def test_folders_of_uneven_pictures_get_one_size(train, transform, size, weights):
+    mean = new_blob()
+    mean.num, mean.channels, mean.height, mean.width = 1, 1, 5, 5
+    mean.data.extend([100] * 25)
+    Path("mean.binaryproto").write_bytes(mean.SerializeToString())
+    net = with_source("folder", transform)
+    shutil.copytree("pictures", "held_out")
+    Image.new("RGB", size).save("pictures/cat/first.png")
+    train(net, "base_lr: 0.01 max_iter: 1", "--test-data", "held_out")
+    assert weights_at(1)["fc"][0].shape == weights
+
+
+def test_pictures_in_an_npz_may_lack_channels_but_not_have_them_last(train):
+    np.savez("grey.npz", x=PICTURES[:, 0], y=[0, 1, 0, 1])
+    np.savez("last.npz", x=PICTURES.transpose(0, 2, 3, 1), y=[0, 1, 0, 1])
+    arguments = with_source("npz"), "base_lr: 0.01 max_iter: 1", "--data"
+    assert "channels last" in train(*arguments, "last.npz", status=1).errors
+    errors = train(*arguments, "grey.npz", "--test-data", "pictures", "-o", "folder").errors
+    assert not errors and weights_at(1, "folder")["conv"][0].shape == (4, 1, 3, 3)
+    errors = train(*arguments, "grey.npz", "--test-data", "pictures.npz", status=1).errors
+    assert "Tests get data [4, 3, 6, 6] and label [4], and training gets data [4, 1, 6, 6]" in errors
+
+
+def test_layers_of_one_name_do_not_share_weights_unasked(train):
+    net = with_source("npz").replace('name: "drop" type: "Dropout"', 'name: "slope" type: "PReLU"')
+    assert "the same name" in train(net, "base_lr: 0.01 max_iter: 1", status=1).errors
+
+
 LONG = 'type: "Adam" momentum: 0.9 base_lr: 0.01 max_iter: 40 snapshot: 5 iter_size: 2 display: 1'
 
 

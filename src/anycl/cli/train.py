@@ -93,6 +93,7 @@ def command(
         if run.filled_layers:
             print(f"These layers start from their fillers: {', '.join(run.filled_layers)}")
         print(f"Training on {chosen.name} with {solver.type}, from iteration {run.iteration}")
+        print(f"Each batch has {run.batch_shapes}")
         stack.callback(lambda: files.write_curve(run.history))
         try:
             _train(run, solver, files)

@@ -142,6 +142,7 @@ class Net:
         known = {*CONVERTERS, *layers.MEASURES, "silence"}
         if unknown := sorted({type_name(layer) for layer in self._layers if kind_of(layer) not in known}):
             raise ModelError(f"anycl cannot train layers of the type {', '.join(map(repr, unknown))}")
+        self._owners: dict[str, Any] = {}  # the layers that have weights, by name
         self.has_loss = any(map(any, map(_loss_weights, self._layers)))
 
     def prepare(self, batch: Mapping[str, np.ndarray]) -> None:
@@ -194,6 +195,10 @@ class Net:
             return function(layer, *bottoms)
 
         def learnt(number: int, shape: tuple[Any, ...], saved: Callable[..., np.ndarray]) -> Value:
+            if self._owners.setdefault(layer.name, layer) is not layer:
+                raise ModelError(
+                    "an earlier layer has the same name, and weights are kept by name: rename one"
+                )
             name = self._blobs.name_of(layer, number, shape, saved)
             initial = self._blobs.by_name[name].initial
             return graph.value_of(weights[name] if name in weights else self._placeholder(initial))

@@ -26,6 +26,7 @@ _OPTIONS = {
     "memorydata": "memory_data_param",
     "input": "input_param",
 }
+_SIZE_PER_CROP = 256 / 224  # as is usual for ImageNet
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Loading:
     threads: Executor
     classes: list[str] = field(default_factory=list)  # of the first folder of pictures
     databases: dict[Path, Any] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the first example of each top
 
 
 @lru_cache(maxsize=8)
@@ -62,6 +64,17 @@ class _Transform:
                 raise ModelError(f"{name} is not a .binaryproto") from None
             mean = blob_array(blob, layer.name)
             self._mean = mean.reshape(mean.shape[-3:])
+
+    @property
+    def mean_shape(self) -> tuple[int, ...]:
+        return self._mean.shape
+
+    def fitting(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The shape to resize such pictures to, so that a crop fits and shows much of them."""
+        side = self._side
+        if not side or all(side <= size <= 2 * side for size in shape[1:]):
+            return tuple(shape)
+        return shape[0], *[round(side * _SIZE_PER_CROP)] * 2
 
     def __call__(self, x: np.ndarray, draws: np.ndarray) -> np.ndarray:
         mean, side = self._mean, self._side
@@ -107,6 +120,7 @@ class _Feed:
         self.source = self._open(layer, options, is_training)
         if not self.source.count:
             raise InputError(f"{self._path} holds no examples")
+        loading.shapes.setdefault(self._tops[0], np.shape(self.source.example(0)[0]))
 
     def _open(self, layer: Any, options: Any, is_training: bool) -> sources.Source:
         path, loading, forced = self._path, self._loading, layer.transform_param
@@ -125,8 +139,16 @@ class _Feed:
         if path.is_dir() or path.suffix.lower() == ".npz":
             self._shuffles = is_training
             if not path.is_dir():
-                return sources.npz_source(path, self._tops)
+                return sources.npz_source(
+                    path, self._tops, of_pictures=kind_of(layer) in ("data", "imagedata")
+                )
             loading.classes = loading.classes or sources.classes_in(path)
+            if None in shape:
+                known = self._transform.mean_shape, loading.shapes.get(self._tops[0], ())
+                shape = next((each for each in known if len(each) == 3 and each[0] in (1, 3)), shape)
+            if None in shape:
+                first = sources.folder_source(path, loading.classes, shape).example(0)[0]
+                shape = self._transform.fitting(first.shape)
             return sources.folder_source(path, loading.classes, shape)
         if kind_of(layer) == "hdf5data" or path.suffix.lower() in (".h5", ".hdf5"):
             return sources.hdf5_source(path, self._tops, loading.find)

@@ -15,12 +15,17 @@ from anycl.caffe.files import encoded_weights, read_weights
 from anycl.caffe.schema import Phase
 from anycl.caffe.training.net import Blobs, Net, Outcome
 from anycl.caffe.training.solver import Solver
+from anycl.cli.shapes import shape_text
 from anycl.cli.training.batches import Batches, Loading
 from anycl.cli.training.records import History, Snapshot
 from anycl.errors import InputError, ModelError
 from anycl.runtime import Device
 
 Arrays = dict[str, Array]
+
+
+def _shapes(batch: Mapping[str, np.ndarray]) -> str:
+    return " and ".join(f"{name} {shape_text(array.shape)}" for name, array in batch.items()) or "no data"
 
 
 class Run:
@@ -41,7 +46,8 @@ class Run:
         if not self._net.has_loss:
             raise ModelError("the net has no loss layer in the TRAIN phase")
         self._batches = Batches(self._net, data[0], loading)
-        self._net.prepare(self._batches[0])
+        self._net.prepare(first := self._batches[0])
+        self.batch_shapes = _shapes(first)
         self._learnt = [name for name, blob in blobs.by_name.items() if blob.lr_mult]
         if not self._learnt:
             raise ModelError("the net has no weights to learn")
@@ -50,7 +56,11 @@ class Run:
             state = next(iter(settings.test_state[number:]), type(settings.train_state)())
             net = Net(proto, Phase.TEST, state, blobs, device)
             batches = Batches(net, data[1], loading)
-            net.prepare(batches[0])
+            try:
+                net.prepare(first := batches[0])
+            except ModelError as error:
+                shapes = f"Tests get {_shapes(first)}, and training gets {self.batch_shapes}"
+                raise ModelError(f"in the TEST phase, {error}. {shapes}") from None
             count = next(iter(settings.test_iter[number:]), batches.count)
             self._tests.append((anycl.jit(net.__call__), batches, count))
         self.filled_layers = [name for name in blobs.of_layer if name not in saved] if pretrained else []

@@ -67,7 +67,7 @@ def classes_in(folder: Path) -> list[str]:
 
 
 def folder_source(folder: Path, classes: Sequence[str], shape: Sequence[int | None]) -> Source:
-    """A folder with a folder of pictures for each class. A size that `shape` lacks is the first picture's."""
+    """A folder with a folder of pictures for each class."""
     entries = []
     for name in classes_in(folder):
         if name not in classes:
@@ -76,8 +76,6 @@ def folder_source(folder: Path, classes: Sequence[str], shape: Sequence[int | No
         entries += [(path, float(classes.index(name))) for path in files]
     if not entries:
         raise InputError(f"{folder} must hold a folder of pictures for each class, or an LMDB's data.mdb")
-    if None in shape:
-        shape = _pictures(entries, shape).example(0)[0].shape
     return _pictures(entries, shape)
 
 
@@ -113,7 +111,7 @@ def _columns(arrays: Any, tops: Sequence[str], path: Path) -> list[Any]:
     return columns
 
 
-def npz_source(path: Path, tops: Sequence[str]) -> Source:
+def npz_source(path: Path, tops: Sequence[str], *, of_pictures: bool) -> Source:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             columns = _columns(dict(arrays), tops, path)
@@ -121,6 +119,13 @@ def npz_source(path: Path, tops: Sequence[str]) -> Source:
         if isinstance(error, InputError):
             raise
         raise InputError(f"{path} is not an .npz file of numbers: {error}") from None
+    shape = columns[0].shape
+    if of_pictures and len(shape) == 3:
+        columns[0] = columns[0][:, None]
+    elif of_pictures and len(shape) == 4 and shape[3] in (1, 3) and min(shape[1:3]) > 4:
+        raise InputError(
+            f"{path} has pictures of shape {shape}, with channels last: transpose them by (0, 3, 1, 2)"
+        )
     return Source(len(columns[0]), lambda number: [column[number] for column in columns])
 
 
