@@ -14,11 +14,13 @@ import numpy as np
 from anycl import tflite
 from anycl.array.context import is_tracing
 from anycl.array.core import Array, from_numpy
+from anycl.array.creation import astype
 from anycl.caffe import is_caffe
 from anycl.errors import DeviceError, InputError, ModelError
 from anycl.execution.cache import checked_precision
 from anycl.execution.model_files import Files
 from anycl.execution.plan import StepReport
+from anycl.graph.dtypes import computed_as
 from anycl.onnx import feeds
 from anycl.onnx import parameters as learning
 from anycl.onnx.binding import check_supported
@@ -63,8 +65,12 @@ class Model:
         return {name: _detached(value) for name, value in self._run(inputs, outputs, keep=False).items()}
 
     def parameters(self) -> dict[str, Array]:
-        """Copies of the weights that training may change, by name."""
-        return self._copies(learning.trainable(self._definition))
+        """Copies of the weights that training may change, by name.
+
+        16-bit ones are widened to float32, since they would round small updates away.
+        """
+        weights = learning.trainable(self._definition)
+        return self._copies({name: x.astype(computed_as(x.dtype), copy=False) for name, x in weights.items()})
 
     def statistics(self) -> dict[str, Array]:
         """Copies of the batch norms' running means and variances. `apply` updates those that it is given."""
@@ -118,8 +124,14 @@ class Model:
         for name, given in parameters.items():
             if not isinstance(own := self._constants.get(name), Array):
                 raise InputError(f"the model has no weight {name!r}; model.parameters() gives their names")
-            info = ValueInfo(name, own.dtype, own.shape)
-            weights[name] = feeds.as_value(info, given, self.device, keep=False)
+            # Statistics are updated in place, so they must not be rounded to a copy.
+            is_widened = (
+                getattr(given, "dtype", own.dtype) == computed_as(own.dtype) != own.dtype
+                and name not in self._in_training[1]
+            )
+            info = ValueInfo(name, given.dtype if is_widened else own.dtype, own.shape)
+            weight: Any = feeds.as_value(info, given, self.device, keep=False)
+            weights[name] = astype(weight, own.dtype) if is_widened else weight
         return weights
 
     @cached_property

@@ -218,3 +218,25 @@ def test_minilm(tmp_path):
     model.save(tmp_path / "tuned.onnx", weights)
     (found,) = model.apply(weights, inputs).values()
     assert_close(np.asarray(found), by_onnx_runtime(tmp_path / "tuned.onnx", inputs), 1e-4)
+
+
+def test_a_caffe_net_drops_values_only_in_training(tmp_path):
+    (tmp_path / "net.prototxt").write_text("""
+        input: "x" input_shape { dim: [1, 1000] }
+        layer { name: "drop" type: "Dropout" bottom: "x" top: "y" dropout_param { dropout_ratio: 0.75 } }
+    """)
+    model, x = anycl.load(tmp_path / "net.prototxt", device="numpy"), np.ones((1, 1000), np.float32)
+    nn.seed(0)
+    dropped = np.asarray(model.apply({}, x, training=True)["y"])
+    assert set(dropped.flat) == {0, 4} and 0.8 < dropped.mean() < 1.2
+    assert np.array_equal(np.asarray(anycl.jit(model.run_on_device)(x)["y"]), x)
+
+
+def test_a_float16_model_keeps_small_updates(tmp_path):
+    proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float16[1, 2] x) => (float16[1, 2] y) { y = MatMul (x, w) }""")
+    proto.graph.initializer.append(numpy_helper.from_array(np.ones((2, 2), np.float16), "w"))
+    model, x = anycl.load(proto, device="numpy"), np.ones((1, 2), np.float16)
+    weights, *_ = fine_tuned(model, x, xp.sum, steps=50, rate=1e-4)
+    model.save(tmp_path / "m.onnx", weights)
+    np.testing.assert_allclose(anycl.load(tmp_path / "m.onnx").run(x)["y"], [[1.99, 1.99]], atol=1e-3)

@@ -67,7 +67,8 @@ class Task:
         self._random = False
         if (takes := self.operator) is not None:
             self._inputs = self._inputs[: max(binding.named_count(self._inputs), takes.fewest_inputs)]
-            self._random = "run_number" in takes.keywords
+            is_idle_dropout = operation.op_type == "Dropout" and len(self._inputs) < 3  # no training_mode
+            self._random = "run_number" in takes.keywords and not is_idle_dropout
             if "opset" in takes.keywords:
                 self._keywords.setdefault("opset", operation.opset)
             if "output_count" in takes.keywords:

@@ -97,7 +97,9 @@ def _log_of_base(layer: Layer) -> float:
 def dropout(layer: Layer, x: Value) -> Value:
     if layer.training:
         raise ModelError("phase: TRAIN is not supported: it would drop values at random")
-    return x if layer.options.scale_train else x * (1 - layer.options.dropout_ratio)
+    ratio = layer.options.dropout_ratio
+    kept = x.apply("Dropout", ratio)  # which does nothing until the model is fine-tuned
+    return kept if layer.options.scale_train else kept * (1 - ratio)
 
 
 @converts("Eltwise", "eltwise_param")

@@ -170,9 +170,9 @@ def dropout(
     *,
     seed: int | None = None,
     node_seed: int,
-    run_number: Array,
+    run_number: Array | None = None,
 ) -> tuple[Array, Array]:
-    if training_mode is None or not known_scalar(training_mode):
+    if training_mode is None or run_number is None or not known_scalar(training_mode):
         return x, xp.ones_like(x, dtype=BOOL)
     from anycl.onnx.operators.random import uniform
 
