@@ -72,6 +72,7 @@ def test_kernels_unpack_as_gguf_does(real_device, name):
     [
         ("Q4_K", 1, True), ("Q4_0", 1, False), ("Q8_0", 3, True), ("Q6_K", 2, False), ("Q2_K", 1, False),
         ("Q3_K", 1, True), ("Q5_1", 4, False), ("IQ4_NL", 1, True), ("Q5_0", 7, True), ("Q5_K", 41, False),
+        ("IQ4_NL", 41, False),
     ],
 )  # fmt: skip
 def test_products(opencl_device, name, rows, int8):

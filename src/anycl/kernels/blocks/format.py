@@ -54,7 +54,8 @@ def declare_packed(builder: Builder, packed: Packed, lanes: int) -> None:
         builder.define(CODE_BOOK=_choice(format.code_book))
         words = np.array(format.code_book, np.uint8).view(_UINT32)
         builder.define(CODE_BOOK_WORDS=", ".join(f"{word:#x}u" for word in words), OUTPUT_LANES=lanes)
-        builder.function(template("units/x86/look_up"))
+        maker = "nvidia" if builder.capabilities.inline_ptx else "x86"
+        builder.function(template(f"units/{maker}/look_up"))
     builder.define(**{"BY_OUTPUT(type)": "type" if lanes == 1 else f"JOIN(type, {lanes})"})
     # A GPU loads a vector at once only through a pointer that promises alignment.
     is_aligned = lanes == 1 or builder.capabilities.uses_work_groups
