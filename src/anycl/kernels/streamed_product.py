@@ -23,7 +23,7 @@ _AHEAD_BYTES = 4096
 _STAGED_BYTES = 200  # on a GPU, for a step of a row: its floats, and their rounded form
 _GROUP_SIZE = 256
 _MOST_STAGED_STEPS = 128
-_GROUPS_PER_CORE = 4
+_GROUPS_PER_CORE = 2
 _TILE = 6, 2
 
 

@@ -7,6 +7,9 @@
 // One spare vector after each staged step spreads the members over the banks.
 #define ROW_VECTORS (VALUE_PITCH / WIDTH)
 #define STAGED_AT(row, step) (staged + (row) * ROW_VECTORS + (step) * (STEP_VECTORS + 1))
+// Rounding needs the activations early, so they then go ahead of a stretch's first weights on the way from memory.
+#define FETCHES_LATE (FETCHES_AHEAD && INT8)
+#define FETCH_FIRST(first) fetch_step(ARGUMENTS, &next, panel, lane, min((INDEX)(first + MEMBER), step_count - 1))
 #define HAS_SUMMARIES (INT8 || OFFSET_SIGN)
 // A vector for each item's sums, the staged rows, a float for each item's squares, and the steps' summaries.
 #undef LOCAL_CHUNKS
@@ -30,7 +33,7 @@ KERNEL(PARAMETERS) {
 
     VECTOR sums[ROWS][1], squares = 0;
     Step next;
-    if (FETCHES_AHEAD) fetch_step(ARGUMENTS, &next, panel, lane, min((INDEX)MEMBER, step_count - 1));
+    if (FETCHES_AHEAD && !FETCHES_LATE) FETCH_FIRST(0);
     EACH_ROW sums[row][0] = 0;
     _Pragma("unroll 1") for (INDEX first = 0; first < step_count; first += STAGED_STEPS) {
         EACH_ROW UNROLL for (int start = 0; start < STRETCH_VECTORS; start += GROUP_SIZE) {
@@ -39,6 +42,7 @@ KERNEL(PARAMETERS) {
                 STAGED_AT(row, place / STEP_VECTORS)[place % STEP_VECTORS] =
                     activations_at(ARGUMENTS, first_row + row, first * STEP_WEIGHTS + place * WIDTH, &squares);
         }
+        if (FETCHES_LATE) FETCH_FIRST(first);
         if (NORMALIZES) FOLD_LANES(SUM, all_squares[ITEM], squares)
         barrier(CLK_LOCAL_MEM_FENCE);
         if (HAS_SUMMARIES) {
@@ -54,7 +58,7 @@ KERNEL(PARAMETERS) {
         _Pragma("unroll 1") for (int own = MEMBER; own < count; own += TEAM) {
             if (!FETCHES_AHEAD) fetch_step(ARGUMENTS, &next, panel, lane, first + own);
             const Step step = next;
-            if (FETCHES_AHEAD && first + own + TEAM < step_count)
+            if (FETCHES_AHEAD && own + TEAM < (FETCHES_LATE ? count : step_count - first))
                 fetch_step(ARGUMENTS, &next, panel, lane, first + own + TEAM);
             add_step(ARGUMENTS, sums, &step, summaries + own * ROWS, (local const float *)STAGED_AT(0, own));
         }
