@@ -1,16 +1,19 @@
 """GGUF files on the CPU against llama.cpp: tokens, perplexity, speed and peak memory.
 
-python benchmarks/against_llama_cpp.py [--speed-only] FILE.gguf ...
+python benchmarks/against_llama_cpp.py [--speed-only] [--enlarged] FILE.gguf ...
 
-It needs llama-cpp-python, built for this processor. Both use every core.
+It needs llama-cpp-python, built for this processor. Both use every core. With --enlarged, a Llama file is
+replaced by one of Llama 1B's shape that repeats its blocks.
 """
 
 import argparse
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import gguf
 import llama_cpp
 import numpy as np
 import timing
@@ -22,11 +25,52 @@ TEXT = (Path(__file__).parents[1] / "LICENSE").read_text()
 ODD_TEXT = " Naïve café, 12345.678 km\t—\n\n  日本語 🦙!  It's   x=y+1;\r\n"
 PROMPT, CONTEXT, TOKENS = 256, 128, 16
 _PEAK = """
-import resource, sys, anycl.language
+import sys, anycl.language
 chat = anycl.language.load(sys.argv[1], device="cpu", context=1024)
 "".join(chat.generate("Once upon a time " * 40, max_tokens=4))
-print(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
 """
+
+
+def write_enlarged(source, path, width=2048, hidden=8192, layers=16):
+    """Only the down matrices of a small model are deep enough for K-quants, so theirs are the blocks.
+
+    As in Q4_K_M, the embeddings and some layers' values and down matrices may get more bits than the rest.
+    """
+    reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(path, "llama")
+    for name, field in reader.fields.items():
+        if name.startswith("tokenizer."):
+            writer.add_key_value(name, field.contents(), field.types[0])
+    sizes = {"block_count": layers, "context_length": 8192, "embedding_length": width}
+    sizes |= {"feed_forward_length": hidden, "attention.head_count": 32, "attention.head_count_kv": 8}
+    for name, size in sizes.items():
+        writer.add_uint32(f"llama.{name}", size)
+    writer.add_layer_norm_rms_eps(1e-5)
+    tensors = {tensor.name: tensor for tensor in reader.tensors}
+    downs = [tensors[f"blk.{layer}.ffn_down.weight"] for layer in range(layers)]
+    smallest, repeated = min(downs, key=lambda tensor: tensor.n_bytes), {}
+
+    def add(name, outputs, depth, like=smallest):
+        shape = gguf.quant_shape_to_byte_shape((outputs, depth), like.tensor_type)
+        if shape not in repeated:
+            repeated[shape] = np.resize(like.data.view(np.uint8), shape)
+        writer.add_tensor(f"{name}.weight", repeated[shape], raw_dtype=like.tensor_type)
+
+    add("token_embd", int(tensors["token_embd.weight"].shape[1]), width, downs[0])
+    norms = [f"blk.{layer}.{part}" for layer in range(layers) for part in ("attn", "ffn")]
+    for name in [*norms, "output"]:
+        writer.add_tensor(f"{name}_norm.weight", np.full(width, 0.1, np.float32))
+    for layer, down in enumerate(downs):
+        counts = {"attn_q": width, "attn_k": width // 4, "attn_output": width}
+        for name, outputs in (counts | {"ffn_gate": hidden, "ffn_up": hidden}).items():
+            add(f"blk.{layer}.{name}", outputs, width)
+        add(f"blk.{layer}.attn_v", width // 4, width, down)
+        add(f"blk.{layer}.ffn_down", width, hidden, down)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
 
 
 def peer_of(path, **options):
@@ -84,20 +128,28 @@ def compare_speed(path, chat):
         )
 
 
+def compare(path, *, with_results):
+    if (size := path.stat().st_size) >= 1e9:
+        for caches in ("as found", "warm"):
+            peak = int(subprocess.check_output([sys.executable, "-c", _PEAK, path]))
+            print(f"  peak memory, caches {caches}: {peak / size:.2f} of the file's {size / 1e9:.2f} GB")
+    chat = anycl.language.load(path, device="cpu", context=1024)
+    if with_results:
+        compare_results(path, chat)
+    compare_speed(path, chat)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--speed-only", action="store_true", help="as for a model with random weights")
+    parser.add_argument("--speed-only", action="store_true")
+    parser.add_argument("--enlarged", action="store_true")
     options = parser.parse_args()
     for path in options.files:
         print(path.name)
-        if (size := path.stat().st_size) >= 1e9:  # first, since a child's peak starts at its parent's
-            peak = int(subprocess.check_output([sys.executable, "-c", _PEAK, path]))
-            print(f"  peak memory {peak / 1e9:.2f} GB, {peak / size:.2f} of the file (target: 1.4)")
-        chat = anycl.language.load(path, device="cpu", context=1024)
-        if not options.speed_only:
-            compare_results(path, chat)
-        compare_speed(path, chat)
+        with tempfile.TemporaryDirectory() as folder:
+            taken = write_enlarged(path, Path(folder, path.name)) if options.enlarged else path
+            compare(taken, with_results=not (options.speed_only or options.enlarged))
 
 
 if __name__ == "__main__":
