@@ -19,6 +19,9 @@ from anycl.graph import numerics, primitives
 from anycl.graph.sizes import Scope
 from anycl.kernels.codegen.builder import Kernel
 from anycl.kernels.units.registry import candidates
+from anycl.language.architecture import architecture_of
+from anycl.language.layers import Step
+from anycl.language.weights import Layer, Linear
 from anycl.runtime import DeviceFacts, OpenCLDevice
 from tests.onnx import forests, networks
 from tests.onnx.graphs import parsed
@@ -84,6 +87,7 @@ PLANS = {
     "forest": ("forest", {"x0": (100_000, 4)}),
     "decoder-prompt": ("decoder", {"tokens": (1, 200)} | _PAST),
     "decoder-step": ("decoder", {"tokens": (1, 1)} | _PAST),
+    **{f"token-{form}": (form, {"x": (1, 4096)}) for form in ("float16", "Q4_0")},
     "training": ("training", {"pictures": (32, 3, 56, 56)}),
     "numerics": ("numerics", {"x": (2, 200, 200)}),
     **{f"blocks-{rows}": ("blocks", {"x": (rows, 4096)}) for rows in (1, 4, 512)},
@@ -117,9 +121,18 @@ def _numerics(x):
     return [*factors, *transforms, xp.sort(flat), xp.argsort(-flat), x.like(chosen)]
 
 
+def _traced(function, values, *numbers):
+    device = anycl.get_device("numpy")
+    arrays = [xp.asarray(each, device=device) for each in values]
+    staged = Staged(function, device, numbers_vary=True)
+    views = [(number, None) for number in range(len(arrays))]
+    trace = staged.trace(staged.signatures.of([x.node for x in arrays], views, numbers), arrays)
+    return trace.inputs, trace.outputs, trace.overwritable
+
+
 def _training_step(shape):
     """A network with each kind of backward kernel, and its optimiser."""
-    optimizer, device = anycl.optimizers.AdamW(), anycl.get_device("numpy")
+    optimizer = anycl.optimizers.AdamW()
 
     def loss(weights, x):
         stem, taps, gain, matrix = weights
@@ -133,15 +146,41 @@ def _training_step(shape):
         return []
 
     shapes = shape, (64, 3, 3, 3), (64, 64, 3, 3), (64,), (64, 64)
-    arrays = [xp.asarray(np.zeros(each, np.float32), device=device) for each in shapes]
-    staged, views = Staged(step, device), [(number, None) for number in range(len(arrays))]
-    trace = staged.trace(staged.signatures.of([x.node for x in arrays], views, ()), arrays)
-    return trace.inputs, trace.outputs, trace.overwritable
+    return _traced(step, [np.zeros(each, np.float32) for each in shapes])
+
+
+def _token(form, shape):
+    """A layer of Llama 8B's shape, for one token with enough keys to split."""
+    width, device = shape[1], anycl.get_device("numpy")
+    config = {"model_type": "llama", "hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1}
+    architecture = architecture_of(config | {"num_attention_heads": 32, "num_key_value_heads": 8}, 1)
+
+    def linear(outputs, value):
+        """Matrices with the same values would become one."""
+        if form not in GGUF_FORMATS:
+            return Linear(constant(np.full((outputs, width), value, form), device))
+        format = GGUF_FORMATS[form].format
+        words = constant(np.full(format.words_shape(outputs, width), value, np.uint32), device)
+        return Linear(PackedWeights(words, format, (outputs, width)))
+
+    def step(arrays, position):
+        (kind,), (x, table, gains, *cache) = architecture.layers, arrays
+        attention = map(linear, (width, width // 4, width // 4, width), range(4))
+        norms = dict.fromkeys(["attn_norm", "ffn_norm"], gains)
+        layer = Layer(*attention, (linear(2 * width, 4),), linear(width, 5), norms)
+        token = Step(architecture, position, {kind: 0}, {kind: table}, np.dtype(np.float16))
+        return [token.after_layer(x, layer, kind, cache)]
+
+    arrays = [np.zeros(each, np.float32) for each in (shape, (2, 1024, 64), width)]
+    arrays += [np.zeros((1, 8, 1024, 128), np.float16) for _ in range(2)]
+    return _traced(step, arrays, 1000)
 
 
 @cache
 def _graph(plan):
     name, shapes = PLANS[plan]
+    if plan.startswith("token"):
+        return _token(name, shapes["x"])
     if name == "training":
         return _training_step(shapes["pictures"])
     if name in ("blocks", "numerics"):
@@ -178,4 +217,4 @@ def program_of(plan, precision, capabilities, *, chained=False):
 
 
 def kernels_of(plan, precision, capabilities):
-    return [step for step in program_of(plan, precision, capabilities).steps if isinstance(step, Kernel)]
+    return [step for step in program_of(plan, precision, capabilities).launched if isinstance(step, Kernel)]
