@@ -137,6 +137,20 @@ def test_transfers_round_trip_at_an_offset(real_device, unified, count):
     np.testing.assert_array_equal(sent, original)
 
 
+@pytest.mark.parametrize("unified", [True, False], ids=["direct", "staged"])
+def test_queued_downloads_each_get_the_value_of_their_moment(real_device, unified):
+    device = simulate(real_device, unified_memory=unified)
+    buffer = device.allocate(4)
+
+    def queued(value):
+        device.upload(buffer, np.array([value], np.int32))
+        return device.download_soon(buffer, np.empty(1, np.int32))
+
+    first = queued(1)()
+    second, third = queued(2), queued(3)
+    assert [third()[0], second()[0], first[0]] == [3, 2, 1]
+
+
 @pytest.mark.large
 @pytest.mark.parametrize("cause", ["exiting", "no more threads"])
 def test_staged_transfers_do_without_their_threads(real_device, monkeypatch, cause):

@@ -186,14 +186,13 @@ class OpenCLDevice(Device):
             self._after_waiting(parts, flag)
 
     def download_soon(self, buffer: Buffer, array: "np.ndarray") -> "Callable[[], np.ndarray]":
-        """Queue the copy, and give a function that waits for it. A bad index is left to a later wait."""
+        """Queue the copy, and give a function that waits for it, once. A later wait finds a bad index."""
         with self.lock:
-            parts = self._parts or self.open()
-            event = parts.transfers.download_later(buffer, array)
+            finish = (self._parts or self.open()).transfers.download_soon(buffer, array)
 
         def wait() -> "np.ndarray":
             with self.lock:
-                parts.stream.wait_for(event)
+                finish()
             return array
 
         return wait

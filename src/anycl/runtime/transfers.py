@@ -1,8 +1,9 @@
 """Copies between NumPy arrays and device buffers. Callers hold the device's lock."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ class Transfers:
         self._stream = stream
         self._staged = staged
         self._stages: deque[_Stage] = deque()  # least recently used first
+        self._small_stages: list[np.ndarray] = []  # that are free
         # Dropping a transfer's event blocks until it ends, so events are held until then.
         self._held: deque[tuple[Any, int]] = deque()
         self._held_bytes = 0
@@ -124,6 +126,27 @@ class Transfers:
         self._hold(event, array.nbytes)
         return event
 
+    def download_soon(self, buffer: Buffer, array: np.ndarray) -> Callable[[], None]:
+        """Queue the copy, and give a function that waits for it and for nothing that is queued meanwhile.
+
+        A discrete GPU's driver holds later launches back until it has filled ordinary memory.
+        """
+        if not self._staged or array.nbytes > _SMALL_BYTES:
+            return partial(self._stream.wait_for, self.download_later(buffer, array))
+        data = _bytes_of(array, buffer, 0)
+        try:
+            memory = self._small_stages.pop() if self._small_stages else self._page_locked(_SMALL_BYTES)
+        except cl.Error as error:
+            raise self._stream.fail(error) from error
+        event = self.download_later(buffer, memory[: data.size])
+
+        def wait() -> None:
+            self._stream.wait_for(event)
+            data[:] = memory[: data.size]
+            self._small_stages.append(memory)
+
+        return wait
+
     def forget_finished(self) -> None:
         """Drop the copies kept for transfers, once the queue is known to be empty."""
         self._held.clear()
@@ -138,20 +161,20 @@ class Transfers:
             self._stream.wait_for(held[0][0])
             self._held_bytes -= held.popleft()[1]
 
+    def _page_locked(self, nbytes: int) -> np.ndarray:
+        stream = self._stream
+        pinned = cl.Buffer(stream.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        # On a queue of its own, since mapping on the main one would wait for all its work.
+        queue = cl.CommandQueue(stream.context, stream.device)
+        return cl.enqueue_map_buffer(queue, pinned, access, 0, (nbytes,), np.dtype(np.uint8))[0]
+
     def _next_stage(self, together: int) -> _Stage:
         """That many calls in a row give different stages."""
         stages, stream = self._stages, self._stream
         busy = bool(stages) and stages[0].event is not None and not is_complete(stages[0].event)
         if len(stages) < max(together, 2) or (busy and len(stages) < _STAGES):
-            pinned = cl.Buffer(stream.context, cl.mem_flags.ALLOC_HOST_PTR, _STAGE_BYTES)
-            access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-            # On a queue of its own, since mapping on the main one would wait for all its work.
-            queue = cl.CommandQueue(stream.context, stream.device)
-            stages.append(
-                _Stage(
-                    cl.enqueue_map_buffer(queue, pinned, access, 0, (_STAGE_BYTES,), np.dtype(np.uint8))[0]
-                )
-            )
+            stages.append(_Stage(self._page_locked(_STAGE_BYTES)))
         else:
             if stages[0].event is not None:
                 stream.wait_for(stages[0].event)
