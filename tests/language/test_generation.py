@@ -1,13 +1,14 @@
 """Sampling, streaming and conversations."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import anycl
 import anycl.array as xp
-from anycl.language import load
+from anycl.language import load, sources
 from anycl.language.sampling import Sampler
 from anycl.language.tokenizer import until
 from tests.language.models import CONFIGS, save_folder, save_gguf, weights_of
@@ -143,3 +144,25 @@ def test_damaged_weights_give_an_error_and_no_text(tmp_path):
     weights["model.norm.weight"][3] = np.nan
     with pytest.raises(anycl.ModelError, match="not finite"):
         next(load(save_folder(tmp_path, CONFIGS["llama"], weights), device="numpy").generate("a"))
+
+
+def test_the_hub_is_asked_once_a_day_and_for_a_file_that_is_gone(tmp_path, monkeypatch):
+    asked = []
+
+    def fetch(source):
+        asked.append(source)
+        return save_folder(tmp_path, CONFIGS["llama"])
+
+    monkeypatch.setattr(sources, "_fetched", fetch)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    counts = []
+    for change in (
+        list,
+        list,
+        (tmp_path / "model.safetensors").unlink,
+        lambda: monkeypatch.setattr(sources, "date", SimpleNamespace(today=lambda: "tomorrow")),
+    ):
+        change()
+        sources.read_checkpoint("hf:owner/small-llama")
+        counts.append(len(asked))
+    assert counts == [1, 1, 2, 3]

@@ -13,7 +13,8 @@ from anycl.graph.dtypes import BFLOAT16_BITS, FLOAT16, FLOAT32
 from anycl.language.architecture import Architecture
 from anycl.language.tokenizer import Tokenizer
 
-FLOATS = {"F32": FLOAT32, "F16": FLOAT16, "BF16": BFLOAT16_BITS}  # as both formats name them
+# As both formats name them.
+FLOATS: dict[str, np.dtype] = {"F32": FLOAT32, "F16": FLOAT16, "BF16": BFLOAT16_BITS}
 
 
 def for_arithmetic(dtype: np.dtype) -> np.dtype:

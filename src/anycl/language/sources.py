@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path, PureWindowsPath
 
 from anycl.errors import ModelError
@@ -11,6 +12,7 @@ from anycl.language.checkpoint import Checkpoint
 from anycl.runtime import disk_cache
 
 _SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+_HUB_SETTINGS = "HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE"
 # Nothing else is fetched: neither code, nor other copies of the weights.
 _FOLDER_FILES = [
     "chat_template.jinja",
@@ -41,10 +43,6 @@ def _only_model(names: Sequence[str]) -> str:
     return models[0]
 
 
-def _listing(folder: Path) -> bytes:
-    return repr([path for path in sorted(folder.iterdir()) if path.exists()]).encode()
-
-
 def _fetched(source: str) -> Path:
     match = HUB_NAME.fullmatch(source)
     if match is None or ".." in PureWindowsPath(match[3] or "").parts:
@@ -65,23 +63,33 @@ def _fetched(source: str) -> Path:
                 name = _only_model(hub.list_repo_files(repository, revision=revision))
     if name is None:
         read_config(folder)  # an unknown architecture is refused before its weights are fetched
-        # The folder is that of one commit, so once it has been filled there is nothing more to ask.
-        entry = disk_cache.entry_name("snapshot", folder, _FOLDER_FILES)
-        if disk_cache.read(entry) != _listing(folder):
-            with fetching("the weights", repository):
-                folder = Path(
-                    hub.snapshot_download(repository, revision=revision, allow_patterns=_FOLDER_FILES)
-                )
-            disk_cache.write(entry, _listing(folder), quiet=True)
-        return folder
+        with fetching("the weights", repository):
+            return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=_FOLDER_FILES))
     with fetching(name, repository):
         paths = [hub.hf_hub_download(repository, part, revision=revision) for part in _parts_of(name)]
     return Path(paths[0])
 
 
+def _record(path: Path) -> bytes:
+    """It changes each day, and when a file of the model is removed."""
+    files = sorted(file for file in (path if path.is_dir() else path.parent).glob("*") if file.exists())
+    return os.fsencode(f"{path}\0{date.today()} {files}")
+
+
 def read_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
-    from_hub = isinstance(source, str) and source.startswith("hf:")
-    path = _fetched(str(source)) if from_hub else Path(os.path.expanduser(source))
+    if not (isinstance(source, str) and source.startswith("hf:")):
+        return _read(Path(os.path.expanduser(source)))
+    # Importing the hub's library and asking it for news is a quarter of a small model's start.
+    entry = disk_cache.entry_name("fetched", source, [os.environ.get(name) for name in _HUB_SETTINGS])
+    record = disk_cache.read(entry)
+    if record and record == _record(path := Path(os.fsdecode(record.partition(b"\0")[0]))):
+        return _read(path)
+    checkpoint = _read(path := _fetched(source))  # without a network, only a part of it may be here
+    disk_cache.write(entry, _record(path), quiet=True)
+    return checkpoint
+
+
+def _read(path: Path) -> Checkpoint:
     if not os.path.exists(path):
         raise ModelError("there is no such file or folder")
     if path.name == "config.json" or path.suffix == ".safetensors":
