@@ -166,3 +166,17 @@ def test_the_hub_is_asked_once_a_day_and_for_a_file_that_is_gone(tmp_path, monke
         sources.read_checkpoint("hf:owner/small-llama")
         counts.append(len(asked))
     assert counts == [1, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("scores", "token"),
+    [
+        ([-3, -1, -1, -np.inf], 1),
+        ([-0.0, 0, -1, 0], 0),
+        ([-5, 1e-30, 2, np.inf], 3),
+        ([1, -np.nan, np.inf, 2], 4),
+    ],
+)
+def test_greedy_takes_the_first_of_the_highest_and_none_with_a_nan(real_device, scores, token):
+    for device in (real_device, "numpy"):
+        assert GREEDY(xp.asarray(np.float32([scores]), device=device), 0).tolist() == [token]

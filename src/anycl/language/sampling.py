@@ -23,6 +23,7 @@ _RANGES = {
     "min_p": (Real, 1),
     "seed": (Integral, math.inf),
 }
+_LARGEST = 2**31 - 1
 _COLDEST = 1e-6  # below it, sampling is greedy to within rounding
 
 
@@ -35,9 +36,16 @@ def check_options(options: Mapping[str, Any]) -> None:
 
 
 def _likeliest(scores: Array) -> Array:
-    """The first of the highest. With a NaN among them none is highest, and it is past the last."""
-    places = xp.arange(scores.size, dtype=np.int32)
-    return xp.min(xp.where(scores == xp.max(scores), places, scores.size), keepdims=True)
+    """The first of the highest. With a NaN among them none is highest, and it is past the last.
+
+    It takes one reduction, of integers that have a score's bits above its place.
+    """
+    bits = xp.astype((scores + 0.0).view(np.int32), np.int64)  # adding 0 leaves no -0
+    ordered = xp.where(bits < 0, bits ^ _LARGEST, bits)
+    ranks = xp.where(
+        xp.isnan(scores), _LARGEST << 32, (ordered << 32) + (scores.size - xp.arange(scores.size))
+    )
+    return xp.astype(scores.size - (xp.max(ranks, keepdims=True) & _LARGEST), np.int32)
 
 
 def _choose(arrays: Sequence[Array], method: str, *numbers: Any) -> list[Array]:
