@@ -95,9 +95,16 @@ def compare_results(path, chat):
     print(f"  {len(tokens)} tokens of text are equal. The likeliest next one is the same at {agreeing:.1%}")
     print(f"  perplexity {ours:.3f} against {theirs:.3f}: {ours / theirs - 1:+.2%} (target: within 2%)")
     messages = [{"role": "user", "content": "What is the capital of France?"}]
-    answer = peer.create_chat_completion(messages, temperature=0, max_tokens=32)["choices"][0]["message"]
-    found = "".join(chat.generate(messages, temperature=0, max_tokens=32))
-    print(f"  greedy answer {found!r}: {'equal' if found == answer['content'] else answer['content']}")
+    tokens = chat._prompt_tokens(messages)
+    answer = list(chat._tokens_after(tokens, Sampler.of({}, 1), 48))
+    peer.reset()
+    peer.eval(tokens + answer)
+    scores = peer.scores[len(tokens) - 1 :][: len(answer)]
+    behind = scores.max(1) - scores[np.arange(len(answer)), answer]
+    print(
+        f"  {np.sum(behind == 0)} of our {len(answer)} greedy tokens are llama.cpp's choice too; "
+        f"none is more than {behind.max():.2f} below its best logit"
+    )
 
 
 def compare_speed(path, chat):
