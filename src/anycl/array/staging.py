@@ -83,6 +83,7 @@ class Staged:
         self.signatures = Signatures(labels, fold=fold, numbers_vary=numbers_vary)
         self.plans = PlanCache(device, files, precision=precision, fold=fold, is_model=is_model)
         self._last: tuple[Any, Any] = None, None
+        self._last_arrays: tuple[Any, Any] = None, None
 
     def __call__(self, arrays: Sequence[Array], *others: Any) -> Results:
         if is_tracing():
@@ -96,19 +97,25 @@ class Staged:
             if call == self._last[0] and current_runner() is None:
                 return self._run(self._last[1], bases, None)
             self._last = None, None
-            views = views or [(number, None) for number in range(len(bases))]
-            signature = self.signatures.of([base.node for base in bases], views, others)
+            # A static array may be known by its value.
+            knows_values = self._fold and any(is_static for _, _, is_static in kinds)
+            # From one token of a decoder to the next, only numbers change.
+            arrays_call = kinds, views, self.signatures.has_symbolic_sizes
+            if knows_values or arrays_call != self._last_arrays[0]:
+                views = views or [(number, None) for number in range(len(bases))]
+                of_arrays = self.signatures.of([base.node for base in bases], views, ())
+                self._last_arrays = None if knows_values else arrays_call, of_arrays
+            signature = self.signatures.with_others(self._last_arrays[1], others)
             plan = self.plans.find(signature.key, tuple(signature.symbols)) or self.plans.add(
                 signature.key, self.trace(signature, bases)
             )
-            # A static array may be known by its value, and 0.0 equals -0.0.
-            if all(others) and not (self._fold and any(is_static for _, _, is_static in kinds)):
+            if all(others) and not knows_values:  # 0.0 equals -0.0
                 self._last = call, plan
             return self._run(plan, bases, current_runner())
 
     def forget_plans(self) -> None:
         self.plans.clear()
-        self._last = None, None
+        self._last = self._last_arrays = None, None
 
     def _run(self, plan: Plan, bases: Sequence[Versioned], runner: Runner | None) -> Results:
         wiring = plan.trace.note

@@ -19,7 +19,7 @@ from anycl.execution.plan import Plan, PlanReport, StepReport
 from anycl.execution.stored import Stored
 from anycl.execution.trace import Trace
 from anycl.graph.node import Node, in_order
-from anycl.graph.sizes import Size, Symbolic, expressions_in, structure, substitute
+from anycl.graph.sizes import Shape, Size, Symbolic, expressions_in, structure, substitute
 from anycl.kernels.codegen.builder import Kernel, Pointer
 from anycl.kernels.codegen.fields import Memory, Parameter
 from anycl.runtime import Buffer, Launch, OpenCLDevice
@@ -69,6 +69,7 @@ class DevicePlan(Plan):
         self._neighbours = memory.overlaps(self._lifetimes)
         self._placement: memory.Placement | None = None
         self._bound_values: tuple[int, ...] | None = None
+        self._bound_shapes: list[tuple[int, ...]] | None = None
         self._bound_serials: list[int | None] = []
         self._buffer_slots: list[list[Slot]] = []
         # Each output's place among a run's buffers, its shape, its dtype and its bytes.
@@ -82,8 +83,8 @@ class DevicePlan(Plan):
         self._unsent: set[Arguments] = set()
         self._grids: dict[Hashable, tuple[list[Callable[[], int]], list[Launch]]] = {}
         self._can_fault = any(isinstance(step, Kernel) and step.can_fault for step in launched)
-        self._byte_counts = [(self._getter(item.size), item.dtype.itemsize) for item in self._intermediates]
-        self._shapes = [[self._getter(size) for size in node.shape] for node in outputs]
+        self._byte_counts = self._alike([(item.size, item.dtype.itemsize) for item in self._intermediates])
+        self._shapes = self._alike([node.shape for node in outputs])
         self._stretches = self.prepare(launched)
 
     def prepare(self, steps: Sequence[Step]) -> list[list[Launch] | HostStep]:
@@ -111,10 +112,23 @@ class DevicePlan(Plan):
             return lambda: values[position]
         return lambda: size
 
+    def _alike(self, shapes: Sequence[Shape]) -> Callable[[], list[tuple[int, ...]]]:
+        """Gives the current values of many shapes. Equal layers repeat a few, so each is worked out once."""
+        distinct = {structure(shape): list(map(self._getter, shape)) for shape in shapes}
+        numbers = {name: number for number, name in enumerate(distinct)}
+        places = [numbers[structure(shape)] for shape in shapes]
+
+        def current() -> list[tuple[int, ...]]:
+            values = [tuple([size() for size in shape]) for shape in distinct.values()]
+            return [values[place] for place in places]
+
+        return current
+
     def _bind_fixed(self, kernel: Kernel, arguments: Arguments) -> None:
         launch, grid = arguments.launch, kernel.grid
         if any(isinstance(size, Symbolic) for size in grid):
-            self._grids.setdefault(structure(grid), (list(map(self._getter, grid)), []))[1].append(launch)
+            alike = structure(grid), kernel.source.group_size
+            self._grids.setdefault(alike, (list(map(self._getter, grid)), []))[1].append(launch)
         else:
             launch.resize(*grid)  # type: ignore[arg-type]
         for index, pointer in enumerate(kernel.pointers):
@@ -151,7 +165,7 @@ class DevicePlan(Plan):
         self._unsent.add(arguments)
 
     def _intermediate_bytes(self) -> list[int]:
-        return [count() * itemsize for count, itemsize in self._byte_counts]
+        return [count * itemsize for count, itemsize in self._byte_counts()]
 
     def _place_intermediates(self) -> None:
         """Keep the placement while everything fits it, and it is not far too large."""
@@ -197,13 +211,16 @@ class DevicePlan(Plan):
         self._unsent.clear()
         for getters, launches in self._grids.values():
             grid = [size() for size in getters]
-            for launch in launches:
-                launch.resize(*grid)
-        shapes = [tuple([size() for size in shape]) for shape in self._shapes]
-        self._outputs = [
-            (self._own[item], shape, node.dtype, math.prod(shape) * node.dtype.itemsize)
-            for item, shape, node in zip(self.program.outputs, shapes, self.trace.outputs, strict=True)
-        ]
+            launches[0].resize(*grid)
+            for launch in launches[1:]:
+                launch.resize_like(launches[0])
+        if (shapes := self._shapes()) != self._bound_shapes:
+            self._bound_shapes = None  # in case of Ctrl-C
+            self._outputs = [
+                (self._own[item], shape, node.dtype, math.prod(shape) * node.dtype.itemsize)
+                for item, shape, node in zip(self.program.outputs, shapes, self.trace.outputs, strict=True)
+            ]
+            self._bound_shapes = shapes
         self._bound_values = tuple(values)
         self.sizes_changed = False
 

@@ -106,8 +106,15 @@ class Signatures:
         signature.key = (
             tuple([self._value(number, node, signature) for number, node in enumerate(values)]),
             tuple([self._view(place, *view, values, signature) for place, view in enumerate(views)]),
-            tuple([self._other(place, other, signature) for place, other in enumerate(others)]),
+            (),
         )
+        return self.with_others(signature, others) if others else signature
+
+    def with_others(self, arrays: Signature, others: Sequence[Any]) -> Signature:
+        """`arrays` is the signature of the same call without its `others`."""
+        signature = Signature((), [*arrays.symbols], [*arrays.first_symbols], arrays.has_visible_symbols)
+        entries = tuple([self._other(place, other, signature) for place, other in enumerate(others)])
+        signature.key = (*arrays.key[:2], entries)
         return signature
 
     def _varies(self, place: Hashable, value: Any) -> bool:

@@ -97,3 +97,9 @@ class Launch:
             )
         if ranges != self.ranges:
             self.calls, self.ranges = None, ranges
+
+    def resize_like(self, other: "Launch") -> None:
+        """`other` has groups of the same size. Equal layers need their grid worked out only once."""
+        self.work, self.rounds = other.work, other.rounds
+        if other.ranges != self.ranges:
+            self.calls, self.ranges = None, other.ranges
