@@ -23,7 +23,7 @@ from anycl.language.sampling import Sampler
 
 TEXT = (Path(__file__).parents[1] / "LICENSE").read_text()
 ODD_TEXT = " Naïve café, 12345.678 km\t—\n\n  日本語 🦙!  It's   x=y+1;\r\n"
-PROMPT, CONTEXT, TOKENS = 256, 128, 16
+PROMPT, CONTEXT, TOKENS = 128, 128, 16
 _PEAK = """
 import sys, anycl.language
 chat = anycl.language.load(sys.argv[1], device="cpu", context=1024)
