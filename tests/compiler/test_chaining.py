@@ -17,7 +17,7 @@ from anycl.errors import DeviceError
 from anycl.execution.cache import running_with
 from anycl.graph.dtypes import FLOAT16, FLOAT32
 from anycl.graph.primitives import Cell
-from anycl.kernels import gpu_products, recurrence
+from anycl.kernels import gpu_products, recurrence, vector_product
 from anycl.kernels import map as maps
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.matmul.problem import Problem
@@ -148,6 +148,53 @@ def test_chained_steps_give_the_results_of_separate_launches(real_device, name, 
             one_by_one = compiled.traced([xp.asarray(x, device=real_device) for x in given])
         for pair in zip(together, one_by_one, strict=True):
             np.testing.assert_array_equal(*map(np.asarray, pair))
+
+
+def decoder_layers(count, width=64, in_place=False):
+    """Three products of one row, and then a copy that stands for attention."""
+    x, steps = Field.fresh((1, width), FLOAT32), []
+    for _ in range(count):
+        for _ in range(3):
+            y = Field.dense(x.memory, (1, 1, width)) if in_place else Field.fresh((1, 1, width), FLOAT32)
+            matrix, epilogue = Field.fresh((width, width), FLOAT16, (1, 0)), Epilogue.plain(y, FLOAT32)
+            steps += vector_product.on_gpu(vector_product.Vector(x), matrix, epilogue, AMPERE, Results())
+            x = y.split(x.shape)
+        steps += maps.store(x, x := Field.fresh(x.shape, FLOAT32), AMPERE, Results())
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("options", "launches"),
+    [
+        ({"count": 6}, 12),
+        ({"count": 2}, 8),
+        ({"count": 6, "width": 8192}, 24),
+        ({"count": 6, "in_place": True}, 24),
+    ],
+)
+def test_a_small_decoders_products_in_a_row_are_one_launch(options, launches):
+    program = Program("native", steps=decoder_layers(**options))
+    chaining.add_decoder_chains(program, SimpleNamespace(build=list), AMPERE)
+    assert len(program.launched) == launches
+
+
+@pytest.mark.large
+def test_a_decoders_chains_give_the_results_of_their_links(real_device):
+    if not chaining.can_chain(real_device, "float16", real_device.capabilities):
+        pytest.skip("the device has no chains")
+
+    def decoder(x):
+        for number in range(5):
+            up, down = (constant(random(*shape, seed=number) / 32).T for shape in ((2048, 512), (512, 2048)))
+            x = nn.softmax(x + nn.gelu(nn.normalize(x, 1, 1e-5, center=False) @ up) @ down)
+        return x
+
+    compiled = Compiled(decoder, real_device)
+    for seed in range(20):
+        compiled.check(x := random(1, 512, seed=seed), tolerance=1e-4)
+        before = real_device.stats().launches
+        compiled.run(x)
+        assert real_device.stats().launches - before == len(compiled.steps) - 5
 
 
 def encoder(x):

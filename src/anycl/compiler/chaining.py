@@ -5,6 +5,7 @@ though, so only kernels that recur are joined.
 """
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -27,6 +28,8 @@ _LAUNCHES_FOR_A_BUILD = 2  # that a chain has to save in each run, for each of i
 _MOST_LINKS = 8
 _LARGEST_GROUP = 256  # larger ones leave a link too few registers
 _MOST_WORK = 10**7  # for each compute unit; it takes about as long as a launch
+_MOST_VECTOR_WORK = 2 * 10**6  # the same for a product of one row, whose time goes on reading
+_MOST_GROUPS = 8  # of a link, for each compute unit
 _ARGUMENT_BYTES = 3072
 _MOST_TICKETS = 1 << 30
 _PRODUCTS = "matmul", "conv"
@@ -112,7 +115,7 @@ def _chains_of_layers(
         if limit is not None and sum(link.work for link in links) > limit:
             continue
         # This holds now. As a guard, it gives far larger shapes a plan of their own.
-        if all(link.groups <= 8 * capabilities.compute_units for link in links):
+        if all(link.groups <= _MOST_GROUPS * capabilities.compute_units for link in links):
             yield from dict.fromkeys(links, chain(links, counters, capabilities)).items()
 
 
@@ -155,6 +158,48 @@ def add_chains(program: Program, device: OpenCLDevice, capabilities: Capabilitie
         program.state[counters] = np.zeros(COUNTER_WORDS, np.uint32)
     else:
         program.chains.clear()
+
+
+def _runs_of_vector_products(launches: Sequence[Step], compute_units: int) -> list[list[Kernel]]:
+    """Small products of one row that follow each other, as the last three of a decoder's layer do."""
+    runs: list[list[Kernel]] = [[]]
+    for step in launches:
+        if not (
+            isinstance(step, Kernel)
+            and step.family == vector_product.FAMILY
+            and _can_be_chained(step)
+            and _can_follow(step, [])
+            and step.groups <= _MOST_GROUPS * compute_units
+            and step.work <= _MOST_VECTOR_WORK * compute_units
+        ):
+            runs.append([])
+        elif _can_follow(step, runs[-1]):
+            runs[-1].append(step)
+        else:
+            runs.append([step])
+    kinds = [tuple(link.source.name for link in run) for run in runs]
+    return [
+        run
+        for run, kind in zip(runs, kinds, strict=True)
+        if run and (len(run) - 1) * kinds.count(kind) > _LAUNCHES_FOR_A_BUILD * len(run)
+    ]
+
+
+def add_decoder_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:
+    """It comes after bundling, since products that can run side by side should not wait for each other."""
+    if not capabilities.inline_ptx:
+        return
+    limit = capabilities.launch_work_limit or math.inf
+    runs = _runs_of_vector_products(program.launched, capabilities.compute_units)
+    runs = [run for run in runs if sum(link.work for link in run) <= limit]
+    if not runs or not can_chain(device, "float16", capabilities):
+        return
+    counters, joined = Memory(np.dtype(np.uint32), COUNTER_WORDS), dict[Kernel, Kernel]()
+    for run in runs:
+        joined |= dict.fromkeys(run, chain(run, counters, capabilities))
+    if _can_build(joined.values(), device):
+        program.chains |= joined
+        program.state[counters] = np.zeros(COUNTER_WORDS, np.uint32)
 
 
 def add_cpu_chains(program: Program, device: OpenCLDevice, capabilities: Capabilities) -> None:

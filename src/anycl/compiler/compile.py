@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from anycl.compiler.bundling import add_bundles
 from anycl.compiler.calibration import calibrated_for
-from anycl.compiler.chaining import add_chains, add_cpu_chains
+from anycl.compiler.chaining import add_chains, add_cpu_chains, add_decoder_chains
 from anycl.compiler.lowering import (  # noqa: F401
     blocks,
     classifiers,
@@ -73,6 +73,7 @@ def compile_programs(
         for program in programs:
             add_chains(program, device, capabilities)
             add_bundles(program, capabilities)
+            add_decoder_chains(program, device, capabilities)
             if is_model:
                 add_cpu_chains(program, device, capabilities)
         try:
