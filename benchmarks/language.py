@@ -9,6 +9,7 @@ import argparse
 import collections
 import itertools
 import time
+from functools import partial
 
 import gguf
 import numpy as np
@@ -98,56 +99,63 @@ def transformers_contenders(config, prompt):
     return {"transformers": (run, timing.nothing)}
 
 
-def measure(case, device, bandwidth, options):
-    shape, form = case.split("-")
-    config, started = SHAPES[shape], time.perf_counter()
-    tensors, files = random_tensors(config, {"float16": None, "4bit": "Q4_0"}[form]), Files()
-    files.stamps.append(None)  # no file stands for these weights
-    checkpoint = Checkpoint(architecture_of(config, len(tensors)), tensors, files, None, {})
-    chat = Chat(case, checkpoint, [device], max(PROMPT, *options.contexts) + TOKENS, None)
-    looked_up = 0 if config.get("tie_word_embeddings") else tensors["token_embd.weight"].data.nbytes
-    weights = sum(tensor.data.nbytes for tensor in tensors.values()) - looked_up
-    tokens = (
-        np.random.default_rng(0).integers(0, config["vocab_size"], max(PROMPT, *options.contexts)).tolist()
-    )
+class Case:
+    def __init__(self, name, device, longest):
+        shape, form = name.split("-")
+        self.name, self.config, started = name, (config := SHAPES[shape]), time.perf_counter()
+        tensors, files = random_tensors(config, {"float16": None, "4bit": "Q4_0"}[form]), Files()
+        files.stamps.append(None)  # no file stands for these weights
+        checkpoint = Checkpoint(architecture_of(config, len(tensors)), tensors, files, None, {})
+        self._chat = chat = Chat(name, checkpoint, [device], longest + TOKENS, None)
+        looked_up = 0 if config.get("tie_word_embeddings") else tensors["token_embd.weight"].data.nbytes
+        self._weights = sum(tensor.data.nbytes for tensor in tensors.values()) - looked_up
+        self.tokens = np.random.default_rng(0).integers(0, config["vocab_size"], longest).tolist()
+        # A token's logits come from the kernels for one row, and a prompt's from the tiles.
+        one_by_one = np.asarray(chat._decoder.logits_after(self.tokens[:64]))[0]
+        error = timing.require_close(name, one_by_one, chat.logits(self.tokens[:64])[-1], 0.03)
+        print(f"{name}: ready in {time.perf_counter() - started:.0f} s; the two paths differ by {error:.0e}")
 
-    def answer(context, count, **sampling):
-        return list(chat._tokens_after(tokens[:context], Sampler.of(sampling, config["vocab_size"]), count))
+    def bytes_read(self, context):
+        return self._weights + self.config["num_hidden_layers"] * self.config["hidden_size"] * context
 
-    def prompt():
-        chat._decoder.cached.clear()
-        answer(PROMPT, 1)
+    def answer(self, context, count, **sampling):
+        sampler = Sampler.of(sampling, self.config["vocab_size"])
+        return list(self._chat._tokens_after(self.tokens[:context], sampler, count))
 
-    # A token's logits come from the kernels for one row, and a prompt's from the tiles.
-    one_by_one = np.asarray(chat._decoder.logits_after(tokens[:64]))[0]
-    error = timing.require_close(case, one_by_one, chat.logits(tokens[:64])[-1], 0.03)
-    print(f"{case}: ready in {time.perf_counter() - started:.0f} s; the two paths differ by {error:.0e}")
+    def prompt(self):
+        self._chat._decoder.cached.clear()
+        self.answer(PROMPT, 1)
+
+
+def measure(names, device, bandwidth, options):
+    """The cases take turns, since the host bounds a small model and its speed drifts."""
+    cases = [Case(name, device, max(PROMPT, *options.contexts)) for name in names]
     for context in options.contexts:
-        answer(context, 2)
-        before = device.stats().launches
-        answer(context, TOKENS)
-        launches = (device.stats().launches - before) // TOKENS
         contenders = {
-            "greedy": (lambda context=context: answer(context, TOKENS), timing.nothing),
-            "sampled": (lambda context=context: answer(context, TOKENS, **SAMPLING), timing.nothing),
+            f"{case.name} {way}": (partial(case.answer, context, TOKENS, **sampling), timing.nothing)
+            for case in cases
+            for way, sampling in (("greedy", {}), ("sampled", SAMPLING))
         }
-        speeds = {name: TOKENS / taken for name, taken in timing.alternating(contenders, rounds=3).items()}
-        limit = bandwidth / (weights + config["num_hidden_layers"] * config["hidden_size"] * context)
-        greedy, sampled = speeds.values()
-        print(
-            f"{case} at {context:4}: {greedy:6.1f} tokens/s, {greedy / limit:.2f} of the limit, "
-            f"{launches} launches; {sampled:.1f} with top-k and top-p"
-        )
-        if options.profile:
-            print_profile(lambda context=context: answer(context, 1))
-    contenders = {"anycl": (prompt, timing.nothing)}
-    if options.transformers and form == "float16":
-        contenders |= transformers_contenders(config, tokens[:PROMPT])
-    for name, seconds in timing.alternating(contenders, rounds=3).items():
-        print(f"{case}, a prompt of {PROMPT} on {name}: {PROMPT / seconds:,.0f} tokens/s")
-    if options.profile:
-        print_profile(prompt)
-    print(f"{case}: {device.stats().bytes_in_use / 1e9:.2f} GB in use for {weights / 1e9:.2f} GB read")
+        seconds = timing.alternating(contenders, rounds=5)
+        for case in cases:
+            before = device.stats().launches
+            case.answer(context, TOKENS)
+            launches = (device.stats().launches - before) // TOKENS
+            greedy, sampled = (TOKENS / seconds[f"{case.name} {way}"] for way in ("greedy", "sampled"))
+            share = greedy * case.bytes_read(context) / bandwidth
+            print(
+                f"{case.name} at {context:4}: {greedy:6.1f} tokens/s, {share:.2f} of the limit, "
+                f"{launches} launches; {sampled:.1f} with top-k and top-p"
+            )
+            if options.profile:
+                print_profile(partial(case.answer, context, 1))
+    contenders = {case.name: (case.prompt, timing.nothing) for case in cases}
+    if options.transformers:
+        contenders |= transformers_contenders(cases[0].config, cases[0].tokens[:PROMPT])
+    for name, taken in timing.alternating(contenders, rounds=3).items():
+        print(f"{name}, a prompt of {PROMPT}: {PROMPT / taken:,.0f} tokens/s")
+    for case in cases if options.profile else ():
+        print_profile(case.prompt)
 
 
 def main():
@@ -161,8 +169,8 @@ def main():
     device = anycl.get_device(options.device)
     bandwidth = copy_speed(device)
     print(f"{device.name}: a copy moves {bandwidth / 1e9:,.0f} GB/s")
-    for case in options.cases:
-        measure(case, device, bandwidth, options)
+    for _, names in itertools.groupby(options.cases, lambda name: name.split("-")[0]):
+        measure(list(names), device, bandwidth, options)
 
 
 if __name__ == "__main__":
