@@ -116,6 +116,17 @@ def test_gradients_of_gradients():
     assert_as_on_host(program)
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_a_grids_gradient_exactly_on_pixels(padding, second):
+    def program(device):
+        places = torch.arange(-8, 9) / 2
+        grid = torch.cartesian_prod(places, places)[None, None].to(device).requires_grad_()
+        y = nn.functional.grid_sample(torch.randn(1, 2, 5, 5).to(device), grid, "bilinear", padding, True)
+        return y, torch.autograd.grad(y.sum(), grid)
+
+    assert_as_on_host(program, second)
+
+
 def test_weight_norm(second):
     def program(device):
         layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 2)).to(device)

@@ -12,7 +12,7 @@ from anycl.array.statistics import reduce as reduce_axes
 from anycl.errors import InputError, ModelError
 from anycl.graph.dtypes import FLOAT32, INT64, computed_as, is_float
 from anycl.graph.sizes import Size, product
-from anycl.onnx.operators.resize import cubic_weight, from_floats, linear_weight
+from anycl.onnx.operators.resize import cubic_weight, from_floats
 from anycl.onnx.operators.windows import paired
 from anycl.onnx.registry import operator
 from anycl.onnx.values import known_scalar
@@ -52,7 +52,18 @@ def _neighbours(place: Array, size: Size, mode: str, padding: str, align_corners
     place = xp.clip(place, -_FAR, _FAR)
     below = xp.floor(place)
     steps = _along(xp.arange(2) if mode == "linear" else xp.arange(-1, 3), 0, place.ndim + 1)
-    weight = (linear_weight if mode == "linear" else cubic_weight)(place - below - steps)
+    if mode == "cubic":
+        return _taps(_whole(below) + steps, cubic_weight(place - below - steps), size, padding, align_corners)
+    fraction = place - below
+    if padding != "zeros":
+        # Exactly on a pixel, the slope is PyTorch's: towards the image's next pixel, and none at its edges.
+        pixel, following = (
+            _taps(_whole(below) + step, None, size, padding, align_corners).place for step in (0, 1)
+        )
+        is_edge = (fraction == 0) & ((pixel == 0) | (pixel == size - 1))
+        below = xp.where((fraction == 0) & (following < pixel) & ~is_edge, below - 1, below)
+        fraction = xp.where(is_edge, 0, place - below)
+    weight = xp.where(steps == 0, 1 - fraction, fraction)
     return _taps(_whole(below) + steps, weight, size, padding, align_corners)
 
 
