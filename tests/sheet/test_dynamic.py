@@ -93,6 +93,10 @@ CASES = {
     "BYCOL(A1:C2,_xleta.COUNT)": [[2, 0, 2]],
     "MAKEARRAY(2,2,LAMBDA(r,c,r*10+c))": [[11, 12], [21, 22]],
     "SCAN(0,A1:A3,LAMBDA(sum,x,sum+x))": [3, 4, 6],
+    "REDUCE(10,MAP(A1:A3,LAMBDA(x,LAMBDA(y,y*x+1))),LAMBDA(all,f,f(all)))": 65,
+    "LET(fs,SCAN(0,A1:A3,LAMBDA(all,x,LAMBDA(x*{1,2}))),INDEX(fs,ROWS(fs),1)())": [[2, 4]],
+    "MAP(BYROW(A1:A2,LAMBDA(r,LAMBDA(r*2))),LAMBDA(f,f()))": [6, 2],
+    "MAKEARRAY(2,1,LAMBDA(r,c,IF(r=1,7,LAMBDA(r))))": [7, CellError("#CALC!")],
     "REDUCE(0,A1:A2,LAMBDA(all,x,VSTACK(all,x)))": [0, 3, 1],
     # LibreOffice counts these days otherwise, or lacks the function. The values follow from the definitions.
     "TBILLPRICE(45000,45090,0.04)": 99,
@@ -191,6 +195,21 @@ def test_what_only_looks_like_a_circle_is_computed(load):
     results = load(cells).recalculate()
     assert results.problems == []
     assert [results["Sheet1"][at] for at in ("A1", "B2", "C1", "C2", "D9")] == [4, 2, 5, 6, 8]
+
+
+def test_a_criterion_makes_a_circle_only_of_the_cells_that_it_selects(load):
+    cells = books.down("A", [3, 2, 2, 1]) | filled("=SUMIF(A:A,A1-1,B:B)+1", "B", 1, 4)
+    book = load(cells | filled("=MAXIFS(D$1:D$4,A$1:A$4,E$1)", "C", 1, 1) | {"D1": "=C1", "D4": 7, "E1": 1})
+    results = book.recalculate()
+    assert results.problems == []
+    assert results["Sheet1"]["B1:B4"].ravel().tolist() == [5, 2, 2, 1] and results["Sheet1"]["D1"] == 7
+    assert "circular" in book.recalculate({"E1": 3}).problems[0].message
+
+
+def test_only_the_cells_with_a_refused_format_are_lost(load):
+    results = load(books.down("A", ["0.0", "00,00", "0%"]) | filled("=TEXT(2,A1)", "B", 1, 3)).recalculate()
+    assert results["Sheet1"]["B1:B3"].ravel().tolist() == ["2.0", NAME, "200%"]
+    assert [problem.cells for problem in results.problems] == ["Sheet1!B2"]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from openpyxl.worksheet.formula import ArrayFormula
 
 import anycl
 from anycl.sheet import CellError, limits
+from anycl.sheet.checking import check
 from tests.cli.conftest import command  # noqa: F401
 from tests.sheet import books, test_dynamic
 
@@ -233,23 +234,45 @@ def test_a_link_reads_the_copy_in_the_file_and_says_so(tmp_path, caplog):
         external.ExternalCell("C1", t="b", v="1"),
     ]
     data = external.ExternalSheetDataSet(
-        [external.ExternalSheetData(0, row=[external.ExternalRow(1, cells)]), external.ExternalSheetData(1)]
+        [
+            external.ExternalSheetData(0, row=[external.ExternalRow(1, cells)]),
+            external.ExternalSheetData(1),
+            external.ExternalSheetData(2, refreshError=True),
+        ]
     )
+    names = [external.ExternalDefinedName("Price", "='My prices'!$A$1")]
     link = external.ExternalLink(
         external.ExternalBook(
-            external.ExternalSheetNames(["My prices", "Unread"]), sheetDataSet=data, id="rId1"
+            external.ExternalSheetNames(["My prices", "Unread", "Lost"]), names, sheetDataSet=data, id="rId1"
         )
     )
     link.file_link = Relationship(type="externalLinkPath", Target="prices.xlsx", TargetMode="External")
     book = openpyxl.Workbook()
     book._external_links.append(link)
-    formulas = ["=SUM(@A:B)*2", "=@B1&@C1&@D1", "=[1]Unread!A1", "=@Rate"]
+    formulas = ["=SUM(@A:B)*2", "=@B1&@C1&@D1", "=[1]Unread!A1", "=@Rate", "=[1]!Price", "=[1]Lost!A1"]
     book.active.append([formula.replace("@", "'[1]My prices'!") for formula in formulas])
     book.save(tmp_path / "in.xlsx")
     results = anycl.sheet.load(tmp_path / "in.xlsx", device="numpy").recalculate()
     assert results["Sheet"]["A1:B1"].tolist() == [[8, "xTRUE"]]
+    assert results["Sheet"]["E1:F1"].tolist() == [[4, anycl.sheet.CellError("#REF!")]]
     assert [problem.cells for problem in results.problems] == ["Sheet!C1", "Sheet!D1"]
     assert list(results) == ["Sheet"] and "as this file last saved them" in caplog.text
+
+
+def test_cell_names_the_file_and_a_check_allows_for_its_move(tmp_path):
+    formulas = {"A1": '=CELL("filename",Other!A1)', "A2": '=CELL("address",Other!B2)'}
+    path = books.save(tmp_path / "in.xlsx", formulas, Other={})
+    sheet = anycl.sheet.load(path, device="numpy").recalculate()["Sheet1"]
+    assert [sheet["A1"], sheet["A2"]] == [str(tmp_path / "[in.xlsx]Other"), "[in.xlsx]Other!$B$2"]
+    rows = '<row><c t="str"><f>CELL("filename",A1)</f><v>C:[old.xlsx]Sheet1</v></c></row>'
+    assert check(with_rows(path, rows), "numpy").volatile == 1
+
+
+def test_a_workbook_from_a_mac_has_its_characters(tmp_path):
+    parts = parts_of(books.save(tmp_path / "in.xlsx", {"A1": '=CHAR(128)&CODE("é")'}))
+    parts["docProps/app.xml"] = parts["docProps/app.xml"].replace(b"Microsoft", b"Microsoft Macintosh")
+    book = anycl.sheet.load(with_parts(tmp_path / "in.xlsx", parts), device="numpy")
+    assert book.recalculate()["Sheet1"]["A1"] == "Ä142"
 
 
 def test_strict_open_xml(tmp_path, calc):

@@ -21,9 +21,10 @@ _NUMBER = re.compile(
     r"(?P<digits>(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?) *(?:(?P<percent>%)|€)?",
     re.ASCII,
 )
+_MIXED_FRACTION = re.compile(r"([-+]?\d{1,15}) (\d{1,5})/(\d{1,5})", re.ASCII)
 _OTHER_NOTATION = re.compile(
-    r"[-+]?(?:\d+,\d+|\d{1,3}(?:[. \xa0]\d{3})+,\d+) *%?", re.ASCII
-)  # 1,5 or 1.234,5
+    r"[-+]?(?:(?:\d+,\d+|\d{1,3}(?:[. \xa0]\d{3})+,\d+) *%?|[£¥₹] *\d[\d,.]*)", re.ASCII
+)  # 1,5 or 1.234,5 or £5
 _TIME = re.compile(
     r"(?:^|[ T])(\d{1,4})(?::(\d{1,4})(?::(\d{1,4}))?(\.\d+)?\.?|:|(?= [AP]))(?: ?([AP])M?)?$",
     re.ASCII | re.IGNORECASE,
@@ -46,7 +47,7 @@ _DATES = [
     )
 ]
 _WITHOUT_YEAR = re.compile(
-    rf"(\d\d?)[-/](\d\d?)|\d\d?(?:{_GAP})?([A-Za-z]{{3,9}})|([A-Za-z]{{3,9}}){_GAP}\d\d?", re.ASCII
+    rf"(\d\d?)[-/](\d\d?)|\d\d?(?:{_GAP})?([A-Za-z]{{3,9}})|([A-Za-z]{{3,9}})(?:{_GAP})?\d\d?", re.ASCII
 )
 
 
@@ -85,6 +86,8 @@ def read_number(text: str, first_day: int) -> float:
         if math.isinf(number) or (bracketed and match["sign"]):
             return math.nan
         return -number if bracketed else number
+    if (match := _MIXED_FRACTION.fullmatch(text)) and int(match[3]):
+        return math.copysign(abs(int(match[1])) + int(match[2]) / int(match[3]), float(match[1]))
     return BY_COUNTRY if _OTHER_NOTATION.fullmatch(text) else read_moment(given, first_day)
 
 
@@ -131,6 +134,14 @@ def _read_date(text: str, first_day: int) -> float:
     if serial + first_day < 1 or serial < 0:
         return math.nan
     return BY_COUNTRY if is_doubtful else serial
+
+
+def in_any_year(text: str) -> str:
+    """Text such as 5-Mar or March1 as a date of that month, which every country and year agree on."""
+    if (match := _WITHOUT_YEAR.fullmatch(text.strip(" "))) and not match[1] and _lacks_year(match[0]):
+        day = int(re.sub(r"\D", "", text))
+        return f"{day} {match[3] or match[4]} 2000" if 1 <= day <= 28 else text
+    return text
 
 
 def _lacks_year(text: str) -> bool:

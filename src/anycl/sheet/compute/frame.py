@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,6 +38,8 @@ class Structure(Protocol):
     titles: list[str]
     tabs: list[str]
     has_author: bool
+    path: Path | None
+    code_page: str
     subtotals: np.ndarray
 
     def hidden_rows(self, sheet: int) -> tuple[np.ndarray, np.ndarray]: ...
@@ -74,6 +77,7 @@ class Frame:
 
     on_host = True
     branches_apart = False  # whether cells that take different branches of an IF are computed apart
+    on_demand = False  # whether it is one cell of what looks like a circle
 
     def __init__(self, book: Book, axis: int, line: int, positions: np.ndarray) -> None:
         self.book, self.texts = book, book.texts
@@ -145,6 +149,11 @@ class Frame:
         cells = self.book.grids[area.sheet].block(area)[:, :, None]
         return cells, kinds_in(cells)
 
+    def block_where(self, area: Rectangle, wanted: Logical) -> np.ndarray:
+        """The cells, with blanks for those that are not wanted."""
+        self.afford(area.size, blockwise=True)
+        return np.where(wanted, self.book.grids[area.sheet].block(area)[:, :, None], BLANK_CELL)
+
     def memos_of(self, block: tuple[Rectangle, tuple[int, int], Hashable]) -> dict[Hashable, Any]:
         """Cells are read only once they are final, so what is known of them holds for the calculation."""
         book, size = self.book, math.prod(block[1])
@@ -198,9 +207,13 @@ class Frame:
         if isinstance(spelled, Scalar):
             return op.each(checked, spelled, text_numbers, dtype=FLOAT)
         if np.any(doubtful):
-            op.uniform(np.any(doubtful, axis=tuple(range(np.ndim(doubtful) - 1))))
+            self._set_apart(doubtful)
             checked(BY_COUNTRY, np.asarray(text_numbers)[doubtful].flat[0])
         return spelled
+
+    def _set_apart(self, refusals: Index) -> None:
+        """Split the cells by why an element of theirs is refused, so that those with 0 are computed."""
+        op.uniform(np.max(refusals, axis=tuple(range(np.ndim(refusals) - 1))))
 
     def spelled_numbers(self, value: Value) -> Number:
         """The number that each text spells, or NaN, or BY_COUNTRY."""
@@ -232,7 +245,21 @@ class Frame:
     def each(self, function: Any, *operands: Any) -> Value:
         """A Python function of each cell's operands, which may give a result of any kind."""
         box = self.texts.box
-        cells = op.each(lambda *given: box(function(*given)), *operands, dtype=INTEGER)
+
+        reasons: dict[str, int] = {}
+
+        def refusal(*given: Any) -> int:
+            try:
+                function(*given)
+            except Unsupported as problem:
+                return reasons.setdefault(str(problem), len(reasons) + 1)
+            return 0
+
+        try:
+            cells = op.each(lambda *given: box(function(*given)), *operands, dtype=INTEGER)
+        except Unsupported:
+            self._set_apart(op.each(refusal, *operands, dtype=INTEGER))
+            raise
         return Value.of_cells(cells, kinds_in(cells) if isinstance(cells, np.ndarray) else ANY)
 
     def each_distinct(self, function: Any, operand: Index) -> Value:
@@ -240,4 +267,7 @@ class Frame:
         if not isinstance(operand, np.ndarray):
             return self.each(function, operand)
         distinct, which = np.unique(operand, return_inverse=True)
-        return self.each(function, distinct).map(lambda part: part[which])
+        try:
+            return self.each(function, distinct).map(lambda part: part[which])
+        except Split:  # of the distinct operands, where it must be of the cells
+            return self.each(function, operand)

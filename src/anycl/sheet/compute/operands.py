@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anycl.sheet.cells import REF, VALUE
+from anycl.sheet.cells import REF, VALUE, Unsupported
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Single, area_of, picked
 from anycl.sheet.compute.frame import Frame
@@ -33,7 +33,19 @@ class Nested:
     elements: list[Operand]
 
 
-Operand = Value | Area | Reference | Union | Closure | Nested
+@dataclass(frozen=True)
+class Closures:
+    """An array with LAMBDAs among its elements, which are listed row by row."""
+
+    shape: tuple[int, int]
+    elements: list[Value | Closure]
+
+    def at(self, row: Index, column: Index) -> Value | Closure:
+        return self.elements[int(op.uniform(row * self.shape[1] + column))]
+
+
+Operand = Value | Area | Reference | Union | Closure | Closures | Nested
+CLOSURES_REFUSED = "an array of LAMBDAs can be given only to INDEX, ROWS, COLUMNS, MAP, REDUCE and SCAN"
 
 
 def contents(frame: Frame, operand: Operand) -> Value | Area:
@@ -41,6 +53,8 @@ def contents(frame: Frame, operand: Operand) -> Value | Area:
         return operand
     if isinstance(operand, Reference):
         return read(frame, operand)
+    if isinstance(operand, Closures):
+        raise Unsupported(CLOSURES_REFUSED)
     if isinstance(operand, Nested):
         cells = [op.uniform(corner(frame, element).boxed()) for element in operand.elements]
         return area_of(frame, np.array(cells).reshape(operand.shape))

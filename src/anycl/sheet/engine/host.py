@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from anycl.sheet.addresses import Rectangle
+from anycl.sheet.addresses import Rectangle, one_cell
 from anycl.sheet.cells import ERROR_CELL, LEAST_MARK, PENDING, UNSUPPORTED, Place, Unsupported
 from anycl.sheet.compute.areas import Shape
 from anycl.sheet.compute.frame import Book, Frame
-from anycl.sheet.compute.operations import Index
+from anycl.sheet.compute.operations import Index, Logical
 from anycl.sheet.compute.signals import OneByOne, in_batches
 from anycl.sheet.compute.values import Value
 from anycl.sheet.engine.runs import Run
@@ -54,6 +54,12 @@ class _WatchedFrame(Frame):
         self._watch(area, cells)
         return cells, kinds
 
+    def block_where(self, area: Rectangle, wanted: Logical) -> np.ndarray:
+        cells = super().block_where(area, wanted)
+        row, column, _ = map(int, np.unravel_index(np.argmax(cells == ERROR_CELL | PENDING), cells.shape))
+        self._watch(one_cell(area.sheet, area.top + row, area.left + column), cells)
+        return cells
+
     def memos_of(self, block: tuple[Rectangle, Shape, Hashable]) -> dict[Hashable, Any]:
         # What another frame remembers has not been looked at.
         return super().memos_of((*block[:2], ("watched", block[2])))
@@ -80,7 +86,7 @@ def compute_cells(
     def compute(batch: np.ndarray, branches_apart: bool = False) -> None:
         own = positions[batch]
         frame = frame_type(book, run.axis, run.line, own)
-        frame.branches_apart = branches_apart
+        frame.branches_apart, frame.on_demand = branches_apart, watched
         try:
             shape = run.area.shape if run.block else None
             store(book, run, own, cells_of(run.formula, frame, tainted=tainted, shape=shape))

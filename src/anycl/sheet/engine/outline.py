@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,8 @@ class Outline:
     obstacles: list[Rectangle] = field(default_factory=list)  # merged cells and tables
     extents: list[Rectangle] = field(default_factory=list)  # of the dynamic arrays, as they were saved
     iteration: Iteration | None = None
+    path: Path | None = None
+    code_page: str = "cp1252"  # of CHAR and CODE
 
     def index_formulas(self, runs: Sequence[Run]) -> None:
         self.runs, self.index = runs, RunIndex(runs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
@@ -10,10 +11,12 @@ import numpy as np
 from openpyxl.utils.escape import unescape
 
 from anycl.sheet import limits
-from anycl.sheet.addresses import parse_cell
+from anycl.sheet.addresses import parse_cell, quoted, unquoted
 from anycl.sheet.cells import ERROR_CELL, ERROR_NUMBERS, VALUE
 from anycl.sheet.files.package import Package, is_true, read_xml
 from anycl.sheet.texts import Texts
+
+_TARGET = re.compile(r"=(.+)!(\$[$:A-Z\d]+)")
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,25 @@ class LinkedSheet:
 
 
 def linked_sheets(package: Package, texts: Texts) -> Iterator[LinkedSheet]:
-    """Those of which the file has any cell. A formula that reads another is refused."""
+    """Those of which the file has any cell. Adds the links' names and lost sheets to the package's."""
     for number, part in enumerate(package.link_parts, 1):
         if part not in package.archive.NameToInfo:
             continue
         link = read_xml(package.archive, part)
         titles = [unescape(one.get("val", "")) for one in link.iterfind("*/{*}sheetNames/{*}sheetName")]
+        for defined in link.iterfind("*/{*}definedNames/{*}definedName"):
+            if target := _TARGET.fullmatch(defined.get("refersTo", "")):
+                owner = titles[int(defined.attrib["sheetId"])] if "sheetId" in defined.attrib else ""
+                name = f"[{number}]{owner}!{defined.attrib['name']}".lower()
+                package.names.linked[name] = f"{quoted(f'[{number}]{unquoted(target[1])}')}!{target[2]}"
         for data in link.iterfind("*/{*}sheetDataSet/{*}sheetData"):
+            title = f"[{number}]{titles[int(data.attrib['sheetId'])]}"
             if saved := data.findall("{*}row/{*}cell"):
                 rows, columns = np.array([parse_cell(cell.attrib["r"]) for cell in saved]).T
-                title = f"[{number}]{titles[int(data.attrib['sheetId'])]}"
                 cells = np.array([_boxed(cell, texts) for cell in saved])
                 yield LinkedSheet(title, rows * limits.COLUMNS + columns, cells)
+            elif is_true(data.get("refreshError")):
+                package.names.lost_sheets.add(title.lower())
 
 
 def _boxed(cell: Element, texts: Texts) -> int:

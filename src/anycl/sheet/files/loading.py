@@ -66,11 +66,13 @@ def load_file(
     own = len(readers)
     package.names.sheets |= {one.title.lower(): sheet for sheet, one in enumerate(linked, own)}
     runs = [run for sheet, reader in enumerate(readers) for run in _runs(sheet, reader, package, texts)]
-    if linked and any(reference.sheet >= own for run in runs for reference in run.formula.reads):
+    reads_links = linked and any(reference.sheet >= own for run in runs for reference in run.formula.reads)
+    if reads_links or package.names.lost_sheets:
         _logger.warning(
             "%s links to other workbooks, whose cells are taken as this file last saved them", path
         )
     outline = _outline(package, readers)
+    outline.path, outline.code_page = path.absolute(), package.code_page
     grids = _grids([*readers, *linked], [run.area for run in runs] + outline.extents)
     saved = _grids([*read(False), *linked], []) if to_check or package.iteration else []
     calculator = Calculator(outline, grids, texts, runs, device(), saved, keeps_volatile=to_check)

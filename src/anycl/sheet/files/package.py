@@ -45,6 +45,7 @@ class Package:
     iteration: Iteration | None
     rich_errors: dict[str, int]  # by a cell's `vm`: the newer errors are saved as #VALUE! and a rich value
     link_parts: list[str]  # one for each workbook that this one links to
+    code_page: str
 
 
 def is_true(attribute: str | None) -> bool:
@@ -102,8 +103,26 @@ def open_package(path: Path) -> Package:
     strings, errors = others.get("sharedStrings"), _rich_errors(archive, others)
     linked = [target_of(one)[1] for one in book.iterfind("{*}externalReferences/{*}externalReference")]
     return Package(
-        archive, titles, parts, tabs, strings, names, filtered, first_day, iteration, errors, linked
+        archive,
+        titles,
+        parts,
+        tabs,
+        strings,
+        names,
+        filtered,
+        first_day,
+        iteration,
+        errors,
+        linked,
+        _code_page(archive),
     )
+
+
+def _code_page(archive: zipfile.ZipFile) -> str:
+    """CHAR and CODE follow the system that Excel runs on."""
+    part = dict(_links(archive, "").values()).get("extended-properties", "")
+    program = read_xml(archive, part).findtext("{*}Application", "") if part in archive.NameToInfo else ""
+    return "mac_roman" if "Macintosh" in program else "cp1252"
 
 
 def _check_archive(archive: zipfile.ZipFile) -> None:

@@ -116,8 +116,15 @@ class _Binder:
             return self.bind(arguments[0], role, arrays=False)
         if name == "SINGLE" and isinstance(_resolved(arguments[0]), Reference):
             return self.bind(arguments[0], "Value", arrays=False)
-        if name in ("N", "T") and arrays and isinstance(area := _resolved(arguments[0]), Reference):
+        if name in ("N", "T") and isinstance(area := _resolved(arguments[0]), Reference):
             arguments = (area._replace(bottom=area.top, right=area.left),)  # they see only its first cell
+        if name == "TRANSPOSE" and not arrays and role == "Value":
+            return self.bind(arguments[0], role, arrays=False)  # it is given one value, and no array
+        if name == "MONTH":
+            arguments = (_in_any_year(arguments[0]),)
+        if name == "CELL" and self._is_text(arguments[0], "filename"):
+            self._use(name := "file name")
+            arguments = arguments[1:]
         if name in ("SUMIF", "AVERAGEIF") and len(arguments) == 3:
             arguments = (*arguments[:2], _resized(_resolved(arguments[2]), _resolved(arguments[0])))
         if name in ("VLOOKUP", "HLOOKUP") and (lines := _lookup_lines(name, arguments)):
@@ -140,6 +147,9 @@ class _Binder:
             as_array = name in ("ROWS", "COLUMNS", "ISREF") and not isinstance(given, Reference)
             bound.append(self.bind(given, inner, arrays=arrays or as_array))
         return Call(name, tuple(bound))
+
+    def _is_text(self, node: Node, text: str) -> bool:
+        return isinstance(node, Constant) and self._texts.spell(node.cell).lower() == text
 
     def _comparison(self, node: Node) -> Call | None:
         """A criterion such as ">"&A1, which need not go through text."""
@@ -190,6 +200,14 @@ def _own_row_index(area: Reference, arguments: Sequence[Node]) -> Node | None:
             edge = Edge(distance if sign == "+" else -distance, True)
             return area._replace(top=edge, bottom=edge)
     return None
+
+
+def _in_any_year(date: Node) -> Node:
+    """MONTH(A1&1) and MONTH(DATEVALUE(A1&" 1")) give the number of a month's name, and need no year."""
+    if isinstance(date, Call) and date.name in ("DATEVALUE", "VALUE") and len(date.arguments) == 1:
+        return Call(date.name, (_in_any_year(date.arguments[0]),))
+    is_joined = isinstance(date, Operations) and date.rest[0][0] == "&"
+    return Call("in any year", (date,)) if is_joined else date
 
 
 def _resized(values: Node, tested: Node) -> Node:

@@ -17,7 +17,7 @@ from anycl.sheet.cells import BLANK, CALC, NUMBER, UNSUPPORTED, VALUE, Unsupport
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, area_of
 from anycl.sheet.compute.frame import Frame
-from anycl.sheet.compute.operands import Closure, Operand, contents, corner
+from anycl.sheet.compute.operands import Closure, Closures, Operand, contents, corner
 from anycl.sheet.compute.operations import Index
 from anycl.sheet.compute.reading import read
 from anycl.sheet.compute.references import Reference, Union
@@ -39,7 +39,7 @@ def cells_of(formula: Formula, frame: Frame, *, tainted: bool, shape: tuple[int,
     IFERROR, hides such a mark.
     """
     operand = _evaluate(formula.tree, frame, _Scope({}, _Calls()))
-    result = Value.of_error(CALC) if isinstance(operand, Closure) else contents(frame, operand)
+    result = _shown(frame, operand)
     if formula.spills and isinstance(result, Area) and result.fixed_shape != (1, 1):
         frame.require_host("an array that spills")
         if frame.count > 1:
@@ -55,6 +55,14 @@ def cells_of(formula: Formula, frame: Frame, *, tainted: bool, shape: tuple[int,
         for reference in formula.reads:
             value = value.after(read(frame, reference).fold(_mark, "max"))
     return value.boxed() if shape is None else op.spread(value.boxed(), (*shape, 1))
+
+
+def _shown(frame: Frame, operand: Operand) -> Value | Area:
+    """No cell can hold a LAMBDA."""
+    if isinstance(operand, Closures):
+        cells = [op.uniform(corner(frame, _shown(frame, one)).boxed()) for one in operand.elements]
+        return area_of(frame, np.array(cells).reshape(operand.shape))
+    return Value.of_error(CALC) if isinstance(operand, Closure) else contents(frame, operand)
 
 
 def _mark(cells: Value) -> Index:

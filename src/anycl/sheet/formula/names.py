@@ -31,6 +31,8 @@ class Names:
     sheets: dict[str, int]
     defined: dict[tuple[int | None, str], str] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
+    linked: dict[str, str] = field(default_factory=dict)  # the cells for a name such as [1]!rate
+    lost_sheets: set[str] = field(default_factory=set)  # linked ones that Excel could not find
 
     def definition(self, name: str, sheet: int | None) -> str | None:
         return self.defined.get((sheet, name.lower()), self.defined.get((None, name.lower())))
@@ -43,8 +45,13 @@ class Names:
         title = unquoted(match[1]).lower()
         if title in ("[0]", ""):
             return None, match[2]
-        if title.startswith("[") and title in self.sheets and address_reference(match[2], 0, (0, 0)):
-            return range(self.sheets[title], self.sheets[title] + 1), match[2]
+        if target := self.linked.get(f"{title}!{match[2].lower()}"):
+            return self.split_sheets(target)
+        if title.startswith("[") and address_reference(match[2], 0, (0, 0)):
+            if title in self.sheets:
+                return range(self.sheets[title], self.sheets[title] + 1), match[2]
+            if title in self.lost_sheets:
+                return range(0), match[2]
         if "[" in title:
             raise Unsupported(f"the link {operand} names no cells of which the file has a copy")
         first, colon, last = title.partition(":")

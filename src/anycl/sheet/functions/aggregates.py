@@ -195,8 +195,10 @@ def _sum_of_pairs(name: str, term: Callable[[Number, Number], Number]) -> None:
             return Value.of_error(NOT_AVAILABLE)
         areas = aligned(pair)
         x, y = (area.cells for area in areas)
-        terms = op.where(op.both(x.holds(NUMBER), y.holds(NUMBER)), term(x.number, y.number), 0.0)
-        return Value.of_number(areas[0].reduce(terms, "sum")).after(first_error(areas))
+        is_pair = op.both(x.holds(NUMBER), y.holds(NUMBER))
+        result = Value.of_number(areas[0].reduce(op.where(is_pair, term(x.number, y.number), 0.0), "sum"))
+        pairs = areas[0].reduce(op.where(is_pair, 1, 0), "sum")
+        return result.failing(pairs == 0, DIVIDE).after(first_error(areas))
 
 
 _sum_of_pairs("SUMXMY2", lambda x, y: (x - y) * (x - y))

@@ -7,11 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from anycl.sheet.cells import BLANK, ERROR, NOT_AVAILABLE, NUMBER, VALUE
+from anycl.sheet.cells import BLANK, ERROR, NOT_AVAILABLE, NUMBER, VALUE, Unsupported
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Single, area_of, elementwise, matrix_of, picked
 from anycl.sheet.compute.frame import Frame
-from anycl.sheet.compute.operands import Nested, Operand, as_area, contents, corner, is_single
+from anycl.sheet.compute.operands import (
+    CLOSURES_REFUSED,
+    Closure,
+    Nested,
+    Operand,
+    as_area,
+    contents,
+    corner,
+    is_single,
+)
 from anycl.sheet.compute.reading import read
 from anycl.sheet.compute.references import Reference, Union
 from anycl.sheet.compute.signals import OneByOne, Split, in_batches
@@ -35,6 +44,8 @@ def call(function: Function, frame: Frame, given: Sequence[Operand]) -> Operand:
             takes_areas = True
             if isinstance(argument, Nested):
                 lifted.append(place)
+            elif isinstance(argument, Closure) and function.keeps_errors:  # VSTACK and its kin
+                raise Unsupported(CLOSURES_REFUSED)
             elif role in AREA_ROLES:
                 argument = _area(frame, argument, role)
             elif role == "Location" and isinstance(argument, Area) and argument.is_picked:

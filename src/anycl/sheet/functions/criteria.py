@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from anycl.sheet.addresses import Rectangle
 from anycl.sheet.cells import BLANK, ERROR_NUMBERS, NUMBER, TEXT, VALUE, CellError, Content, Unsupported
 from anycl.sheet.compute import keys
 from anycl.sheet.compute import operations as op
-from anycl.sheet.compute.areas import Area, Measure, aligned, same_shape
+from anycl.sheet.compute.areas import Area, Measure, Range, aligned, same_shape
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operations import Index, Logical
 from anycl.sheet.compute.scalars import INTEGER, Scalar
@@ -136,9 +137,9 @@ class _Selection:
         elif varying:
             self._values, *areas = aligned([self._values, *areas], dense=True)
             tests = [_test(area, *criterion) for area, criterion in zip(areas, criteria, strict=True)]
-        self._passed = op.YES
+        self.passed, self.stored = op.YES, self._values.stored
         for test in tests:
-            self._passed = op.both(self._passed, test.passed())
+            self.passed = op.both(self.passed, test.passed())
 
     def _sort_by(self, tests: list[_Test], areas: list[Area]) -> bool:
         values = self._values
@@ -164,7 +165,7 @@ class _Selection:
     def fold(self, measure: Measure, reduction: str) -> Any:
         values, found = self._values, self._found
         terms = measure(values.cells)
-        terms = op.where(self._passed, terms, op.neutral(reduction, terms.dtype))
+        terms = op.where(self.passed, terms, op.neutral(reduction, terms.dtype))
         if found is None or (op.is_known(terms) and terms == op.neutral(reduction, terms.dtype)):
             return values.reduce(terms, reduction)
         if isinstance(terms, Scalar):
@@ -185,6 +186,16 @@ class _Selection:
         return result & 31 if is_error else result
 
 
+def _only_selected(frame: Frame, values: Range, pairs: Sequence[Any]) -> Area:
+    """Excel reads no other of the values, so those may depend on the formula without making a circle."""
+    selection = _Selection(frame, values.like(Value(op.ZERO)), pairs)
+    (sheet, top, left, _, _), (height, width) = values.hull, selection.stored
+    cells = frame.block_where(
+        Rectangle(sheet, top, left, top + height - 1, left + width - 1), selection.passed
+    )
+    return Area(frame, values.shape, Value.of_cells(cells, frame.kinds_in(cells)), stored=selection.stored)
+
+
 def _sum(selection: _Selection) -> Value:
     return Value.of_number(selection.fold(MEASURES["sum"], "sum"))
 
@@ -198,6 +209,8 @@ def _conditional(several: str, one: str | None, aggregate: Callable[[_Selection]
     def with_criteria(frame: Frame, values: Table, *pairs: Any) -> Value:
         if not same_shape([values, *pairs[::2]]):
             return Value.of_error(VALUE)
+        if frame.on_demand and isinstance(values, Range):
+            values = _only_selected(frame, values, pairs)
         selection = _Selection(frame, values, pairs)
         return aggregate(selection).after(selection.fold(lambda cells: cells.error, "first"))
 

@@ -18,8 +18,11 @@ _TOKEN = re.compile(
     r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[-+]|y+|m+|d+|h+|s+|.', re.IGNORECASE | re.DOTALL
 )
 _COLOUR_OR_CURRENCY = re.compile(
-    r"\[(?:black|blue|cyan|green|magenta|red|white|yellow|color ?\d+|\$([^-]*)(?:-0*409)?)\]", re.I
+    r"\[(?:black|blue|cyan|green|magenta|red|white|yellow|color ?\d+"
+    r"|\$([^-]*)(?:-([\da-f]{1,4}|[a-z]{2}-[a-z]{2}))?)\]",
+    re.I,
 )
+_ENGLISH = re.compile(r"(?:[0-4]?[048c])?09|9|en-..", re.IGNORECASE)  # of the languages after a currency
 _ELAPSED = re.compile(r"\[(h+|m+|s+)\]")
 _CONDITION = re.compile(r"\[(<>|[<>]=?|=) *(-?\d+\.?\d*)\]")
 _COMPARISONS = {
@@ -30,13 +33,14 @@ _FRACTION = re.compile(r"([0#?]+)/([0#?]+|[1-9]\d*)")
 _QUOTED = r'"[^"]*"|[\\_*].|\[[^\]]*\]'
 # The codes for years and days in other languages, such as TT.MM.JJJJ, and a decimal comma.
 _OTHER_LANGUAGE = re.compile(
-    r"\b([jtagrvpkuåé\u0433\u0434\u043c])\1+\b|(?<![0#],)\b0,00?(?![0#,.])|^standard$", re.IGNORECASE
+    r"\b([jtagrvpkuåé\u0433\u0434\u043c])\1+\b|(?<![0#],)\b0+,00?(?![0#,.])|^standard$", re.IGNORECASE
 )
 _DIGITS = ("0", "#", "?")
 _WEEKDAYS = ("Saturday", "Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
 _EXACT = Context(prec=1000, rounding=ROUND_HALF_UP)
 
-Section = tuple[str, ...]  # of codes in lower case, and of literal text after a quotation mark
+# Codes are in lower case, except those whose own case is shown. Literal text follows a quotation mark.
+Section = tuple[str, ...]
 
 
 def _rounded(number: float | Decimal, digits: int) -> Decimal:
@@ -56,10 +60,10 @@ class _Format(NamedTuple):
 @lru_cache(256)
 def _parse(pattern: str) -> _Format | None:
     """None if the codes do not go together."""
-    if _OTHER_LANGUAGE.search(re.sub(_QUOTED, " ", pattern)):
+    if _OTHER_LANGUAGE.search(codes := re.sub(_QUOTED, " ", pattern)):
         raise Unsupported(f'the format "{pattern}" means something else from one country to another')
     sections: list[list[str]] = [[]]
-    conditions = {}
+    conditions, in_english = {}, True
     for token in _TOKEN.findall(pattern):
         code, section = token.lower(), sections[-1]
         if token == ";":
@@ -68,14 +72,21 @@ def _parse(pattern: str) -> _Format | None:
             section.append('"' + {'"': token[1:-1], "\\": token[1], "_": " ", "*": ""}[token[0]])
         elif match := _COLOUR_OR_CURRENCY.fullmatch(token):
             section.append('"' + (match[1] or ""))
+            in_english = in_english and bool(_ENGLISH.fullmatch(match[2] or "en-US"))
         elif match := _CONDITION.fullmatch(token):
             conditions[len(sections) - 1] = match[1], float(match[2])
         elif token[0] == "[" and not _ELAPSED.fullmatch(code):
             raise Unsupported(f"TEXT does not support {token} in a format")
         elif token == "," and not (section and section[-1] in (*_DIGITS, ",", ".")):
             section.append('",')
+        elif token == "e" and not set(codes) & set(_DIGITS):  # the year of the era
+            section.append("yyyy")
+        elif code in ("a/p", "e+", "e-"):
+            section.append(token)
         else:
-            section.append(code if code[0] in "ymdhs0#?.,%@[" or len(code) > 1 else '"' + token)
+            section.append(code if code[0] in "ymdhs0#?.,%@[/" or len(code) > 1 else '"' + token)
+    if not in_english and any(map(_is_moment, sections)):
+        raise Unsupported(f'the format "{pattern}" asks for the dates of another language or of the system')
     for number, section in enumerate(sections):
         digits = re.sub(r"\.0+", "", "".join(token[0] for token in section)) if _is_moment(section) else ""
         misplaced = number < len(sections) - 1 or _is_moment(section) or set(section) & set(_DIGITS)
@@ -85,7 +96,7 @@ def _parse(pattern: str) -> _Format | None:
 
 
 def _is_moment(section: Sequence[str]) -> bool:
-    return any(token[0] in "ymdhs[a" for token in section)
+    return any(token[0] in "ymdhs[aA" for token in section)
 
 
 def _literal(token: str) -> str:
@@ -97,7 +108,7 @@ def formatted(content: Content, pattern: str, first_day: int) -> Content:
         return CellError("#VALUE!")
     sections = parsed.sections
     if isinstance(content, bool):
-        return str(content).upper()
+        content = str(content).upper()
     if isinstance(content, str):
         if not math.isfinite(number := serials.read_number(content, first_day)) or sections[0] == ("@",):
             wording = sections[-1] if len(sections) == 4 or "@" in sections[-1] else ("@",)
@@ -135,9 +146,13 @@ def _number(number: float, section: Section) -> tuple[str, bool]:
         return "".join(
             _general(number) if token == "general" else _literal(token) for token in section
         ), False
-    if fraction := _FRACTION.search("".join(token[-1] if len(token) <= 2 else "x" for token in section)):
+    # A slash that is quoted makes no fraction.
+    characters = "".join(token[-1] if len(token) <= 2 and token != '"/' else "x" for token in section)
+    if fraction := _FRACTION.search(characters):
         return _fraction(number, section, fraction)
-    mark = next((place for place, token in enumerate(section) if token in ("e+", "e-")), len(section))
+    if "/" in section[places[0] : places[-1]]:
+        raise Unsupported("TEXT does not support a fraction with text or spaces beside its slash")
+    mark = next((place for place, token in enumerate(section) if token[0] in "eE"), len(section))
     mantissa, exponent = section[:mark], section[mark:]
     point = mantissa.index(".") if "." in mantissa else mark
     last = max((place for place in places if place < mark), default=-1)
@@ -149,15 +164,13 @@ def _number(number: float, section: Section) -> tuple[str, bool]:
         for part in (range(point), range(point + 1, mark))
     )
     decimals = sum(token in _DIGITS for token in decimal)
-    value = Decimal(f"{number:.15g}").scaleb(2 * section.count("%") - 3 * thousands)
-    suffix = ""
+    value = Decimal(f"{number:.15g}")
     if exponent:
-        width = max(sum(token in _DIGITS for token in whole), 1)
-        leading = _rounded(value, decimals - value.adjusted()).adjusted() if value else 0
-        power = leading // width * width if "#" in whole else (leading - width + 1) * bool(value)
-        value = value.scaleb(-power)
-        sign = "-" if power < 0 else exponent[0][1].strip("-")
-        suffix = "E" + sign + _fill(str(abs(power)), exponent[1:], False)
+        power = _power(value, max(sum(token in _DIGITS for token in whole), 1), decimals)
+        value, suffix = value.scaleb(-power), _exponent(power, exponent)
+        whole = whole if value else ["0" if token in _DIGITS else token for token in whole]
+    else:
+        value, suffix = value.scaleb(2 * section.count("%") - 3 * thousands), ""
     rounded = _rounded(value, decimals)
     digits, _, after = f"{rounded:f}".partition(".")
     text = _fill(digits.lstrip("0"), whole, grouped) + "." * (point < mark)
@@ -166,6 +179,21 @@ def _number(number: float, section: Section) -> tuple[str, bool]:
         next(significant, _padding(token)) if token in _DIGITS else _literal(token) for token in decimal
     )
     return text + suffix, not rounded
+
+
+def _power(value: Decimal, width: int, decimals: int) -> int:
+    """The exponent, which is a multiple of the number of places before the point."""
+    if not value:
+        return 0
+    power = value.adjusted() // width * width
+    return power + width * (_rounded(value.scaleb(-power), decimals) >= 10**width)
+
+
+def _exponent(power: int, codes: Section) -> str:
+    (letter, plus), tokens = tuple(codes[0]), [token for token in codes[1:] if token != ","]
+    first = next((place for place, token in enumerate(tokens) if token in _DIGITS), 0)
+    tokens.insert(first, '"-' if power < 0 else '"' + plus.strip("-"))
+    return letter + _fill(str(abs(power)), tokens, False)
 
 
 def _fraction(number: float, section: Section, parts: re.Match[str]) -> tuple[str, bool]:
@@ -179,10 +207,13 @@ def _fraction(number: float, section: Section, parts: re.Match[str]) -> tuple[st
     numerator = int(_rounded(Decimal(f"{number:.15g}") * denominator, 0))
     whole, numerator = divmod(numerator, denominator) if is_mixed else (0, numerator)
     digits = str(whole) if whole or (is_mixed and not numerator) else ""
+    if is_mixed and not (whole and numerator) and "?" not in section and "0" not in (*before, *parts[1]):
+        # What stands between the two parts goes with the one that is not shown.
+        before = before[: max(place for place, token in enumerate(before) if token in _DIGITS) + 1]
     text = _fill(digits, [token for token in before if token != ","], "," in before)
-    if is_mixed and not numerator:
+    if is_mixed and not numerator and "0" not in parts[1]:
         return text + " " * len(parts[0]) * ("?" in parts[0]) + after, not whole
-    padded = str(denominator).ljust(parts[2].count("?"))
+    padded = str(denominator).zfill(parts[2].count("0") * (not is_fixed)).ljust(parts[2].count("?"))
     return f"{text}{_fill(str(numerator), list(parts[1]), False)}/{padded}{after}", not numerator
 
 
@@ -214,7 +245,8 @@ def _fill(digits: str, tokens: Section | list[str], grouped: bool) -> str:
             continue
         taken, digits = (digits, "") if place == first else (digits[-1:], digits[:-1])
         for digit in reversed(taken or _padding(tokens[place])):
-            pieces.append(digit + "," * (grouped and digit != " " and written > 0 and written % 3 == 0))
+            ends_group = grouped and written > 0 and written % 3 == 0
+            pieces.append(digit + (" " if digit == " " else ",") * ends_group)
             written += 1
     return "".join(reversed(pieces))
 
@@ -226,21 +258,23 @@ def _moment(serial: float, section: Section, first_day: int) -> str:
     days, seconds = divmod(total, 86400)
     days = min(days + first_day, serials.LAST_DAY)
     year, month, day = serials.calendar_day(days)
-    hour, twelve = seconds // 3600, "am/pm" in section or "a/p" in section
+    hour, twelve = seconds // 3600, any(token[0] in "aA" for token in section)
+    elapsed = {token[1] for token in section if token[0] == "["}
     letters = [token.strip("[")[0] for token in section if token[0] in "ymdhs["]
     fraction, pieces, seen = iter(f"{rest:0{decimals}}"), [], 0
     for token in section:
         letter, size = token.strip("[")[0], len(token.strip("[]"))
+        if token[0] in "aA":
+            pieces.append((token.upper() if token == "am/pm" else token).split("/")[hour >= 12])
+            continue
         if token[0] not in "ymdhs[":
-            noon = {"am/pm": ("AM", "PM"), "a/p": ("A", "P")}.get(token)
-            pieces.append(
-                noon[hour >= 12] if noon else next(fraction, "0") if token == "0" else _literal(token)
-            )
+            pieces.append(next(fraction, "0") if token == "0" else _literal(token))
             continue
         # An m is the minute beside an hour or a second, and otherwise the month.
-        is_minute = size <= 2 and (letters[seen - 1 : seen] == ["h"] or letters[seen + 1 : seen + 2] == ["s"])
+        before, after = letters[seen - 1 : seen], letters[seen + 1 : seen + 2]
+        is_minute = size <= 2 and (before == ["h"] or after == ["s"] or letters[:seen] == ["s"])
         seen += 1
-        if token[0] == "[":
+        if token[0] == "[" or letter in elapsed - {"m"}:
             pieces.append(f"{total // {'h': 3600, 'm': 60, 's': 1}[letter]:0{size}}")
         elif letter == "y":
             pieces.append(str(year) if size > 2 else f"{year % 100:02}")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-from anycl.sheet.addresses import column_name
 from anycl.sheet.cells import BLANK, NOT_AVAILABLE, NUMBER, TEXT, VALUE, CellError, Content, Unsupported
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Single, area_of
@@ -15,10 +15,10 @@ from anycl.sheet.compute.operands import Closure, Operand, contents, corner, ele
 from anycl.sheet.compute.operations import Index, Text
 from anycl.sheet.compute.references import Reference, Union
 from anycl.sheet.compute.values import OMITTED, Value
-from anycl.sheet.functions.references import no_reference, rectangle_of
+from anycl.sheet.functions.references import address, no_reference, rectangle_of
 from anycl.sheet.functions.registry import Here, Location, Source, function
 
-_ABOUT_LOOKS_OR_FILES = ("color", "filename", "format", "parentheses", "prefix", "protect", "width")
+_ABOUT_LOOKS = ("color", "format", "parentheses", "prefix", "protect", "width")
 
 
 @function("ISREF")
@@ -63,7 +63,9 @@ _about_formulas("FORMULATEXT", lambda text: text or CellError("#N/A"))
 @function("CELL", indirect=True)
 def about_cell(frame: Frame, here: Here, question: Text, given: Location | None = None) -> Operand:
     asked = op.uniform(question).lower()
-    if asked in _ABOUT_LOOKS_OR_FILES:
+    if asked == "filename":
+        return file_name(frame, here, given)
+    if asked in _ABOUT_LOOKS:
         raise Unsupported(f'CELL("{asked}") is not supported')
     if given is None:
         raise Unsupported("CELL without a reference depends on which cell its author had selected")
@@ -75,15 +77,30 @@ def about_cell(frame: Frame, here: Here, question: Text, given: Location | None 
     if asked in ("row", "col"):
         return Value(op.real((row if asked == "row" else column) + 1))
     if asked == "address":
-        if cell.sheet != here.sheet:
-            raise Unsupported('CELL("address") of another sheet depends on the name that the file had')
-        return frame.each(lambda row, column: f"${column_name(column)}${row + 1}", row, column)
+        sheet = None if cell.sheet == here.sheet else _place_of_sheet(frame, cell.sheet).name
+        return frame.each(lambda row, column: address(row + 1, column + 1, sheet=sheet), row, column)
     if asked == "type":
         value = corner(frame, cell)
         return frame.each(
             "vlb".__getitem__, op.where(value.holds(BLANK), 2, op.where(value.holds(TEXT), 1, 0))
         )
     return corner(frame, cell) if asked == "contents" else Value.of_error(VALUE)
+
+
+def _place_of_sheet(frame: Frame, sheet: int) -> Path:
+    """Such as /home/[book.xlsx]Sheet1."""
+    outline = frame.book.outline
+    if outline.path is None or sheet >= len(outline.titles):
+        raise Unsupported("CELL knows no name for the file of this cell")
+    return outline.path.parent / f"[{outline.path.name}]{outline.titles[sheet]}"
+
+
+@function("file name", volatile=True)
+def file_name(frame: Frame, here: Here, given: Location | None = None) -> Operand:
+    """CELL("filename"), whose saved value is that of wherever the file then was."""
+    if not isinstance(reference := given or here, Reference):
+        return no_reference(frame, reference)
+    return Value.of_cell(frame.texts.box(str(_place_of_sheet(frame, reference.sheet))))
 
 
 @function("SHEET")

@@ -105,7 +105,11 @@ def find_sorted(line: Area, wanted: Value, *, falling: bool = False) -> Index:
 
 
 def _bisect(line: Area, cells: Index, kind: int, key: Index, falling: bool) -> Index:
-    """Probes the middle, as Excel does, and in place of a cell of another kind the nearest one before it."""
+    """Probes the middle, as Excel does, and in place of a cell of another kind the nearest one before it.
+
+    In a line that is not sorted it shows that Excel stops at an equal cell, and goes on to the last of those
+    that follow it.
+    """
     count, copies = math.prod(line.stored), cells.shape[2]
     base = line.frame.count_up(copies) * count if copies > 1 else 0
 
@@ -129,6 +133,17 @@ def _bisect(line: Area, cells: Index, kind: int, key: Index, falling: bool) -> I
     def least_so_far() -> Index:
         return op.scan(by_copy(op.where(line.cells.holds(kind), cells, ERROR_CELL)), "min")
 
+    def last_equal() -> Index:
+        """For each cell, the place before the next one of this kind that differs from it."""
+        every = line.frame.count_up(copies * count)
+        place = every % count
+        first, filled = every - place, line.remember(("previous", kind), previous)
+        held = op.take(flat, first + op.maximum(filled, 0))
+        ends = op.where(held != op.take(held, first + op.minimum(place + 1, count - 1)), place, count - 1)
+        backward = first + (count - 1 - place)
+        least = op.scan(op.reshape(op.take(ends, backward), (copies, count)), "min")
+        return op.take(op.reshape(least, (-1,)), backward)
+
     # In a falling line Excel goes from the start to the first cell that is not above the wanted one.
     flat = op.reshape(
         line.remember(("least", kind, id(cells)), least_so_far) if falling else by_copy(cells), (-1,)
@@ -142,10 +157,16 @@ def _bisect(line: Area, cells: Index, kind: int, key: Index, falling: bool) -> I
         candidate = nearest(middle)
         probe = op.take(flat, base + op.maximum(candidate, 0))
         onward = (candidate < start) | (probe > key if falling else probe <= key)
+        if not falling:
+            high = op.where((candidate >= start) & (probe == key), middle + 1, high)
         ends = op.where(onward, (middle + 1) << 32 | high, low << 32 | middle)
-    place = op.maximum(nearest((ends >> 32) - 1) - start, _MISSING)
+    found = nearest((ends >> 32) - 1)
+    place = op.maximum(found - start, _MISSING)
     if not falling:
-        return place
+        chosen = base + op.maximum(found, 0)
+        last = op.take(line.remember(("last equal", kind, id(cells)), last_equal), chosen)
+        is_equal = (place >= 0) & (op.take(flat, chosen) == key)
+        return op.where(is_equal, nearest(op.minimum(last, stop - 1)) - start, place)
     following = op.minimum(ends >> 32, count - 1)
     return op.where((ends >> 32 < count) & (op.take(flat, base + following) == key), following, place)
 

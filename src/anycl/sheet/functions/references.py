@@ -9,18 +9,20 @@ import numpy as np
 
 from anycl.sheet import limits
 from anycl.sheet.addresses import Rectangle, column_name
-from anycl.sheet.cells import BLANK_CELL, NULL, REF, VALUE, CellError, Content
+from anycl.sheet.cells import BLANK_CELL, NULL, REF, VALUE, CellError, Content, Unsupported, cells_of_numbers
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute import rounding
 from anycl.sheet.compute.areas import Area, Range, Single, area_of, matrix_of, picked
 from anycl.sheet.compute.frame import Frame
 from anycl.sheet.compute.operands import (
+    Closures,
     Operand,
     as_area,
     comes_before,
     corner,
     element_of,
     extent_of,
+    is_single,
     line_of,
     ordered_edges,
 )
@@ -242,6 +244,14 @@ def _chosen_area(frame: Frame, given: Operand, number: Index) -> Reference | Are
 
 @function("INDEX", refers=True)
 def index(frame: Frame, given: Source, row: Whole, column: Whole | None = None, area: Whole = 1) -> Operand:
+    if isinstance(given, Closures):
+        numbers = area_of(
+            frame, cells_of_numbers(np.arange(len(given.elements), dtype=float)).reshape(given.shape)
+        )
+        if not is_single(chosen := index(frame, numbers, row, column, area)):
+            raise Unsupported("INDEX takes only one element from an array of LAMBDAs")
+        number = corner(frame, chosen)
+        return number if op.uniform(number.error) else given.at(0, op.integer(number.number))
     if isinstance(table := _chosen_area(frame, given, area), Value):
         return table
     places = _indices(frame, table, row, column)
@@ -268,6 +278,8 @@ def index_cell(
     frame: Frame, given: Source, row: Whole, column: Whole | None = None, area: Whole = 1
 ) -> Operand:
     """INDEX where one value is wanted, so that no cell need be computed apart for an index of 0."""
+    if isinstance(given, Closures):
+        return index(frame, given, row, column, area)
     table = _chosen_area(frame, given, area)
     if isinstance(table, Value) or (op.is_known(row) and (column is None or op.is_known(column))):
         return index(frame, given, row, column, area)
@@ -305,6 +317,8 @@ def _place_functions(name: str, axis: int) -> None:
     def count(frame: Frame, given: Location) -> Value:
         if isinstance(given, Union):
             return Value.of_error(REF)
+        if isinstance(given, Closures):
+            return Value(op.real(op.typed(given.shape[axis])))
         result = Value(op.real(extent_of(frame, as_table(frame, given), axis)))
         return result.after(given.error) if isinstance(given, Value) else result
 

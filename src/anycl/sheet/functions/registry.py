@@ -34,7 +34,7 @@ from anycl.sheet.cells import BOOLEAN, CALC, NOT_AVAILABLE, NUM, VALUE, cells_of
 from anycl.sheet.compute import operations as op
 from anycl.sheet.compute.areas import Area, Single, area_of, matrix_of, picked
 from anycl.sheet.compute.frame import Frame
-from anycl.sheet.compute.operands import Closure, Nested, Operand
+from anycl.sheet.compute.operands import Closure, Closures, Nested, Operand
 from anycl.sheet.compute.references import Reference, Union
 from anycl.sheet.compute.signals import OneByOne
 from anycl.sheet.compute.values import NO_ERROR, OMITTED, Value, as_value
@@ -64,7 +64,7 @@ class Function:
     repeated: tuple[str, ...]
     defaults: tuple[Any, ...]
     takes_frame: bool
-    volatile: bool = False  # it depends on the clock or on chance
+    volatile: bool = False  # it depends on the clock, on chance or on where the file is
     refers: bool = False  # it may give a reference
     indirect: bool = False  # it reaches cells that its arguments do not name
     by_element: bool = False  # given an array in the place of a value, it is called for each element
@@ -118,7 +118,7 @@ class Function:
         if (missing := fixed - len(arguments)) > 0:
             converted += self.defaults[-missing:]
         result = self.body(*converted)
-        if not isinstance(result, Area | Reference | Union | Closure | Nested):
+        if not isinstance(result, Area | Reference | Union | Closure | Closures | Nested):
             return as_value(result).after(error)
         if isinstance(result, Single) and not op.is_known(error):
             return picked(frame, result.cells.after(error))

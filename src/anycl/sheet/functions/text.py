@@ -21,6 +21,7 @@ from anycl.sheet.compute.scalars import OBJECT
 from anycl.sheet.compute.values import NO_ERROR, OMITTED, Value
 from anycl.sheet.functions.formats import fixed_point, formatted
 from anycl.sheet.functions.registry import Whole, function, per_cell
+from anycl.sheet.serials import in_any_year
 from anycl.sheet.texts import wildcard_pattern
 
 _INVALID = CellError("#VALUE!")
@@ -31,10 +32,6 @@ def _of_one_text(name: str, body: Callable[[str], Content | int]) -> None:
     @function(name)
     def apply(frame: Frame, text: Text) -> Value:
         return frame.each(body, text)
-
-
-def _code(text: str) -> Content | int:
-    return text[0].encode("cp1252", "replace")[0] if text else _INVALID
 
 
 def _upper(text: str) -> str:
@@ -51,13 +48,23 @@ _of_one_text("LOWER", str.lower)
 _of_one_text("PROPER", str.title)
 _of_one_text("TRIM", lambda text: " ".join(filter(None, text.split(" "))))
 _of_one_text("CLEAN", partial(re.compile("[\x00-\x1f]").sub, ""))
-_of_one_text("CODE", _code)
+_of_one_text("in any year", in_any_year)
 _of_one_text("UNICODE", lambda text: ord(text[0]) if text else _INVALID)
 
 
-@per_cell("CHAR")
-def character(code: Whole) -> Content:
-    return bytes([code]).decode("cp1252", "ignore") or chr(code) if 1 <= code <= 255 else _INVALID
+@function("CODE")
+def code_of(frame: Frame, text: Text) -> Value:
+    page = frame.book.outline.code_page
+    return frame.each(lambda text: text[0].encode(page, "replace")[0] if text else _INVALID, text)
+
+
+@function("CHAR")
+def character(frame: Frame, code: Whole) -> Value:
+    def decoded(code: int) -> Content:
+        return bytes([code]).decode(page, "ignore") or chr(code) if 1 <= code <= 255 else _INVALID
+
+    page = frame.book.outline.code_page
+    return frame.each(decoded, code)
 
 
 @per_cell("UNICHAR")
