@@ -123,9 +123,8 @@ def _check(book: Path, device: str | None, as_json: bool) -> None:
         _list(result.differences, sys.stdout)
         print(f"{result.agreeing:,} cells agree with their saved values")
         if result.volatile:
-            print(
-                f"{result.volatile:,} depend on the clock, on chance or on the file's place, and were taken as saved"
-            )
+            causes = "the clock, on chance or on the file's path"
+            print(f"{result.volatile:,} depend on {causes}, and were taken as saved")
     _list(result.problems, sys.stderr)
     faults = {
         "differ": len(result.differences),

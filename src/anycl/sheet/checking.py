@@ -38,7 +38,7 @@ class Check:
     differences: list[Difference]
     not_computed: int
     not_saved: int  # as in a file that no spreadsheet has calculated
-    volatile: int  # they depend on the clock or on chance, so what reads them was given their saved values
+    volatile: int  # such as NOW, so what reads them was given their saved values
     problems: list[Problem]
 
 
