@@ -1,27 +1,25 @@
 """What each primitive computes, from the shape and dtype of its result, its operands and its attributes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from anycl.errors import InternalError
 from anycl.graph.block_formats import BlockFormat, Codes
-from anycl.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_as, identity
+from anycl.graph.dtypes import BOOL, computed_as, identity
 from anycl.graph.functions import FUNCTIONS, checked_index
 from anycl.graph.numerics import COMPRESSED_BLOCK
-from anycl.graph.primitives import MARKS, Cell, Window, reach
-from anycl.reference import blocks, numerics
+from anycl.graph.primitives import MARKS, Cell, reach
+from anycl.reference import blocks, layers, numerics
+from anycl.reference.accumulation import COMBINE, summed_as, widened
 
 Extents = tuple[int, ...]
 Array = np.ndarray
 
 BODIES: dict[str, Callable[..., Any]] = {}
-_COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _BLOCK = 1 << 15  # elements whose temporaries stay in a core's cache
-_LONGEST_SUM = 64  # terms that are added up in float32
 
 
 def _body(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,6 +38,8 @@ def _body(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _function in (numerics.fft, numerics.cholesky, numerics.lu, numerics.qr, numerics.diagonalize):
     _body(_function)
+for _function in layers.ALL:
+    _body(_function)
 
 
 def _unrepeated(x: Array) -> Array:
@@ -47,24 +47,6 @@ def _unrepeated(x: Array) -> Array:
     if 0 not in x.strides:
         return x
     return x[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in x.strides)]
-
-
-def _widened(x: Array) -> Array:
-    return x.astype(computed_as(x.dtype), copy=False) if x.itemsize == 2 else x
-
-
-def _summed_as(dtype: np.dtype, terms: int) -> np.dtype:
-    """NumPy adds one term at a time along most axes, and a long sum of that kind drifts in float32."""
-    dtype = computed_as(dtype)
-    return FLOAT64 if dtype == FLOAT32 and terms > _LONGEST_SUM else dtype
-
-
-def _row_sums(x: Array) -> Array:
-    return x.sum(-1, _summed_as(x.dtype, x.shape[-1]), keepdims=True)
-
-
-def _row_means(x: Array) -> Array:
-    return (_row_sums(x) / x.shape[-1]).astype(x.dtype)
 
 
 def _slices(starts: Extents, steps: Extents, shape: Extents) -> tuple[Any, ...]:
@@ -97,7 +79,7 @@ BODIES.update(dict.fromkeys(MARKS, BODIES["keep"]))
 @_body
 def _map(shape: Extents, dtype: np.dtype, *operands: Array, function: str) -> Array:
     body = FUNCTIONS[function].numpy
-    values = [_widened(_unrepeated(operand)) for operand in operands]
+    values = [widened(_unrepeated(operand)) for operand in operands]
     if len(values) == 1 and not isinstance(body, np.ufunc) and values[0].size > _BLOCK:
         blocks = np.array_split(values[0].reshape(-1), values[0].size // _BLOCK)
         result = np.concatenate([body(block) for block in blocks]).reshape(values[0].shape)
@@ -109,7 +91,7 @@ def _map(shape: Extents, dtype: np.dtype, *operands: Array, function: str) -> Ar
 
 @_body
 def _cast(shape: Extents, dtype: np.dtype, x: Array) -> Array:
-    return np.broadcast_to(_widened(_unrepeated(x)).astype(dtype), shape)
+    return np.broadcast_to(widened(_unrepeated(x)).astype(dtype), shape)
 
 
 @_body
@@ -191,12 +173,12 @@ def _write_rows(base: Array, index: Array, rows: Array, *, combine: str | None, 
     if combine is None:
         base[index] = rows
     else:
-        _COMBINE[combine].at(base, index, _widened(rows))
+        COMBINE[combine].at(base, index, widened(rows))
 
 
 @_body
 def _scatter(shape: Extents, dtype: np.dtype, base: Array, index: Array, rows: Array, **manner: Any) -> Array:
-    result = _widened(base).copy()
+    result = widened(base).copy()
     _write_rows(result, index, rows, **manner)
     return result
 
@@ -207,24 +189,24 @@ IN_PLACE: dict[str, Callable[..., None]] = {"strided_update": _write_strided, "s
 
 @_body
 def _reduce(shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, axes: Extents) -> Array:
-    x = _widened(x)
-    working = _summed_as(dtype, math.prod(x.shape[axis] for axis in axes)) if reduction == "sum" else x.dtype
-    return _COMBINE[reduction].reduce(x, axes, working, keepdims=True, initial=identity(reduction, dtype))
+    x = widened(x)
+    working = summed_as(dtype, math.prod(x.shape[axis] for axis in axes)) if reduction == "sum" else x.dtype
+    return COMBINE[reduction].reduce(x, axes, working, keepdims=True, initial=identity(reduction, dtype))
 
 
 @_body
 def _scan(shape: Extents, dtype: np.dtype, x: Array, *, reduction: str) -> Array:
-    return _COMBINE[reduction].accumulate(_widened(x), -1, computed_as(dtype))
+    return COMBINE[reduction].accumulate(widened(x), -1, computed_as(dtype))
 
 
 @_body
 def _argsort(shape: Extents, dtype: np.dtype, x: Array) -> Array:
-    return np.argsort(_widened(x), kind="stable")
+    return np.argsort(widened(x), kind="stable")
 
 
 @_body
 def _sort(shape: Extents, dtype: np.dtype, x: Array) -> Array:
-    return np.sort(_widened(x), kind="stable")
+    return np.sort(widened(x), kind="stable")
 
 
 @_body
@@ -263,7 +245,7 @@ def _pack_blocks(
 def _block_matmul(
     shape: Extents, dtype: np.dtype, a: Array, words: Array, *, format: BlockFormat, int8: bool
 ) -> Array:
-    a = blocks.rounded_to_int8(_widened(a), format.run) if int8 and a.size else _widened(a)
+    a = blocks.rounded_to_int8(widened(a), format.run) if int8 and a.size else widened(a)
     return blocks.multiply(format, a, words, shape[1])
 
 
@@ -352,7 +334,7 @@ def _forest(
         while ((spans := span[places]) != -1).any():
             beyond = (block[rows, feature[places]] - low[places]).view(unsigned) > spans.view(unsigned)
             places = following[places] + beyond
-        result[start : start + step] = _COMBINE[reduction].reduce(leaves[low[places]]).swapaxes(0, 1)
+        result[start : start + step] = COMBINE[reduction].reduce(leaves[low[places]]).swapaxes(0, 1)
     return result
 
 
@@ -369,151 +351,3 @@ def _couple(shape: Extents, dtype: np.dtype, forms: Array, *, tolerance: float, 
             shares[:, i] += unsettled * (np.vecdot(shares, slopes) - slopes[:, i]) / forms[:, i, i]
             shares /= shares.sum(1, keepdims=True)
     return shares
-
-
-def _windows(x: Array, shape: Extents, window: Window, before: Extents, outside: Any) -> Array:
-    """A view [image, y, x, window row, window column, channel] of what each output reads."""
-    sides = [(size - 1) * dilation + 1 for size, dilation in zip(window.size, window.dilations, strict=True)]
-    spans = [(shape[1 + axis] - 1) * window.strides[axis] + 1 for axis in (0, 1)]
-    after = [max(0, spans[axis] + sides[axis] - 1 - before[axis] - x.shape[1 + axis]) for axis in (0, 1)]
-    if any((*before, *after)):
-        height, width = (before[axis] + x.shape[1 + axis] + after[axis] for axis in (0, 1))
-        padded = np.full((len(x), height, width, x.shape[3]), outside, x.dtype)
-        padded[:, before[0] : height - after[0], before[1] : width - after[1]] = x
-        x = padded
-    windows = np.moveaxis(sliding_window_view(x, sides, (1, 2)), 3, -1)  # type: ignore[call-overload]
-    steps = (*window.strides, *window.dilations)
-    return windows[:, *map(slice, (0,) * 4, (*spans, *sides), steps)]
-
-
-@_body
-def _conv(
-    shape: Extents,
-    dtype: np.dtype,
-    x: Array,
-    weights: Array,
-    *,
-    window: Window,
-    before: Extents,
-    outside: int = 0,
-) -> Array:
-    sums = computed_as(dtype)
-    if 0 in shape or 0 in weights.shape:
-        return np.zeros(shape, dtype)
-    if dtype.kind in "iu" and x.itemsize <= 2 and weights.itemsize <= 2 and weights.size < 2**20 * shape[3]:
-        # BLAS has no integers, but float64 holds a million products of 16-bit numbers exactly.
-        wide = _conv(shape, np.dtype(np.float64), x, weights, window=window, before=before, outside=outside)
-        return wide.astype(np.int64)
-    x, weights = x.astype(sums, copy=False), weights.astype(sums, copy=False)
-    channels, filters = weights.shape[2:]
-    groups = x.shape[3] // channels
-    windows = _windows(x, shape, window, before, outside)
-    if groups == filters and channels == 1:
-        result = np.zeros(shape, sums)
-        for row, column in np.ndindex(*window.size):
-            result += windows[:, :, :, row, column] * weights[row, column, 0]
-        return result
-    grouped = np.moveaxis(windows.reshape(*windows.shape[:5], groups, channels), 5, 0)
-    patches = np.ascontiguousarray(grouped).reshape(groups, -1, weights.size // filters)
-    return (
-        (patches @ weights.reshape(-1, groups, filters // groups).swapaxes(0, 1))
-        .swapaxes(0, 1)
-        .reshape(shape)
-    )
-
-
-@_body
-def _conv_weights(
-    shape: Extents, dtype: np.dtype, x: Array, y: Array, *, window: Window, before: Extents
-) -> Array:
-    if 0 in (*shape, x.size, y.size):
-        return np.zeros(shape, dtype)
-    groups, pixels = x.shape[3] // shape[2], math.prod(y.shape[:3])
-    windows = _windows(_widened(x), y.shape, window, before, 0).reshape(pixels, -1, groups, shape[2])
-    patches = windows.transpose(2, 0, 1, 3).reshape(groups, pixels, -1)
-    return (patches.mT @ _widened(y).reshape(pixels, groups, -1).swapaxes(0, 1)).swapaxes(0, 1).reshape(shape)
-
-
-@_body
-def _pool(
-    shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, window: Window, before: Extents
-) -> Array:
-    working = _summed_as(dtype, math.prod(window.size)) if reduction == "sum" else computed_as(dtype)
-    result = np.full(shape, identity(reduction, dtype), working)
-    if result.size:
-        windows = _windows(_widened(x), shape, window, before, identity(reduction, dtype))
-        for row, column in np.ndindex(*window.size):
-            _COMBINE[reduction](result, windows[:, :, :, row, column], out=result)
-    return result
-
-
-@_body
-def _softmax(shape: Extents, dtype: np.dtype, x: Array) -> Array:
-    x = _widened(x)
-    result = x - x.max(-1, keepdims=True, initial=-np.inf)
-    np.exp(result, out=result)
-    result /= _row_sums(result).astype(result.dtype)
-    return result
-
-
-@_body
-def _normalize(shape: Extents, dtype: np.dtype, x: Array, *, epsilon: float, center: bool) -> Array:
-    x = _widened(x)
-    if center:
-        x = x - _row_means(x)
-    return x / np.sqrt(_row_means(x * x) + epsilon)
-
-
-def _tap_places(
-    images: Extents, extents: Extents, window: Window, before: Extents
-) -> Iterator[tuple[int, tuple[slice, ...], tuple[slice, ...]]]:
-    """Each tap's number, the windows in which it lies inside the images, and the pixels that it is there."""
-    for number, tap in enumerate(np.ndindex(window.size)):
-        windows, pixels = [slice(None)], [slice(None)]
-        for axis, stride in enumerate(window.strides):
-            start = tap[axis] * window.dilations[axis] - before[axis]
-            first = max(-(start // stride), 0)
-            end = max(min(-((start - images[1 + axis]) // stride), extents[1 + axis]), first)
-            windows.append(slice(first, end))
-            pixels.append(slice(start + first * stride, start + end * stride, stride))
-        yield number, tuple(windows), tuple(pixels)
-
-
-@_body
-def _pool_choices(
-    shape: Extents, dtype: np.dtype, x: Array, *, reduction: str, window: Window, before: Extents
-) -> Array:
-    x = _widened(x) if reduction == "max" else -_widened(x)
-    best, choices = np.zeros(shape, x.dtype), np.full(shape, -1, dtype)
-    for number, windows, pixels in _tap_places(x.shape, shape, window, before):
-        wins = (choices[windows] < 0) | (~(x[pixels] <= best[windows]) & ~np.isnan(best[windows]))
-        np.copyto(best[windows], x[pixels], where=wins)
-        np.copyto(choices[windows], number, where=wins)
-    return choices
-
-
-@_body
-def _pool_gradient(
-    shape: Extents, dtype: np.dtype, y: Array, choices: Array, *, window: Window, before: Extents
-) -> Array:
-    sums = np.zeros(shape, computed_as(dtype))
-    for number, windows, pixels in _tap_places(shape, y.shape, window, before):
-        sums[pixels] += np.where(choices[windows] == number, _widened(y[windows]), 0)
-    return sums
-
-
-@_body
-def _softmax_gradient(shape: Extents, dtype: np.dtype, weights: Array, y: Array) -> Array:
-    weights, y = _widened(weights), _widened(y)
-    return weights * (y - _row_sums(weights * y).astype(y.dtype))
-
-
-@_body
-def _normalize_gradient(
-    shape: Extents, dtype: np.dtype, x: Array, y: Array, *, epsilon: float, center: bool
-) -> Array:
-    x, y = _widened(x), _widened(y)
-    if center:
-        x, y = x - _row_means(x), y - _row_means(y)
-    variance = _row_means(x * x) + epsilon
-    return (y - x * (_row_means(x * y) / variance)) / np.sqrt(variance)
