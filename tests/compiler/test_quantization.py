@@ -86,6 +86,16 @@ def test_explain_says_why_a_layer_runs_on_floats(real_device, activations, axis,
     assert f"on floats as {reason}" in product.description
 
 
+def test_a_deep_sum_and_its_bias_do_not_wrap(real_device):
+    b, depth = networks.Builder(), 33_000
+    x = b.DequantizeLinear("x", 0.5)
+    y = b.MatMul(x, b.DequantizeLinear(np.full((depth, 2), 255, np.uint8), 1.0))
+    y = b.Add(y, np.full(2, 2**23, np.float32))
+    source = model_of(b.nodes, [declared("x", "uint8", [1, depth])], [y], b.constants, 21)
+    (found,) = anycl.load(source, device=real_device).run(np.full((1, depth), 255, np.uint8)).values()
+    np.testing.assert_allclose(found, depth * 255**2 / 2 + 2**23, 1e-3)
+
+
 def dequantized(b, x, scale=0.03):
     return b.DequantizeLinear(b.QuantizeLinear(x, scale, np.uint8(120)), scale, np.uint8(120))
 

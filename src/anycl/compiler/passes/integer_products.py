@@ -17,7 +17,8 @@ from anycl.graph.dtypes import FLOAT32, INT8, INT32, computed_as, is_float
 from anycl.graph.node import Node
 from anycl.graph.sizes import Size, product
 
-_DEEPEST = 2**31 // 255**2  # beyond which an int32 might not hold a sum that a float does
+LARGEST_BIAS = 2**24  # that is added to integer sums
+_DEEPEST = (2**31 - LARGEST_BIAS) // 255**2  # beyond which an int32 might not hold a sum that a float does
 
 
 def _depth_axes(node: Node) -> tuple[Sequence[int], Sequence[int]]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anycl import reference
-from anycl.compiler.passes.integer_products import integer_product
+from anycl.compiler.passes.integer_products import LARGEST_BIAS, integer_product
 from anycl.compiler.passes.patterns import Context, call, either_way, number_in, under
 from anycl.compiler.passes.product_patterns import column_vector
 from anycl.compiler.passes.quantized_values import (
@@ -29,7 +29,6 @@ from anycl.graph.node import Node, in_order
 from anycl.graph.primitives import VIEWS
 
 _DEEPEST_RESCALING = 8  # nodes between a quantisation and a scale that it can join
-_LARGEST_BIAS = 2**24  # which leaves an int32 room for it
 
 
 def _constant(node: Node, context: Context) -> Node | None:
@@ -59,7 +58,7 @@ def _with_integer_bias(node: Node, context: Context) -> Node | None:
             steps = np.divide(*reference.evaluate([bias, step]), dtype=np.float64)
             if not (np.abs(steps - np.rint(steps)) <= np.abs(steps) * 2**-21).all():
                 continue
-        if np.abs(steps).max() > _LARGEST_BIAS:
+        if np.abs(steps).max() > LARGEST_BIAS:
             continue
         added = graph.constant(np.rint(steps).astype(INT32))
         if (terms := call(sums, "add")) and (correction := _constant(terms[1], context)):
