@@ -42,6 +42,26 @@ def test_a_gguf_file_gives_transformers_logits(tmp_path, name):
     check_logits(load(save_gguf(tmp_path / "model.gguf", CONFIGS[name]), device="numpy"), name)
 
 
+@pytest.mark.parametrize(
+    ("entries", "factor"),
+    [
+        ({"scale_linear": 4.0}, 4),
+        ({"scaling.factor": 4.0}, 4),
+        ({"scaling.type": "none", "scaling.factor": 4.0}, 1),
+        ({"scaling.type": "linear", "scaling.factor": 0.0}, 1),
+    ],
+)
+def test_rope_scaling_is_read_as_llama_cpp_reads_it(tmp_path, entries, factor):
+    def add_entries(writer):
+        for key, value in entries.items():
+            writer.add_key_value(f"llama.rope.{key}", value, gguf.GGUFValueType.get_type(value))
+
+    file = save_gguf(tmp_path / "model.gguf", CONFIGS["llama"], vocabulary=add_entries)
+    config = CONFIGS["llama"] | {"rope_scaling": {"type": "linear", "factor": factor}}
+    folder = save_folder(tmp_path / "model", config)
+    assert_close(*(load(path, device="numpy").logits(TOKENS) for path in (file, folder)))
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", ["mistral", "gemma3"])
 def test_kernels_give_transformers_logits(tmp_path, real_device, name):

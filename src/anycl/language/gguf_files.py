@@ -31,6 +31,7 @@ _CONFIG = {
     "rope.freq_base_swa": "rope_local_base_freq",
 }
 _ROPE = {
+    "rope.scale_linear": "factor",  # in early files
     "rope.scaling.type": "rope_type",
     "rope.scaling.factor": "factor",
     "rope.scaling.original_context_length": "original_max_position_embeddings",
@@ -118,7 +119,10 @@ def _config(name: str, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor
     if name == "gemma3":
         config["query_pre_attn_scalar"] = width if config["num_hidden_layers"] == _GEMMA_27B_LAYERS else None
     width = config["head_dim"] or width
-    rope = {entry: own[key] for key, entry in _ROPE.items() if key in own and own[key] != "none"}
+    rope: dict[str, Any] = {"rope_type": "linear"}  # what a factor with no type means
+    rope |= {entry: own[key] for key, entry in _ROPE.items() if own.get(key)}
+    if rope["rope_type"] == "none" or "factor" not in rope:
+        rope["rope_type"] = "default"
     rope["partial_rotary_factor"] = own.get("rope.dimension_count", width) / width
     for key, entry in _ROPE_TENSORS.items():
         if tensor := tensors.get(f"{key}.weight"):

@@ -39,7 +39,7 @@ def _compiled(description: str) -> Any:
 
 
 class Tokenizer:
-    """`description` is a tokenizer.json. `first` starts a plain text, if the description does not say so."""
+    """`description` is a tokenizer.json. `first` starts every prompt, as a GGUF file may ask."""
 
     def __init__(
         self,
@@ -58,13 +58,13 @@ class Tokenizer:
         self.turn_ends = self.text_ends | {token for token in named if token is not None}
 
     def encode(self, text: str, *, is_rendered: bool = False) -> list[int]:
-        """A template has already put in whichever tokens must come first."""
+        """A folder's template puts in the tokens that come first. A GGUF file's may leave that to us."""
         try:
             text.encode()
         except UnicodeError as error:
             raise InputError(f"the prompt is not valid Unicode: {error}") from error
         tokens = self._tokenizer.encode(text, add_special_tokens=not is_rendered).ids
-        return tokens if is_rendered else self._first + tokens
+        return tokens if tokens[:1] == self._first else self._first + tokens
 
     @cached_property
     def _template(self) -> jinja2.Template:
