@@ -18,7 +18,10 @@ def model(scratch):
 
 @pytest.fixture
 def prompts(monkeypatch):
-    """Every answer is "ab", and one to "slow" is then interrupted. Gives the conversations so far."""
+    """Every answer is "ab", but Ctrl-C comes after it for "slow", and before it for "stuck".
+
+    Gives the conversations so far.
+    """
     seen, generate = [], Chat.generate
 
     def pieces(messages):
@@ -28,6 +31,8 @@ def prompts(monkeypatch):
 
     def recording(chat, messages, **options):
         generate(chat, messages, **options)
+        if messages[-1]["content"] == "stuck":
+            raise KeyboardInterrupt
         seen.append([message["content"] for message in messages])
         return pieces(messages)
 
@@ -58,16 +63,25 @@ def test_piped_text_is_one_prompt(command, monkeypatch, prompts):
 
 
 def test_ctrl_c_ends_the_answer_and_keeps_the_conversation(command, monkeypatch, prompts):
-    typing(monkeypatch, b"slow\n\nnext\n", at_terminal=True)
+    typing(monkeypatch, b"slow\n\nstuck\nnext\n", at_terminal=True)
     assert command("chat", "model").status == 0
     assert prompts == [["slow"], ["slow", "ab", "next"]]
 
 
 def test_a_conversation_that_outgrows_the_context_goes_on(command, monkeypatch, prompts):
-    typing(monkeypatch, b"one\n" + b"x" * 99 + b"\ntwo\nthree\n", at_terminal=True)
-    status, _, errors = command("chat", "model", "--context", 70, "--system", "S")
-    assert prompts == [["S", "one"], ["S", "one", "ab", "two"], ["S", "two", "ab", "three"]]
-    assert status == 0 and "past the context of 70" in errors and "oldest turns are forgotten" in errors
+    """The first prompt has 32 tokens, and each turn adds 24. The fifth would fit, but not a long answer."""
+    typing(monkeypatch, b"1\n" + b"x" * 200 + b"\n2\n3\n4\n5\n6\n7\n", at_terminal=True)
+    status, _, errors = command("chat", "model", "--context", 168, "--system", "S")
+    lines = ["".join(prompt).replace("ab", "") for prompt in prompts]
+    assert lines[3:] == ["S1234", "S345", "S3456", "S567"]
+    assert status == 0 and "past the context of 168" in errors and "oldest turns are forgotten" in errors
+
+
+def test_piped_text_that_is_not_read_gets_a_note(command, monkeypatch, prompts, scratch):
+    (scratch / "letter.txt").write_text("Dear all")
+    with (scratch / "letter.txt").open() as letter:
+        monkeypatch.setattr(sys, "stdin", letter)
+        assert "Piped text is not read" in command("chat", "model", "Summarise.")[2]
 
 
 def test_refusals(refusal, monkeypatch):
@@ -76,3 +90,5 @@ def test_refusals(refusal, monkeypatch):
     assert "past the context of 9" in refusal("chat", "model", "Hi", "--context", 9)
     typing(monkeypatch, b"\xff", at_terminal=False)
     assert "not UTF-8" in refusal("chat", "model")
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "the prompt is empty" in refusal("chat", "model")

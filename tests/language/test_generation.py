@@ -11,6 +11,7 @@ import anycl.array as xp
 from anycl.language import load, sources
 from anycl.language.sampling import Sampler
 from anycl.language.tokenizer import until
+from tests.language import models
 from tests.language.models import CONFIGS, save_folder, save_gguf, weights_of
 
 GREEDY = Sampler.of({}, 1)
@@ -122,6 +123,23 @@ def test_a_gguf_file_has_its_tokenizer_and_template(tmp_path, chat):
     messages = [{"role": "user", "content": "{{ 1 }} né"}]
     expected = [256, *"user: {{ 1 }} né".encode(), 257, 256, *b"assistant: "]
     assert inside._prompt_tokens(messages) == chat._prompt_tokens(messages) == expected
+
+
+@pytest.mark.parametrize("start", ["", "{{ bos_token }}"])
+def test_a_gguf_file_that_asks_for_a_first_token_gets_it_once(tmp_path, monkeypatch, start):
+    def vocabulary(writer):
+        models.add_byte_vocabulary(writer)
+        writer.add_add_bos_token(True)
+
+    monkeypatch.setattr(models, "TEMPLATE", start + "{{ messages[0].content }}")
+    chat = load(save_gguf(tmp_path / "model.gguf", CONFIGS["llama"], vocabulary=vocabulary), device="numpy")
+    assert chat._prompt_tokens([{"role": "user", "content": "a"}]) == chat._prompt_tokens("a") == [256, 97]
+
+
+def test_a_models_top_k_of_minus_one_is_no_limit(tmp_path):
+    chat = load(save_folder(tmp_path, CONFIGS["llama"], do_sample=True, top_k=-1), device="numpy")
+    options = {"seed": 1, "max_tokens": 9}
+    assert list(chat.generate("a", **options)) == list(chat.generate("a", top_k=0, **options))
 
 
 def test_sentence_piece_joins_by_score(tmp_path):

@@ -1,6 +1,8 @@
 """`anycl chat`: talk to a language model, or have it answer one prompt."""
 
 import contextlib
+import os
+import stat
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -9,7 +11,7 @@ import typer
 
 from anycl.cli.paths import model_source
 from anycl.errors import InputError
-from anycl.language.chat import Chat, ContextError, load
+from anycl.language.chat import Chat, Usage, load
 
 _INTERRUPTED = 130
 
@@ -21,6 +23,7 @@ def _note(text: str) -> None:
 def _show(chat: Chat, pieces: Iterator[str]) -> tuple[str, bool]:
     """Print an answer as it comes. Gives its text, and whether Ctrl-C ended it."""
     shown, is_interrupted = [], False
+    chat._usage = Usage()  # Ctrl-C may come before the answer starts
     try:
         for piece in pieces:
             shown.append(piece)
@@ -38,23 +41,31 @@ def _show(chat: Chat, pieces: Iterator[str]) -> tuple[str, bool]:
     return "".join(shown), is_interrupted
 
 
+def _recent(chat: Chat, messages: list[dict[str, str]], max_tokens: int | None) -> list[dict[str, str]]:
+    """The messages, without their oldest turns if those leave too little room for an answer."""
+    first, context = int(messages[0]["role"] == "system"), chat._context
+    if len(messages) == first + 1:
+        return messages
+    if len(chat._prompt_tokens(messages)) + min(max_tokens or context, context // 4) <= context:
+        return messages
+    # What is kept must be read again. Keeping only half leaves several turns before that happens next.
+    for start in range(first + 2, len(messages), 2):
+        if len(chat._prompt_tokens(kept := messages[:first] + messages[start:])) <= context // 2:
+            break
+    return kept
+
+
 def _answer(chat: Chat, messages: list[dict[str, str]], options: dict[str, Any]) -> Iterator[str]:
-    """The oldest turns are taken out of `messages` until they fit, unless the newest alone does not."""
+    """Forgotten turns are taken out of `messages`, unless the prompt is refused."""
     if chat._tokenizer.template is None:
-        return chat.generate(messages[-1]["content"], **options)
-    first = int(messages[0]["role"] == "system")
-    for start in range(first, len(messages), 2):
-        try:
-            pieces = chat.generate(messages[:first] + messages[start:], **options)
-        except ContextError:
-            if start + 1 == len(messages):
-                raise
-            continue
-        if start > first:
-            del messages[first:start]
-            _note("The conversation has outgrown the context, so its oldest turns are forgotten.")
-        break
-    return pieces
+        yield from chat.generate(messages[-1]["content"], **options)
+        return
+    kept = _recent(chat, messages, options["max_tokens"])
+    pieces = chat.generate(kept, **options)
+    if len(kept) < len(messages):
+        messages[:] = kept
+        _note("The conversation has outgrown the context, so its oldest turns are forgotten.")
+    yield from pieces
 
 
 def _converse(chat: Chat, messages: list[dict[str, str]], options: dict[str, Any]) -> None:
@@ -70,12 +81,23 @@ def _converse(chat: Chat, messages: list[dict[str, str]], options: dict[str, Any
             return
         messages.append({"role": "user", "content": line})
         try:
-            messages.append(
-                {"role": "assistant", "content": _show(chat, _answer(chat, messages, options))[0]}
-            )
+            text, is_interrupted = _show(chat, _answer(chat, messages, options))
         except InputError as error:
             _note(f"error: {error}")
-            messages.pop()
+            text, is_interrupted = "", True
+        if is_interrupted and not text.strip():
+            messages.pop()  # a model would take an empty answer as an example to follow
+        else:
+            messages.append({"role": "assistant", "content": text})
+
+
+def _is_piped() -> bool:
+    """Whether stdin is a pipe or a file, rather than a terminal or nothing."""
+    try:
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+    except (AttributeError, OSError):  # there is no stdin
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
 
 
 def _piped_text() -> str:
@@ -133,8 +155,10 @@ def command(
     options |= {"top_k": top_k, "top_p": top_p, "min_p": min_p}
     check_options(options)
     options["stop"] = stop or ()
-    if prompt is None and not sys.stdin.isatty():
-        prompt = _piped_text()
+    if prompt is None and not (sys.stdin and sys.stdin.isatty()):
+        prompt = _piped_text() if sys.stdin else ""
+    elif _is_piped():  # reading it could wait for ever, where a script has only passed its own stdin on
+        _note("Piped text is not read when there is a PROMPT. To use both, give the PROMPT as --system.")
     if prompt is not None and not prompt.strip():
         raise InputError("the prompt is empty")
     chat = load(model, device=device or None, context=context, quantize=quantize)

@@ -26,10 +26,6 @@ _log = logging.getLogger(__name__)
 _EXTRA = "gguf", "jinja2", "safetensors", "tokenizers"
 
 
-class ContextError(InputError):
-    """A prompt is longer than the context."""
-
-
 @dataclass
 class Usage:
     """What the latest answer has taken so far."""
@@ -100,7 +96,7 @@ class Chat:
         if len(tokens) > self._context:
             trained = self._checkpoint.architecture.trained_context
             advice = f"; the model allows a context of up to {trained:,}" * (trained > self._context)
-            raise ContextError(
+            raise InputError(
                 f"the prompt has {len(tokens):,} tokens, past the context of {self._context:,}{advice}"
             )
         if outside := [token for token in tokens if not 0 <= token < self._vocabulary]:
@@ -156,10 +152,11 @@ class Chat:
 
         given = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
         given |= {"top_k": top_k, "top_p": top_p, "min_p": min_p}
+        defaults = dict(self._checkpoint.generation)
+        if defaults.get("top_k") == -1:  # how vLLM and llama.cpp say that there is no limit
+            defaults["top_k"] = 0
         options: dict[str, Any] = {
-            name: value
-            for name, value in (*self._checkpoint.generation.items(), *given.items())
-            if value is not None
+            name: value for name, value in (*defaults.items(), *given.items()) if value is not None
         }
         check_options(options)
         stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
