@@ -54,6 +54,7 @@ def test_truncated_files(folder, kept):
 def test_files_that_are_missing_or_of_another_kind(tmp_path):
     folder = save_folder(tmp_path / "model", CONFIGS["llama"], shards=2)
     assert "no such file or folder" in refusal(tmp_path / "absent")
+    assert "write hf:Qwen/Qwen2.5-7B" in refusal("Qwen/Qwen2.5-7B")
     assert "neither a config.json nor a .gguf" in refusal(tmp_path)
     assert "not a GGUF file" in refusal(folder / "tokenizer.json")
     assert "has the form hf:owner/repo" in refusal("hf:nobody")

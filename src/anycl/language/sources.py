@@ -91,7 +91,9 @@ def read_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
 
 def _read(path: Path) -> Checkpoint:
     if not os.path.exists(path):
-        raise ModelError("there is no such file or folder")
+        may_be_on_the_hub = len(path.parts) == 2 and not path.parent.exists() and path.suffix != ".gguf"
+        advice = f"; for a model on Hugging Face, write hf:{path.as_posix()}"
+        raise ModelError("there is no such file or folder" + advice * may_be_on_the_hub)
     if path.name == "config.json" or path.suffix == ".safetensors":
         path = path.parent
     if path.is_dir() and not (path / "config.json").exists():
