@@ -104,10 +104,10 @@ def test_grouped_heads_spelt_as_a_repeat_are_not_copied(opencl_device, queries):
         return nn.softmax((q * 0.5) @ (repeated(k).mT * 0.5)) @ repeated(v)
 
     inputs = random(2, 6, queries, 8), random(2, 2, 21, 8), random(2, 2, 21, 8, seed=1)
-    assert (
-        max(step.output_bytes for step in check(function, opencl_device, *inputs).report.steps)
-        < 3 * inputs[1].nbytes
-    )
+    steps = check(function, opencl_device, *inputs).report.steps
+    # Attention's own partial sums grow with the device's cores.
+    assert all(step.output_bytes < 3 * inputs[1].nbytes for step in steps if step.name != "attention")
+    assert steps[-1].name == "attention"
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-3, 20.0, -90.0, np.inf, -np.in
 
 
 def arity(name):
-    return 1 + any("{1}" in form for form in FUNCTIONS[name].forms.values())
+    return 1 + sum(any(place in form for form in FUNCTIONS[name].forms.values()) for place in ("{1}", "{2}"))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint16, np.int64, np.bool_])
