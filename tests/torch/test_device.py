@@ -87,6 +87,14 @@ def test_autograd_notices_a_write_to_what_it_saved():
         y.sum().backward()
 
 
+def test_autograd_notices_a_step_between_the_two_passes():
+    weight = nn.Parameter(torch.ones(3, device="anycl"))
+    (loss := weight.square().sum()).backward(retain_graph=True)
+    torch.optim.SGD([weight], 0.1).step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_inference_mode():
     with torch.inference_mode():
         inside = torch.ones(2, device="anycl") + 1
@@ -233,6 +241,7 @@ DRAWS = {
     "randint": (lambda x: torch.randint_like(x, 2, 5), 3, (2 / 3) ** 0.5),
     "dropout": (lambda x: nn.functional.dropout(x, 0.2), 1, 0.5),
     "multinomial": (lambda x: x.new_tensor([4, 0, 1]).multinomial(len(x), True), 0.4, 0.8),
+    "beta": (lambda x: torch.distributions.Beta(2 * x, 3 * x).sample(), 0.4, 0.2),
     "geometric": (lambda x: x.geometric_(0.5), 2, 2**0.5),
     "log_normal": (lambda x: x.log_normal_(1, 0.5).log(), 1, 0.5),
 }

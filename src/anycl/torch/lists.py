@@ -131,6 +131,8 @@ def for_each(op: OpOverload, /, *arguments: Any, **options: Any) -> Any:
         memories.append(Memory.uploaded(memories[0].target, np.array(numbers, dtype)))
     results = _staged(_on_each, memories, (name, len(first), kinds, keywords))
     if name.endswith("_"):
+        # Autograd must learn that a tensor which it saved has changed, and PyTorch leaves that to us.
+        torch.autograd.graph.increment_version(first)
         return None
     return [_like(x, y.node, memories[0].target) for x, y in zip(first, results, strict=True)]
 

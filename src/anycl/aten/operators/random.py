@@ -27,6 +27,11 @@ class _Draws(Generator):
     def _next_key(self) -> Array:
         return key_of(new_seed())
 
+    def dirichlet_rows(self, shapes: Array) -> Array:
+        """Each row has parameters of its own. No part is zero or one, where a density may be infinite."""
+        limits = np.finfo(shapes.dtype)
+        return xp.clip(self._dirichlet(shapes), float(limits.tiny), 1 - float(limits.epsneg))
+
 
 @operator("rand")
 def uniform(shape: Sequence[Any], *, dtype: np.dtype) -> Array:
@@ -63,6 +68,7 @@ operator("bernoulli.default")(lambda chances: _chances(chances) < chances)
 operator("randperm")(lambda count, *, dtype: _Draws().permutation(count))
 operator("poisson")(lambda rates: _Draws().poisson(widened(rates)))
 operator("_standard_gamma")(lambda shapes: _Draws().standard_gamma(widened(shapes)))
+operator("_sample_dirichlet")(lambda shapes: _Draws().dirichlet_rows(widened(shapes)))
 operator("binomial")(lambda counts, chances: _Draws().binomial(cast(counts, INT64), widened(chances)))
 
 
