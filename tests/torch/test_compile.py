@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import anycl
 
@@ -77,8 +78,44 @@ def test_writes_views_and_branches(place):
 
 
 @PLACES
-def test_dropout_draws_anew_and_its_gradient_fits(place):
-    compiled = torch.compile(nn.Dropout(0.5), backend="anycl")
+def test_a_float_that_changes(place):
+    compiled, x = torch.compile(lambda x, scale: x * scale, backend="anycl"), torch.ones(2, device=place)
+    assert [compiled(x, scale).tolist() for scale in (0.5, 1.5, 2.5)] == [[0.5] * 2, [1.5] * 2, [2.5] * 2]
+
+
+def test_resizing_to_a_size_that_changes():
+    def function(x):
+        return nn.functional.interpolate(x, scale_factor=1.5)
+
+    x = torch.randn(1, 1, 4, 6)
+    torch.testing.assert_close(torch.compile(function, backend="anycl", dynamic=True)(x), function(x))
+
+
+def test_an_optimizers_step():
+    weight = nn.Parameter(torch.ones(2, device="anycl"))
+    weight.grad = torch.ones(2, device="anycl")
+    torch.compile(torch.optim.Adam([weight], 0.25, foreach=True).step, backend="anycl")()
+    assert weight.tolist() == pytest.approx([0.75, 0.75], abs=1e-4)
+
+
+def test_branches_do_not_run_on_the_host_unasked():
+    def function(x, branch):
+        return torch.cond(x.sum() > 0, branch, lambda x: x * 2, (x,))
+
+    compiled, x = torch.compile(function, backend="anycl"), torch.eye(2)
+    assert [compiled(y, lambda x: x + 1).sum() for y in (x, -x)] == [6, -4]
+    with pytest.raises(RuntimeError, match=r"lacks the operator aten\.linalg_matrix_exp"):
+        compiled(x, lambda x: x.matrix_exp())
+
+
+@PLACES
+@pytest.mark.parametrize("in_checkpoint", [False, True])
+def test_dropout_draws_anew_and_its_gradient_fits(place, in_checkpoint):
+    def function(x):
+        dropout = nn.functional.dropout
+        return checkpoint(dropout, x, use_reentrant=False) if in_checkpoint else dropout(x)
+
+    compiled = torch.compile(function, backend="anycl")
     x = torch.ones(64, device=place, requires_grad=True)
     first, other = compiled(x), compiled(x)
     first.sum().backward()

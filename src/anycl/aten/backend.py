@@ -10,8 +10,8 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
-from torch._ops import OpOverload
-from torch.fx import GraphModule, Node
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
@@ -30,6 +30,7 @@ _CHECKS = (
     aten._assert_scalar.default,
     aten.sym_constrain_range_for_size.default,
 )
+_COND = torch.ops.higher_order.cond
 
 
 def _devices(*nodes: Node) -> set[torch.device]:
@@ -63,17 +64,30 @@ def _is_unknown(node: Node) -> bool:
     return bool(node.meta.get("unbacked_bindings"))
 
 
+def _replace_primitive_casts(graph: Graph) -> None:
+    """PyTorch passes a float that changes as a tensor, and adds the casts for that after decomposing."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.prims.convert_element_type.default):
+        node.target, node.args, node.kwargs = aten._to_copy.default, node.args[:1], {"dtype": node.args[1]}
+
+
 class _Program:
     """A graph as segments, and between those any operators that must run one by one."""
 
     def __init__(self, module: GraphModule, _: Any, *, host: Target, precision: str, role: str) -> None:
         self._boxed_call = True  # it takes a list, and empties it
         graph, facts = module.graph, TracingContext.try_get()
+        _replace_primitive_casts(graph)
+        # Beside tensors on the device, those on the host are there by choice, as an optimiser's counts are.
+        self._is_on_host = all(each.type != DEVICE_TYPE for each in _devices(*graph.nodes))
         self._inputs, self._host = graph.find_nodes(op="placeholder"), host
         self._constants = {x: operator.attrgetter(x.target)(module) for x in graph.find_nodes(op="get_attr")}
         self._outputs = graph.output_node().args[0]
         weights, activations = set(self._constants), set()
-        if role != "backward":
+        for node, value in self._constants.items():
+            if isinstance(value, GraphModule) and all(user.target is _COND for user in node.users):
+                branch = _Program(value, None, host=host, precision=precision, role="branch")
+                self._constants[node] = lambda *operands, branch=branch: tuple(branch(list(operands)))
+        if role in ("forward", "inference"):
             weights |= {self._inputs[place] for place in facts.fw_metadata.static_input_indices}
         if role == "forward":
             visible = facts.fw_metadata.num_forward
@@ -111,11 +125,20 @@ class _Program:
         return [values[x] if isinstance(x, Node) else x for x in self._outputs]
 
     def _run_alone(self, node: Node, arguments: Any, options: Any) -> Any:
-        op, devices = node.target, _devices(node, *node.all_input_nodes)
-        is_work = isinstance(op, OpOverload) and not op.is_view and _devices(node)
-        if is_work and all(each.type != DEVICE_TYPE for each in devices):
+        op = node.target
+        is_work = not op.is_view if isinstance(op, OpOverload) else isinstance(op, HigherOrderOperator)
+        if self._is_on_host and is_work and op is not _COND and _devices(node):
             note_host_step(op, self._host.device)
         return op(*arguments, **options)
+
+
+def _partition(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
+    """Random results are saved even in a checkpoint, as PyTorch can repeat draws only on its own devices."""
+    for node in joint.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            for result in [node, *[user for user in node.users if user.target is operator.getitem]]:
+                result.meta.pop("recompute", None)
+    return min_cut_rematerialization_partition(joint, *arguments, **options)
 
 
 def compile_graph(
@@ -142,6 +165,6 @@ def compile_graph(
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
         inference_compiler=compiler("inference"),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         decompositions=decompositions(),
     )(module, inputs)

@@ -65,7 +65,7 @@ def subtract_from(x: Any, y: Any, alpha: Any = 1) -> Array:
     return subtract(y, x, alpha)
 
 
-@operator("div")
+@operator("div", "true_divide")
 def divide(x: Any, y: Any, *, rounding_mode: str | None = None) -> Array:
     x, y = promoted(x, y, to="number" if rounding_mode else "float")
     if rounding_mode == "trunc":
