@@ -10,8 +10,11 @@ import numpy as np
 import anycl.array as xp
 from anycl.array import Array, nn
 from anycl.array.gathering import scatter
+from anycl.array.nn import packed
+from anycl.array.nn.quantized import matmul_integer
 from anycl.errors import Error
 from anycl.graph import primitives
+from anycl.graph.block_formats import GGUF_FORMATS
 from anycl.runtime import Device, get_device
 from anycl.runtime.child import Child, can_start_child, say
 
@@ -55,6 +58,18 @@ def _solve(a: Array, b: Array) -> Array:
     return a.like(primitives.triangular_solve((a / 8).node, b.node, lower=True, unit_diagonal=True))
 
 
+def _bytes_product(a: Array, b: Array) -> Array:
+    a, b = (xp.astype(xp.clip(x * 64, -128, 127), np.int8) for x in (a, b))
+    return matmul_integer(a, b)
+
+
+def _packed_product(x: Array) -> Array:
+    """Q6_K has the most parts: codes in two fields, and two scales in each step of 32."""
+    blocks = np.random.default_rng(0).integers(0, 256, (19, GGUF_FORMATS["Q6_K"].size), np.uint8)
+    blocks[:, -2:] = np.float16([0.01]).view(np.uint8)  # the block's scale, which must be finite
+    return packed.from_gguf("Q6_K", [blocks], x.device).linear(x)
+
+
 CHECKS = {
     "element-wise": Check(lambda x, y: nn.gelu(x) * xp.tanh(40 * y) + xp.exp(y), ((5, 131), (131,))),
     "logarithms": Check(lambda x: xp.log1p(xp.abs(x)), ((263,),)),
@@ -72,6 +87,11 @@ CHECKS = {
     "sort": Check(xp.argsort, ((3, 101),)),
     "matmul": Check(lambda a, b, bias: a @ b + bias, ((37, 29), (29, 43), (43,))),
     "matrix-vector": Check(xp.matmul, ((37, 131), (131,))),
+    "8-bit matmul": Check(_bytes_product, ((19, 37), (37, 21))),
+    "packed, one row": Check(_packed_product, ((1, 256),)),
+    "packed, many rows": Check(_packed_product, ((11, 256),)),
+    "Fourier transform": Check(lambda x: xp.abs(xp.fft.fft(x)), ((3, 120),)),
+    "LU": Check(xp.linalg.solve, ((7, 7), (7, 2))),
     "triangular solve": Check(_solve, ((13, 13), (13, 5))),
     "attention": Check(lambda q, k, v: nn.softmax(q @ k.mT / 4) @ v, ((2, 19, 16), (2, 21, 16), (2, 21, 16))),
     "convolution": Check(functools.partial(nn.conv, **_WINDOW), ((1, 5, 9, 11), (7, 5, 3, 3))),
