@@ -11,8 +11,10 @@
 // The parameters of one group, as they are stored. Those that the format lacks cost nothing.
 typedef struct {
     BY_OUTPUT(SCALE_STORED) scale, offset;
-    BY_OUTPUT(char) multiplier, offset_multiplier;
     BY_OUTPUT(ZERO_POINT_STORED) zero_point;
+    BY_OUTPUT(char) multiplier, offset_multiplier;
+    // Fills each lane's last word, since Mesa 22 copies an array of padded structures wrongly.
+    BY_OUTPUT(char) filler[4 - (sizeof(ZERO_POINT_STORED) + 2) % 4];
 } Scaling;
 
 INLINE Scaling fetch_scaling(PARAMETERS, global const uint *panel, int lane, uint at) {

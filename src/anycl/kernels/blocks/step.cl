@@ -53,7 +53,7 @@ INLINE void summarize(ROW_SPACE Summary *to, const VECTOR values[STEP_VECTORS]) 
         }
         FOLD_LANES(SUM, total, totals)
         // A NaN passes the peak by, but reaches the total.
-        to->scales[run] = peak / 127 + total * 0;
+        to->scales[run] = isnan(total) ? total : peak / 127;
         to->starts[run] = (int)total * (CENTER - ZERO_POINT);
         to->totals[run] = total * to->scales[run];
 #else
@@ -133,12 +133,13 @@ INLINE void add_run(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VEC
     VECTOR unscaled[ROWS][VECTORS];
     sum_run(ARGUMENTS, unscaled, steps, run, summaries, values);
     EACH_PART {
-        const Scaling scaling = steps[part].scalings[run];
-        const VECTOR scale = SCALE_OF(scaling);
+        // Not a copy, on which Mesa 22's compiler crashes.
+        const Scaling *const scaling = &steps[part].scalings[run];
+        const VECTOR scale = SCALE_OF(*scaling);
         // What each unit of the activations' total adds.
-        VECTOR offset = INT8 && HAS_ZERO_POINTS ? -scale * ZERO_POINT_OF(scaling) : (VECTOR)0;
+        VECTOR offset = INT8 && HAS_ZERO_POINTS ? -scale * ZERO_POINT_OF(*scaling) : (VECTOR)0;
 #if OFFSET_SIGN
-        offset = INT8 && HAS_ZERO_POINTS ? offset + OFFSET_OF(scaling) : OFFSET_OF(scaling);
+        offset = INT8 && HAS_ZERO_POINTS ? offset + OFFSET_OF(*scaling) : OFFSET_OF(*scaling);
 #endif
         EACH_ROW {
             sums[row][part] = MULTIPLY_ADD(unscaled[row][part], scale, sums[row][part]);
