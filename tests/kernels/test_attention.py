@@ -189,6 +189,7 @@ def test_large_masks_are_not_stored(real_device):
     assert report.arena_bytes + report.constant_bytes < 1100 * 100
 
 
+@pytest.mark.large
 def test_memory_does_not_grow_with_the_square_of_the_length(real_device):
     compiled = Compiled(lambda x: attention(x, x, x, 0), real_device, labels=[[None, "tokens"]])
     for tokens in (64, 1024):

@@ -40,6 +40,7 @@ def test_a_round_of_jacobis_method_takes_one_shape_after_another(monkeypatch):
         np.testing.assert_allclose(rotated, u @ a @ u.mT, atol=1e-12)
 
 
+@pytest.mark.large
 def test_singular_and_indefinite_matrices_raise(device):
     x = matrices((2, 71, 71), "float32", "random")
     x[1, :, 40] = 0

@@ -32,7 +32,10 @@ def test_one_plan_serves_many_lengths(opencl_device):
     assert compiled.traced.plans.traces == 1
 
 
-@pytest.mark.parametrize(("function", "dtype"), [(xp.sort, np.float32), (xp.argsort, np.int16)])
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [pytest.param(xp.sort, np.float32, marks=pytest.mark.large), (xp.argsort, np.int16)],
+)
 def test_long_rows(opencl_device, function, dtype):
     x = (random(2, radix_sort.SHORTEST_ROW + 77) * 999).astype(dtype)
     if dtype == np.float32:

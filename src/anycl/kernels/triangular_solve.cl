@@ -29,7 +29,8 @@ KERNEL(PARAMETERS) {
             if (ITEM >= top && ITEM < top + STEP) {
                 UNROLL for (int slot = 0; slot < SPAN; slot++) solved[ITEM - top][slot] = rest[slot];
             }
-            barrier(CLK_LOCAL_MEM_FENCE);
+            // The result may overwrite the right-hand side, which other items have read.
+            barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
             if (ITEM < COLUMNS) {
                 local SCALAR *lane = (local SCALAR *)solved + ITEM;
                 SCALAR x[STEP];

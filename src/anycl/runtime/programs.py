@@ -138,6 +138,7 @@ class Programs:
             options.append(f"-cl-nv-maxrregcount={registers}")
         if self._facts.driver == "oclgrind":
             options.append("-cl-opt-disable")  # it reads an optimised vector of booleans as 255s
+            options.append("-Drestrict=")  # it lacks the intrinsic that inlining such a parameter leaves
         return " ".join(options)
 
     def _entry(self, source: KernelSource) -> str:
