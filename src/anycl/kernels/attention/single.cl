@@ -5,10 +5,8 @@
 #define PIECES (GROUP_SIZE / KEYS)
 #define KEY_VECTOR JOIN(float, KEY_WIDTH)
 #define KEY_VECTORS (DEPTH / KEY_WIDTH)
-#define KEY_TURNS ((KEY_VECTORS + PIECES - 1) / PIECES)
 #define VECTORS (VALUE_DEPTH / 4)
 #define SLICES (GROUP_SIZE / VECTORS)
-#define TURNS ((KEYS + SLICES - 1) / SLICES)
 #define EACH_HEAD UNROLL for (int head = 0; head < HEADS; head++)
 #define EACH_SLOT(count) for (int slot = ITEM; slot < HEADS * (count); slot += GROUP_SIZE)
 
@@ -35,19 +33,21 @@ KERNEL(PARAMETERS) {
         // Keys and values are asked for together, so that the group waits for memory only once.
         KEY_VECTOR key[KEY_TURNS];
         float4 values[TURNS];
-        UNROLL for (int turn = 0; turn < KEY_TURNS; turn++)
-            key[turn] = key_at(ARGUMENTS, first, min(block + ITEM / PIECES, keys - 1),
-                min(turn * PIECES + piece, KEY_VECTORS - 1) * KEY_WIDTH, KEY_WIDTH);
-        UNROLL for (int turn = 0; turn < TURNS; turn++)
+#define FETCH_KEY(turn) key[turn] = key_at(ARGUMENTS, first, min(block + ITEM / PIECES, keys - 1), \
+            min(turn * PIECES + piece, KEY_VECTORS - 1) * KEY_WIDTH, KEY_WIDTH);
+#define FETCH_VALUE(turn) \
             values[turn] = value_at(ARGUMENTS, first, min(block + turn * SLICES + slice, keys - 1), column, 4);
+        EACH_KEY_TURN(FETCH_KEY)
+        EACH_TURN(FETCH_VALUE)
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_HEAD {
             float product = 0;
-            UNROLL for (int turn = 0; turn < KEY_TURNS; turn++)
-                if (KEY_VECTORS % PIECES == 0 || turn * PIECES + piece < KEY_VECTORS) {
-                    const KEY_VECTOR own = query[head * KEY_VECTORS + turn * PIECES + piece];
-                    product += dot(own.lo, key[turn].lo) + dot(own.hi, key[turn].hi);
-                }
+#define ADD_KEY(turn) \
+            if (KEY_VECTORS % PIECES == 0 || turn * PIECES + piece < KEY_VECTORS) { \
+                const KEY_VECTOR own = query[head * KEY_VECTORS + turn * PIECES + piece]; \
+                product += dot(own.lo, key[turn].lo) + dot(own.hi, key[turn].hi); \
+            }
+            EACH_KEY_TURN(ADD_KEY)
             products[head * GROUP_SIZE + ITEM] = product;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -72,12 +72,13 @@ KERNEL(PARAMETERS) {
         EACH_HEAD {
             const float peak = peak_of(highest + head * 8), rescale = exp(peaks[head] - USABLE(peak));
             peaks[head] = peak, totals[head] *= rescale, sums[head] *= rescale;
-            UNROLL for (int turn = 0; turn < TURNS; turn++)
-                if (turn * SLICES + slice < present) {
-                    const float weight = weights[head * KEYS + turn * SLICES + slice];
-                    totals[head] += weight;
-                    sums[head] = MULTIPLY_ADD((float4)weight, values[turn], sums[head]);
-                }
+#define ADD_VALUE(turn) \
+            if (turn * SLICES + slice < present) { \
+                const float weight = weights[head * KEYS + turn * SLICES + slice]; \
+                totals[head] += weight; \
+                sums[head] = MULTIPLY_ADD((float4)weight, values[turn], sums[head]); \
+            }
+            EACH_TURN(ADD_VALUE)
         }
     }
 

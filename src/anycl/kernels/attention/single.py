@@ -85,6 +85,13 @@ def kernels(
         builder, templates = begin(joins=False)
         builder.define(HEADS=heads, KEYS=blocks.keys, DEPTH=depth, KEY_WIDTH=key_width)
         builder.define(QUERIES=1, IS_HIDDEN=0, EXP=f"exp_float{value_width}")
+        if on_gpu:
+            # Written out, since a compiler that ignores UNROLL would leave the keys and values in memory.
+            key_turns = -(-depth // (key_width * (blocks.group_size // blocks.keys)))
+            turns = -(-blocks.keys // (blocks.group_size // (value_depth // 4)))
+            builder.define(KEY_TURNS=key_turns, TURNS=turns)
+            builder.repeat("EACH_KEY_TURN", key_turns)
+            builder.repeat("EACH_TURN", turns)
         builder.sizes(queries=1, keys=keys, part_keys=part_keys)
         attention.declare_readers(builder, key_width, value_width)
         builder.fused[:] = [name for name in builder.fused if name != "cast"]
