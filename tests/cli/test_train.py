@@ -338,9 +338,9 @@ def test_refusals(train, change, settings, cause):
 
 
 @pytest.mark.slow
-def test_the_digits_reach_97_percent(command, real_device):
+def test_the_digits_reach_97_percent(command):
     needed("sklearn")
     shutil.copytree(DIGITS, ".", dirs_exist_ok=True)
     subprocess.run([sys.executable, "data.py"], check=True)
-    assert command("train", "solver.prototxt", "--device", real_device.kind).status == 0
+    assert command("train", "solver.prototxt").status == 0
     assert curve("test_accuracy", "snapshots/digits")[-1] >= 0.97

@@ -34,7 +34,8 @@ INLINE PAIR twiddled(PARAMETERS, const PAIR value, const INDEX row, const INDEX 
 }
 
 INLINE void store_point(PARAMETERS, const PAIR value, const INDEX row, const INDEX at) {
-    if (row >= rows || (IS_CUT && at >= bins)) return;
+    if (row >= rows) return;
+    if (IS_CUT && at >= bins) return;
 #if OUTPUT_PARTS == 1
     store(ARGUMENTS, value.x * scale, row, at, 0, 1);
 #else
@@ -47,7 +48,7 @@ INLINE void store_point(PARAMETERS, const PAIR value, const INDEX row, const IND
 INLINE void stage(PARAMETERS, TILE_SPACE COMPLEX *tile, const INDEX top, const uint radix, const uint span,
                   const uint roots_at) {
     const uint stride = span / radix, count = LENGTH / radix, tile_rows = ROWS / LANES;
-    const bool reads = DIRECT && span == LENGTH, writes = DIRECT && !IS_HALVED && stride == 1;
+    const bool reads = DIRECT && span == LENGTH, writes = !IS_HALVED && DIRECT && stride == 1;
     const bool is_across = reads ? SOURCE_ACROSS : OUTPUT_ACROSS;
 #define EACH_POINT UNROLL for (uint point = 0; point < LARGEST_RADIX; point++) if (point < radix)
 #define IN_TILE tile[row * PITCH + PADDED(start + point * stride)]

@@ -33,7 +33,7 @@ KERNEL(PARAMETERS) {
 
     VECTOR sums[ROWS][1], squares = 0;
     Step next;
-    if (FETCHES_AHEAD && !FETCHES_LATE) FETCH_FIRST(0);
+    if (FETCHES_AHEAD & !FETCHES_LATE) FETCH_FIRST(0);
     EACH_ROW sums[row][0] = 0;
     _Pragma("unroll 1") for (INDEX first = 0; first < step_count; first += STAGED_STEPS) {
         EACH_ROW UNROLL for (int start = 0; start < STRETCH_VECTORS; start += GROUP_SIZE) {
@@ -69,7 +69,7 @@ KERNEL(PARAMETERS) {
         UNROLL for (int item = 0; item < GROUP_SIZE; item += FEW) total += all_squares[ITEM + item];
         all_squares[ITEM] = total;
     }
-    if (NORMALIZES && TEAM == 1) barrier(CLK_LOCAL_MEM_FENCE);
+    if (NORMALIZES & (TEAM == 1)) barrier(CLK_LOCAL_MEM_FENCE);
     EACH_ROW {
         VECTOR sum = sums[row][0];
         FOLD_TEAM(SUM, sum)

@@ -143,7 +143,7 @@ INLINE void add_run(PARAMETERS, VECTOR sums[ROWS][VECTORS], const Step steps[VEC
 #endif
         EACH_ROW {
             sums[row][part] = MULTIPLY_ADD(unscaled[row][part], scale, sums[row][part]);
-            if (OFFSET_SIGN || (INT8 && HAS_ZERO_POINTS))
+            if (OFFSET_SIGN | (INT8 & HAS_ZERO_POINTS))
                 sums[row][part] = MULTIPLY_ADD(offset, (VECTOR)summaries[row].totals[run], sums[row][part]);
         }
     }
