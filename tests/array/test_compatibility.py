@@ -62,6 +62,7 @@ def run(script, **settings):
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
+@pytest.mark.slow
 def test_scipy_functions():
     run(SCIPY)
 

@@ -35,6 +35,7 @@ def test_indexing_past_two_to_the_31(opencl_device):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("uses_work_groups", [False, True])
+@pytest.mark.slow
 def test_every_family_with_64_bit_indices(real_device, monkeypatch, uses_work_groups):
     monkeypatch.setattr(builder, "LARGEST_32_BIT_SIZE", 0)
     changes = {"uses_work_groups": uses_work_groups, "max_group_size": 256, "vendor": "with no plans yet"}

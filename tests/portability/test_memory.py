@@ -17,6 +17,7 @@ def resident_bytes():
 
 @pytest.mark.large
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_ten_thousand_runs_leave_memory_flat(any_device):
     model, x = anycl.load(small_model(), device=any_device), tokens(700)
     expected, random = expected_output(x), np.random.default_rng(0)

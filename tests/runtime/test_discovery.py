@@ -103,6 +103,7 @@ def test_vectors_are_as_wide_as_the_compilers_target(machine, faulty_driver):
     assert machine.run(WIDTH) == (["16"], "")
 
 
+@pytest.mark.slow
 def test_vectors_that_crash_the_compiler_give_way_to_narrower_ones(machine, faulty_driver):
     machine.register(faulty_driver("CRASHES_ON_WIDE_VECTORS"))
     output, errors = machine.run(WIDTH)

@@ -116,6 +116,7 @@ def test_all_agree_with_libreoffice(path, on_host, tmp_path):
     assert not differences(again["Sheet1"], on_host.__getitem__)
 
 
+@pytest.mark.slow
 def test_cell_by_cell_agrees_with_whole_groups(path, on_host, monkeypatch):
     def one_by_one(book, run, positions, *, tainted):
         host.compute_cells(book, run, positions[1::2], tainted=tainted)  # cells with gaps between them
@@ -157,6 +158,7 @@ def with_and_without_device(path, formulas, device):
     return differences(results["Sheet1"], expected.__getitem__, formulas), [g.place for g in results._groups]
 
 
+@pytest.mark.slow
 def test_traced_plans_agree_with_the_host(path, monkeypatch):
     add_together, dtypes = offload.PlanCache.add_together, set()
 

@@ -96,6 +96,7 @@ def test_every_shipped_result_names_a_tile_that_exists():
             assert shipped.choice in map(str, Chooser(kind, hopper, tuning.Results()).tiles)
 
 
+@pytest.mark.slow
 def test_a_search_in_a_child_process_applies_at_once(gpu):
     progress = Progress()
     tune(gpu, [ProductWorkload(1, 64, 64, 64)], 300, progress, lambda: None)
