@@ -66,7 +66,7 @@ def _bytes_product(a: Array, b: Array) -> Array:
 def _packed_product(x: Array) -> Array:
     """Q6_K has the most parts: codes in two fields, and two scales in each step of 32."""
     blocks = np.random.default_rng(0).integers(0, 256, (19, GGUF_FORMATS["Q6_K"].size), np.uint8)
-    blocks[:, -2:] = np.float16([0.01]).view(np.uint8)  # the block's scale, which must be finite
+    blocks[:, -2:] = np.array([0.01], np.float16).view(np.uint8)  # the block's scale, which must be finite
     return packed.from_gguf("Q6_K", [blocks], x.device).linear(x)
 
 
