@@ -22,7 +22,7 @@ from functools import partial
 import numpy as np
 import torch
 from timing import alternating, nothing, require_close
-from trained_networks import bert, resnet
+from trained_networks import bert, pytorch_step, resnet
 
 import anycl
 import anycl.array as xp
@@ -40,17 +40,7 @@ def training_step(network, name, precision, where, *, compiled=False):
     )
     forward = torch.compile(module, backend="anycl") if compiled else module
     scaler = torch.amp.GradScaler(where, init_scale=256, enabled=mixed)
-
-    def step():
-        optimizer.zero_grad()
-        with torch.autocast(where, torch.float16, enabled=mixed):
-            loss = forward(inputs, labels=labels).loss
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        return loss.detach()
-
-    return step
+    return pytorch_step(forward, inputs, labels, optimizer, scaler)
 
 
 def print_profile(step) -> None:

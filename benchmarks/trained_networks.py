@@ -17,6 +17,22 @@ class Network:
     labels: np.ndarray
 
 
+def pytorch_step(forward: Callable, inputs, labels, optimizer, scaler) -> Callable:
+    """A whole step, which gives its loss. It is in mixed precision if the GradScaler is enabled."""
+    import torch
+
+    def step():
+        optimizer.zero_grad()
+        with torch.autocast(inputs.device.type, torch.float16, enabled=scaler.is_enabled()):
+            loss = forward(inputs, labels=labels).loss
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return loss.detach()
+
+    return step
+
+
 def resnet(layers: int, batch: int, side: int = 224) -> Network:
     import transformers
 

@@ -18,7 +18,7 @@ from collections import defaultdict
 import numpy as np
 import torch
 from timing import alternating, nothing
-from trained_networks import bert, decoder, resnet
+from trained_networks import bert, decoder, pytorch_step, resnet
 
 import anycl
 import anycl.array as xp
@@ -106,16 +106,7 @@ def peer_step(network, name, precision, where, *, layout=torch.channels_last, co
         optimizer = torch.optim.SGD(module.parameters(), 1e-3, momentum=0.9, fused=True)
     forward, mixed = torch.compile(module) if compiled else module, precision == "float16"
     scaler = torch.amp.GradScaler(where, enabled=mixed)
-
-    def step():
-        optimizer.zero_grad()
-        with torch.autocast(where, torch.float16, enabled=mixed):
-            loss = forward(inputs, labels=labels).loss
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
-
-    return step
+    return pytorch_step(forward, inputs, labels, optimizer, scaler)
 
 
 def own_step(network, name, precision):
