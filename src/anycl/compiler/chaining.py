@@ -67,6 +67,11 @@ def _can_follow(kernel: Kernel, earlier: Sequence[Kernel]) -> bool:
     )
 
 
+def _gain(links: int, uses: int) -> int:
+    """The launches that a chain saves, less what its build is worth."""
+    return (links - 1) * uses - _LAUNCHES_FOR_A_BUILD * links
+
+
 def _best_chain(candidates: dict[int, Kernel]) -> list[range]:
     """The places of the run of kernels that gains most as a chain, if any gains."""
     places: dict[tuple[str, ...], list[range]] = defaultdict(list)
@@ -78,10 +83,7 @@ def _best_chain(candidates: dict[int, Kernel]) -> list[range]:
             if not found or found[-1].stop <= start:
                 found.append(range(start, end + 1))
 
-    def gain(found: list[range]) -> int:
-        return (len(found[0]) - 1) * len(found) - _LAUNCHES_FOR_A_BUILD * len(found[0]) if found else 0
-
-    return max([[], *places.values()], key=gain)
+    return max([[], *places.values()], key=lambda found: _gain(len(found[0]), len(found)) if found else 0)
 
 
 def links_of_chains(steps: Sequence[Step], capabilities: Capabilities) -> list[list[Kernel]]:
@@ -179,9 +181,7 @@ def _runs_of_vector_products(launches: Sequence[Step], compute_units: int) -> li
             runs.append([step])
     kinds = [tuple(link.source.name for link in run) for run in runs]
     return [
-        run
-        for run, kind in zip(runs, kinds, strict=True)
-        if run and (len(run) - 1) * kinds.count(kind) > _LAUNCHES_FOR_A_BUILD * len(run)
+        run for run, kind in zip(runs, kinds, strict=True) if run and _gain(len(run), kinds.count(kind)) > 0
     ]
 
 

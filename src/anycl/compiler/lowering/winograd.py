@@ -7,7 +7,7 @@ from anycl.graph import primitives
 from anycl.graph.dtypes import FLOAT32
 from anycl.graph.node import Node
 from anycl.graph.primitives import Window
-from anycl.graph.sizes import product
+from anycl.graph.sizes import Shape, Size, product
 from anycl.kernels import winograd
 from anycl.kernels.codegen.fields import Epilogue, Field
 from anycl.kernels.winograd import POINTS
@@ -41,14 +41,22 @@ def wins(lowering: Lowering, node: Node) -> bool:
     return tiles >= fewest and tiles * 10 <= pixels and fits
 
 
+def _at_points(shape: Shape, channels: Size) -> Field:
+    """Room for each point of each tile of a result of this shape."""
+    return Field.fresh((POINTS, winograd.tile_count(shape), channels), FLOAT32, (1, 0, 2))
+
+
+def _transformed_inputs(lowering: Lowering, node: Node, shape: Shape, channels: Size) -> Field:
+    inputs, source = _at_points(shape, channels), channels_last(lowering, node.inputs[0])
+    lowering.add(winograd.transform_inputs(source, node["before"], shape, inputs, lowering.capabilities))
+    return inputs
+
+
 def by_winograd(lowering: Lowering, node: Node) -> Field:
-    (images, weights), capabilities = node.inputs, lowering.capabilities
-    (channels, filters), tiles = weights.shape[2:], winograd.tile_count(node.shape)
-    inputs, products = (
-        Field.fresh((POINTS, tiles, count), FLOAT32, (1, 0, 2)) for count in (channels, filters)
-    )
-    source = channels_last(lowering, images)
-    lowering.add(winograd.transform_inputs(source, node["before"], node.shape, inputs, capabilities))
+    weights, capabilities = node.inputs[1], lowering.capabilities
+    channels, filters = weights.shape[2:]
+    inputs = _transformed_inputs(lowering, node, node.shape, channels)
+    products = _at_points(node.shape, filters)
     transform = primitives.constant(winograd.FILTER_TRANSFORM)
     taps = primitives.matmul(transform, primitives.reshape(weights, (9, channels * filters)))
     taps = primitives.reshape(taps, (POINTS, channels, filters))
@@ -62,13 +70,10 @@ def by_winograd(lowering: Lowering, node: Node) -> Field:
 
 def weights_gradient(lowering: Lowering, node: Node) -> Field:
     """At each point, the inputs times the cotangents, summed over the tiles; then back to the nine taps."""
-    (images, y), capabilities = node.inputs, lowering.capabilities
-    (channels, filters), tiles = node.shape[2:], winograd.tile_count(y.shape)
-    inputs, cotangents = (
-        Field.fresh((POINTS, tiles, count), FLOAT32, (1, 0, 2)) for count in (channels, filters)
-    )
-    source = channels_last(lowering, images)
-    lowering.add(winograd.transform_inputs(source, node["before"], y.shape, inputs, capabilities))
+    y, capabilities = node.inputs[1], lowering.capabilities
+    channels, filters = node.shape[2:]
+    inputs = _transformed_inputs(lowering, node, y.shape, channels)
+    cotangents = _at_points(y.shape, filters)
     lowering.add(winograd.transform_cotangents(channels_last(lowering, y), cotangents, capabilities))
     sums = primitives.matmul(lowering.node_for(inputs.transposed((0, 2, 1))), lowering.node_for(cotangents))
     transform = primitives.constant(winograd.FILTER_TRANSFORM.T.copy())

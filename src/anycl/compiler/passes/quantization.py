@@ -102,7 +102,7 @@ def _divided(node: Node, divisor: np.float32, context: Context, steps: int = _DE
 
     if constant := _constant(node, context):
         return graph.broadcast(broadcasting("divide", constant, graph.fill(divisor, (), FLOAT32)), node.shape)
-    if call(node, "add", "subtract", "multiply") and _holds_huge_constant(node, divisor, context):
+    if steps and call(node, "add", "subtract", "multiply") and _holds_huge_constant(node, divisor, context):
         steps = 0
     if steps and (node.op in VIEWS or call(node, "add", "subtract", "maximum", "minimum")):
         return node.with_inputs([inner(source) for source in node.inputs])
