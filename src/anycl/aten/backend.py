@@ -93,6 +93,8 @@ class _Program:
             visible = facts.fw_metadata.num_forward
             activations = set(self._outputs[visible:]) - set(self._outputs[:visible])
         calls = [node for node in graph.nodes if node.op == "call_function" and node.target not in _CHECKS]
+        if not all(map(_is_staged, calls)):
+            activations = set()
         self._steps: list[Segment | Node] = []
         for target, group in groupby(zip(calls, self._targets(calls), strict=True), lambda pair: pair[1]):
             nodes = [node for node, _ in group]
@@ -100,7 +102,6 @@ class _Program:
                 self._steps += nodes
                 continue
             kept = {x for x in activations if all(user.op == "output" or user in nodes for user in x.users)}
-            kept = kept if all(map(_is_staged, calls)) else set()
             self._steps.append(Segment(nodes, target, precision, weights, kept, freezes=role == "inference"))
 
     def _targets(self, calls: Sequence[Node]) -> list[Target | None]:

@@ -15,7 +15,6 @@ from anycl.array.core import Array, ComplexArray
 from anycl.array.promotion import real_dtype
 from anycl.aten.dtypes import numpy_dtype
 from anycl.graph import primitives
-from anycl.graph.dtypes import BOOL, UINT8
 from anycl.graph.layout import Layout
 from anycl.graph.node import Node, in_order
 from anycl.graph.sizes import Shape
@@ -63,27 +62,11 @@ class Place(NamedTuple):
             return whole
         flat = xp.reshape(x.like(whole), -1)
         spare = flat.size % max(dtype.itemsize // flat.dtype.itemsize, 1)
-        return reinterpreted(flat[: flat.size - spare], dtype).node
+        return flat[: flat.size - spare].view(dtype).node
 
     def signed(self, x: Array) -> Array:
         x = xp.conj(x) if self.is_conjugated else x
         return -x if self.is_negated else x
-
-
-def reinterpreted(x: Array, dtype: np.dtype) -> Array:
-    """The same bytes as another real `dtype`, which changes the length of the last axis."""
-    old, new = (np.dtype(f"u{each.itemsize}") for each in (x.dtype, dtype))
-    bits = xp.astype(x, UINT8) if x.dtype == BOOL else x.like(primitives.bitcast(x.node, old))
-    if old != new:
-        narrow, wide = sorted((old, new), key=lambda each: each.itemsize)
-        count = wide.itemsize // narrow.itemsize
-        shifts = xp.arange(count, dtype=wide, device=x.device) * (8 * narrow.itemsize)
-        if old == wide:
-            bits = xp.reshape(xp.astype(bits[..., None] >> shifts, new), (*x.shape[:-1], x.shape[-1] * count))
-        else:
-            groups = xp.reshape(xp.astype(bits, new), (*x.shape[:-1], x.shape[-1] // count, count))
-            bits = xp.sum(groups << shifts, axis=-1, dtype=new)
-    return bits != 0 if dtype == BOOL else x.like(primitives.bitcast(bits.node, dtype))
 
 
 def _viewed(whole: Node, layout: Layout) -> Node:

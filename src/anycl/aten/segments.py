@@ -191,10 +191,9 @@ class Segment:
                 value, order = values[node]._real.node, model[2]
                 if model[0].is_complex:
                     order = (*order, len(order))
-                elif (is_activation or not model[1]) and forms.natural_order(value) != tuple(
-                    range(value.ndim)
-                ):
-                    order = forms.natural_order(value)
+                elif is_activation or not model[1]:
+                    natural = forms.natural_order(value)
+                    order = order if natural == tuple(range(value.ndim)) else natural
                 stored = permuted(value, order)
                 stored = primitives.keep(stored) if stored.static else stored
             # Stored values never change, so tensors that differ only in shape can share one.

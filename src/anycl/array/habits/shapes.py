@@ -59,12 +59,13 @@ def reinterpreted(x: Array, dtype: Any) -> Array:
     part, real = real_dtype(dtype), x._real
     old, new = np.dtype(f"u{real.itemsize}"), np.dtype(f"u{part.itemsize}")
     bits = real.astype(old) if x.dtype == bool else x.like(primitives.bitcast(real.node, old))
-    narrow, wide = sorted((old, new), key=lambda each: each.itemsize)
-    shifts = xp.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, wide, device=x.device)
-    if old == wide:
-        bits = (bits[..., None] >> shifts).astype(new)
-    else:
-        bits = xp.sum(bits.reshape(-1, shifts.size) << shifts, 1, new)
+    if old != new:
+        narrow, wide = sorted((old, new), key=lambda each: each.itemsize)
+        shifts = xp.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, wide, device=x.device)
+        if old == wide:
+            bits = (bits[..., None] >> shifts).astype(new)
+        else:
+            bits = xp.sum(bits.reshape(-1, shifts.size) << shifts, 1, new)
     values = bits != 0 if dtype.kind == "b" else x.like(primitives.bitcast(bits.node, part))
     return from_pairs(values.reshape(*shape, 2)) if dtype.kind == "c" else values.reshape(shape)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import anycl.array as xp
 from anycl.array import Array, nn
-from anycl.array.nn.attention import attend
+from anycl.array.nn.attention import attend, join_heads, split_heads
 from anycl.aten.operators.linear_algebra import add_matmul
 from anycl.aten.operators.norms import layer_norm
 from anycl.aten.registry import cast, operator
@@ -20,15 +20,12 @@ def _linear(x: Array, weights: Array, bias: Array) -> Array:
 def multi_head_attention(q: Array, k: Array, v: Array, _: Any, heads: int, *rest: Any) -> list[Any]:
     options = rest + (None, True, True, None)[len(rest) - 4 :]
     weights, biases, last_weights, last_bias, hidden, has_weights, averages, mask_kind = options
-    shape = q.shape
     parts = zip((q, k, v), xp.split(weights, 3), xp.split(biases, 3), strict=True)
-    q, k, v = [
-        xp.moveaxis(xp.reshape(_linear(*part), (*part[0].shape[:2], heads, -1)), 2, 1) for part in parts
-    ]
+    q, k, v = [split_heads(_linear(*part), heads) for part in parts]
     if hidden is not None and mask_kind == _KEY_PADDING:
         hidden = hidden[:, None, None]
     attended = attend(q, k, v, [None if hidden is None else hidden == 0])
-    result = _linear(xp.reshape(xp.moveaxis(attended.output, 1, 2), shape), last_weights, last_bias)
+    result = _linear(join_heads(attended.output), last_weights, last_bias)
     if not has_weights:
         return [result, None]
     return [result, xp.mean(attended.weights, 1) if averages else attended.weights]

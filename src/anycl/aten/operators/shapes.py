@@ -11,9 +11,7 @@ import anycl.array as xp
 from anycl.array import Array, nn
 from anycl.array.complex_parts import from_pairs, from_parts, pairs
 from anycl.array.core import ComplexArray
-from anycl.array.promotion import real_dtype
 from anycl.aten.dtypes import result_dtype
-from anycl.aten.forms import reinterpreted
 from anycl.aten.registry import adjoint, cast, operator
 from anycl.graph.dtypes import INT64, computed_as
 
@@ -64,10 +62,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, *, dtype: np.dtype) -> A
 
 @operator("view.dtype")
 def view_as_dtype(x: Array, dtype: np.dtype) -> Array:
-    if isinstance(x, ComplexArray):
-        x = xp.reshape(x.pairs, (*x.shape[:-1], -1))
-    bits = reinterpreted(x, real_dtype(dtype))
-    return from_pairs(xp.reshape(bits, (*bits.shape[:-1], -1, 2))) if dtype.kind == "c" else bits
+    return x.view(dtype)
 
 
 @operator("expand")
