@@ -131,6 +131,9 @@ class Grid:
         inside = column < self.width and row < self.lengths.item(column)
         return self.starts.item(column) + row if inside else 0
 
+    def at(self, row: int, column: int) -> int:
+        return self.cells.item(self.place(row, column))
+
     def block(self, area: Rectangle) -> np.ndarray:
         """A matrix of cells, which may be a view."""
         _, top, left, bottom, right = area

@@ -52,7 +52,7 @@ class SheetValues:
     def __getitem__(self, address: str) -> Any:
         area = parse_rectangle(0, str(address))
         if ":" not in address:
-            return self._texts.unbox(self._grid.cells.item(self._grid.place(area.top, area.left)))
+            return self._texts.unbox(self._grid.at(area.top, area.left))
         check_cell_count(area.size)
         return as_array(self._grid.block(area), self._texts)
 

@@ -218,7 +218,7 @@ class Calculator:
         self._originals = {place: self._originals[place] for place in changes}
 
     def _cell(self, place: Place) -> int:
-        return self.grids[place[0]].cells.item(self.grids[place[0]].place(*place[1:]))
+        return self.grids[place[0]].at(*place[1:])
 
     def _make_room(self, places: list[Place]) -> None:
         if not places:

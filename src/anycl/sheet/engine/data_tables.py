@@ -63,15 +63,11 @@ def table_cells(run: Run, grid: Grid, grid_with: Callable[[Mapping[Place, int]],
     for row, column in sorted(np.ndindex(cells.shape), key=lambda place: place[bool(row_input)]):
         above, beside = (top - 1, left + column), (top + row, left - 1)
         headings = {cell: at for cell, at in ((row_input, above), (column_input, beside)) if cell}
-        wanted = {cell: _cell(grid, at) for cell, at in headings.items()}
+        wanted = {cell: grid.at(*at) for cell, at in headings.items()}
         if wanted != changes:
             changes, tried = wanted, grid_with(wanted)
-        if any(_cell(tried, at) != wanted[cell] for cell, at in headings.items()):
+        if any(tried.at(*at) != wanted[cell] for cell, at in headings.items()):
             raise Unsupported("the values that the data table tries depend on its own input cell")
         result = (top - 1, left - 1) if row_input and column_input else beside if row_input else above
-        cells[row, column] = _cell(tried, result)
+        cells[row, column] = tried.at(*result)
     return np.where(cells == BLANK_CELL, 0, cells)
-
-
-def _cell(grid: Grid, at: tuple[int, int]) -> int:
-    return grid.cells.item(grid.place(*at))

@@ -93,8 +93,7 @@ def iterate(book: Book, runs: Sequence[Run], iteration: Iteration, saved: Sequen
 
 
 def _cell(grids: Sequence[Grid], place: Place) -> int:
-    grid = grids[place[0]]
-    return grid.cells.item(grid.place(*place[1:]))
+    return grids[place[0]].at(*place[1:])
 
 
 def _compute(book: Book, single: Run) -> None:

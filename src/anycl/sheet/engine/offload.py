@@ -92,9 +92,7 @@ def trace(book: Book, copies: Copies, run: Run, positions: np.ndarray) -> Progra
         frame = _DeviceFrame(book, run.axis, run.line, positions, copies)
         try:
             result = cells_of(run.formula, frame, tainted=False)
-        except NeedsHost as reason:
-            return Program(frame.kinds, str(reason))
-        except Unsupported as reason:
+        except (NeedsHost, Unsupported) as reason:
             return Program(frame.kinds, str(reason))
         except (OneByOne, Split):
             return Program(frame.kinds, "ranges that differ in shape from cell to cell")

@@ -62,7 +62,8 @@ def open_package(path: Path) -> Package:
         _check_archive(zipfile.ZipFile(file))
         file.seek(0)
         archive = zipfile.ZipFile(io.BytesIO(file.read()))
-    main = dict(_links(archive, "").values()).get("officeDocument", "xl/workbook.xml")
+    root_links = dict(_links(archive, "").values())
+    main = root_links.get("officeDocument", "xl/workbook.xml")
     book, links = read_xml(archive, main), _links(archive, main)
 
     def target_of(element: Element) -> tuple[str, str]:
@@ -114,13 +115,12 @@ def open_package(path: Path) -> Package:
         iteration,
         errors,
         linked,
-        _code_page(archive),
+        _code_page(archive, root_links.get("extended-properties", "")),
     )
 
 
-def _code_page(archive: zipfile.ZipFile) -> str:
+def _code_page(archive: zipfile.ZipFile, part: str) -> str:
     """CHAR and CODE follow the system that Excel runs on."""
-    part = dict(_links(archive, "").values()).get("extended-properties", "")
     program = read_xml(archive, part).findtext("{*}Application", "") if part in archive.NameToInfo else ""
     return "mac_roman" if "Macintosh" in program else "cp1252"
 
