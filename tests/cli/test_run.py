@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from anycl.cli import COMMANDS
-from anycl.cli.saving import whole_file
 from anycl.errors import Error
+from anycl.execution.saving import whole_file
 from tests.cli.models import DIGITS, DOUBLE, TWO_WAY, save_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -20,7 +20,8 @@ from anycl.cli.options import (
     WeightsOption,
 )
 from anycl.cli.paths import output_path, split_argument
-from anycl.cli.saving import check_destination, whole_file
+from anycl.cli.saving import check_destination
+from anycl.execution.saving import whole_file
 from anycl.model import Model, load
 
 _SECONDS, _FEWEST_RUNS, _PROFILES = 2.0, 5, 3

@@ -13,8 +13,9 @@ import typer
 
 from anycl.cli.options import DeviceOption, JsonOption
 from anycl.cli.paths import input_path, output_path
-from anycl.cli.saving import check_destination, whole_file
+from anycl.cli.saving import check_destination
 from anycl.errors import Error, InputError
+from anycl.execution.saving import whole_file
 
 _MOST_LISTED = 50
 _GROUPED_DIGITS = re.compile(r"[-+]?\d+(?:[,.'\s]\d+)+\s*%?")

@@ -12,10 +12,11 @@ from anycl.caffe.net import convert
 from anycl.cli import reports
 from anycl.cli.options import JsonOption, WeightsOption
 from anycl.cli.paths import input_path, output_path
-from anycl.cli.saving import check_destination, whole_file
+from anycl.cli.saving import check_destination
 from anycl.cli.shapes import shape_text
 from anycl.errors import InputError, ModelError
 from anycl.execution.model_files import open_model
+from anycl.execution.saving import whole_file
 from anycl.onnx.reader import decoded
 from anycl.onnx.values import dtype_of
 

@@ -13,8 +13,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from anycl.cli.saving import whole_file
 from anycl.cli.timings import timings
+from anycl.execution.saving import whole_file
 from anycl.runtime import Device, OpenCLDevice, disk_cache
 
 VERSION = 1

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from anycl.errors import InputError
-from anycl.execution.saving import whole_file as whole_file
+from anycl.execution.saving import whole_file
 
 
 def check_destination(path: Path, *, sources: Iterable[str | Path | None] = ()) -> None:

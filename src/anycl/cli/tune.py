@@ -9,8 +9,9 @@ from anycl.cli import reports, terminal
 from anycl.cli.inputs import given_or_random_inputs
 from anycl.cli.options import DeviceOption, JsonOption, PrecisionOption, ShapeOption, WeightsOption
 from anycl.cli.paths import input_path, model_source, output_path
-from anycl.cli.saving import check_destination, whole_file
+from anycl.cli.saving import check_destination
 from anycl.errors import DeviceError, InputError
+from anycl.execution.saving import whole_file
 from anycl.model import load
 from anycl.runtime import OpenCLDevice, get_device, tuning_files
 from anycl.tuner.supervisor import Progress, tune

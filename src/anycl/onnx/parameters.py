@@ -88,20 +88,20 @@ def _may_be_learnt(operand: np.ndarray) -> bool:
 def _floats(graph: Graph) -> Iterator[tuple[str, np.ndarray, set[str]]]:
     uses, prepared = _uses(graph), _prepared(graph)
     for name, value in graph.constants.items():
-        is_float = isinstance(value, np.ndarray) and (
-            value.dtype.kind == "f" or value.dtype.name == "bfloat16"
-        )
-        if isinstance(value, np.ndarray) and is_float and not _OF_A_FUNCTION.search(name):
+        if not isinstance(value, np.ndarray) or _OF_A_FUNCTION.search(name):
+            continue
+        if value.dtype.kind == "f" or value.dtype.name == "bfloat16":
             yield name, value, set(_roles(name, uses, prepared))
 
 
 def trainable(definition: Definition) -> dict[str, np.ndarray]:
-    named = {name: value for name, value, _ in _floats(definition.graph) if _OF_A_CAFFE_LAYER.search(name)}
+    floats = list(_floats(definition.graph))
+    named = {name: value for name, value, _ in floats if _OF_A_CAFFE_LAYER.search(name)}
     if named and definition.header["producer_name"] == "anycl":
         return named
     return {
         name: value
-        for name, value, roles in _floats(definition.graph)
+        for name, value, roles in floats
         if roles <= {"weight", "operand"}
         and ("weight" in roles or (roles and _may_be_learnt(value)))
         and not _NEVER_LEARNT.search(name)

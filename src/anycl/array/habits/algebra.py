@@ -220,9 +220,10 @@ def polyint(p: Any, m: int = 1, k: Any = 0) -> Array:
 def polyfit(
     x: Any, y: Any, deg: int, rcond: float | None = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
+    x, y = as_arrays(x, y)
     dtype = as_inexact(promoted(x, y)[0]).dtype
     # Powers are so nearly parallel that float32 cannot fit even a parabola to years.
-    x, y = map(widest, as_arrays(x, y))
+    x, y = widest(x), widest(y)
     weights = 1 if w is None else as_arrays(x, w)[1]
     powers = vander(x, deg + 1).T * weights
     scales = xp.linalg.vector_norm(powers, axis=1)

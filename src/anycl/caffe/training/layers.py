@@ -114,11 +114,10 @@ def batch_norm(options: Any, x: Array, sums: list[Array], *, is_training: bool) 
         result = nn.batch_norm(images, means * factor, variances * factor, epsilon=options.eps)
         return xp.reshape(result, x.shape)
     result, mean, variance = batch_normalized(images, xp.ones_like(means), xp.zeros_like(means), options.eps)
-    count = x.size // means.size
-    for old, new in zip(
-        sums, (mean, variance * (count / max(count - 1, 1)), xp.ones_like(total)), strict=True
-    ):
-        if is_training:
+    if is_training:
+        count = x.size // means.size
+        measured = mean, variance * (count / max(count - 1, 1)), xp.ones_like(total)
+        for old, new in zip(sums, measured, strict=True):
             replace(old, old * options.moving_average_fraction + nn.stop_gradient(new))
     return xp.reshape(result, x.shape)
 

@@ -15,9 +15,9 @@ import numpy as np
 from anycl.cli.folders import ledger
 from anycl.cli.folders.work import Arrays, Recipe
 from anycl.cli.inputs import read_arrays
-from anycl.cli.saving import save_arrays, whole_file
+from anycl.cli.saving import save_arrays
 from anycl.errors import Error, InputError
-from anycl.execution.saving import PARTIAL_SUFFIX
+from anycl.execution.saving import PARTIAL_SUFFIX, whole_file
 from anycl.model import Model
 
 LABELS_NAME = "labels.csv"

@@ -73,7 +73,8 @@ def folder_source(folder: Path, classes: Sequence[str], shape: Sequence[int | No
         if name not in classes:
             raise InputError(f"{folder / name} is a class that the training data lacks")
         files = [path for path in _visible((folder / name).rglob("*")) if path.suffix.lower() in SUFFIXES]
-        entries += [(path, float(classes.index(name))) for path in files]
+        label = float(classes.index(name))
+        entries += [(path, label) for path in files]
     if not entries:
         raise InputError(f"{folder} must hold a folder of pictures for each class, or an LMDB's data.mdb")
     return _pictures(entries, shape)
