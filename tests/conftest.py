@@ -12,7 +12,7 @@ import platformdirs
 import pytest
 
 import anycl
-from anycl.runtime import OpenCLDevice, prelude
+from anycl.runtime import OpenCLDevice, disk_cache, prelude
 
 # Kept between runs, since building kernels is most of a test's time.
 os.environ.setdefault("ANYCL_CACHE_DIR", platformdirs.user_cache_dir("anycl-tests", appauthor=False))
@@ -73,10 +73,20 @@ def without_stored_plans(request, monkeypatch):
     """A plan that an earlier run of the tests stored would change what a test counts."""
     if "stored_plans" not in request.fixturenames:
         monkeypatch.setattr("anycl.onnx.setting.Setting.plan_files", lambda *arguments: None)
-    elif module := sys.modules.get("anycl.runtime.opencl_device"):
+
+
+@pytest.fixture
+def stored_plans(tmp_path, monkeypatch):
+    """An empty cache, for any test that counts on stored plans. Gives a function that lists them.
+
+    The shared cache will not do, since a test in another process may drop its plans at any moment.
+    """
+    monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path / "cache"))
+    if module := sys.modules.get("anycl.runtime.opencl_device"):
         # A device in which an earlier test planted a fault would store none.
         for device in module._every_device:
             monkeypatch.setattr(device, "has_fallen_back", False)
+    return lambda: [path for path in disk_cache.entries() if path.suffix == ".plan"]
 
 
 def missing(reason):

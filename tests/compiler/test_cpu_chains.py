@@ -20,11 +20,6 @@ def cpu(real_device):
     return real_device
 
 
-@pytest.fixture
-def stored_plans(tmp_path, monkeypatch):
-    monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path))
-
-
 def network(rows=300):
     """Each layer reads what other groups wrote in the last one. It has more buffers than a launch takes."""
     random = np.random.default_rng(0)

@@ -183,7 +183,7 @@ def test_only_a_defect_keeps_plans_from_being_stored(gpu, probed_here, outcome, 
     assert probed_here(lambda: outcome) is None and gpu.has_fallen_back != stores_plans
 
 
-def test_stored_plans_are_dropped_only_when_a_verdict_changes(gpu, probed_here, monkeypatch):
+def test_stored_plans_are_dropped_only_when_a_verdict_changes(gpu, probed_here, stored_plans, monkeypatch):
     plan, kept = disk_cache.entry_name("plan", "of this test"), []
     for outcome in (None, 2.0), ("slow", 0.9), ("slow", 0.8), (None, 1.1), (None, 1.2):
         disk_cache.write(plan, b"steps")

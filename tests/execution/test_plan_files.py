@@ -20,13 +20,6 @@ from tests.vendors.plans import program_of
 from tests.vendors.targets import TARGETS
 
 
-@pytest.fixture
-def stored_plans(tmp_path, monkeypatch):
-    """A cache with no plans. Gives a function that lists them."""
-    monkeypatch.setenv("ANYCL_CACHE_DIR", str(tmp_path / "cache"))
-    return lambda: [path for path in disk_cache.entries() if path.suffix == ".plan"]
-
-
 def network(seed=0, steps=1, scale=1.7):
     """It has packed and folded weights, sizes that go through floats, and a cut."""
     text = """g (float[n, 3, h, 6] x) => (y, places, shape) {

@@ -168,10 +168,9 @@ def test_a_cpu_takes_only_what_gpus_have_no_room_for(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_later_load_finds_its_plans(tmp_path, real_device, monkeypatch):
+def test_a_later_load_finds_its_plans(tmp_path, real_device, stored_plans, monkeypatch):
     config = CONFIGS["qwen2"] | {"intermediate_size": 310}  # whose weights are large, and padded
     folder = save_folder(tmp_path, config, weights_of(config, ml_dtypes.bfloat16))
-    monkeypatch.setattr(real_device, "has_fallen_back", False)
     monkeypatch.setattr(model_files, "_COARSEST_CLOCK", -1)
     chats = [load(folder, device=real_device) for _ in range(2)]
     first, second = ("".join(chat.generate("Hello there", max_tokens=9)) for chat in chats)
