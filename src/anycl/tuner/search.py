@@ -15,6 +15,7 @@ from anycl.errors import DeviceError
 from anycl.graph.sizes import current
 from anycl.kernels.codegen.builder import Alternative, Tunable
 from anycl.runtime import KernelSource, OpenCLDevice
+from anycl.runtime.discovery.cores import usable_cores
 from anycl.tuner.workloads import Workload, tunables
 
 _MOST_BUILDERS = 15
@@ -60,7 +61,7 @@ def search(
     subjects = sorted(
         set(found) - done, key=lambda subject: -len(found[subject]) * np.prod(subject[1], dtype=float)
     )
-    builders = min(_MOST_BUILDERS, max(1, (os.cpu_count() or 1) - 1))
+    builders = min(_MOST_BUILDERS, max(1, usable_cores() - 1))
     # Drivers build one program at a time in a process, but processes share the cache.
     with multiprocessing.get_context("spawn").Pool(builders, _leave_with_parent) as pool:
         options, builds = {}, {}

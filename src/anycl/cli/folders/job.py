@@ -24,6 +24,7 @@ from anycl.cli.pictures import SUFFIXES
 from anycl.errors import InputError
 from anycl.model import Model
 from anycl.runtime import progress
+from anycl.runtime.discovery.cores import usable_cores
 
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 8
@@ -155,7 +156,7 @@ class Job:
     def _finished(self, batches: Iterator[list[Entry]], stack: ExitStack) -> Iterator[list[Entry]]:
         if self.cluster is None:
             # Pillow and the device both let other threads run.
-            threads = min(max(os.cpu_count() or 2, 2), _MOST_THREADS)
+            threads = min(max(usable_cores(), 2), _MOST_THREADS)
             return in_threads(partial(self.recipe, self.model), batches, threads=threads)
         from anycl.batching.cluster import on_cluster
 
