@@ -75,8 +75,12 @@ def target_of(device: torch.device) -> Target:
     return target_at(device.index or 0)
 
 
+def targets_in_use() -> list[Target]:
+    return list(_targets.values())
+
+
 def flush(device: Device | None = None) -> None:
-    for target in list(_targets.values()):
+    for target in targets_in_use():
         if device is None or target.device is device:
             target.flush()
 

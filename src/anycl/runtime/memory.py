@@ -91,6 +91,7 @@ class Pool:
         self.free: defaultdict[int, list[Block]] = defaultdict(list)
         self.free_limit = min(_SMALLEST_POOL, self._global_memory // 4)
         self.bytes_held = 0  # in use or free
+        self.most_bytes_held = 0
 
     @property
     def bytes_free(self) -> int:
@@ -125,6 +126,7 @@ class Pool:
                 block = block_of(self._new_handle(capacity))
                 self.bytes_held += capacity
                 taken.append(block)
+                self.most_bytes_held = max(self.most_bytes_held, self.bytes_held)
             buffer = Buffer(taken[0], nbytes, self, capacity)
             # The queue is in order, so work that is already queued ends before the next owner's begins.
             buffer.__del__ = partial(stack.extend, taken)

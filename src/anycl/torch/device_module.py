@@ -7,7 +7,8 @@ import torch
 
 from anycl.aten import memory, seeds
 from anycl.errors import DeviceError
-from anycl.runtime import Device
+from anycl.runtime import Device, OpenCLDevice
+from anycl.runtime.memory import Pool
 
 _initialized = True  # or `torch.utils.checkpoint` would not draw the same random numbers again
 
@@ -55,6 +56,45 @@ def synchronize(device: Any = None) -> None:
 
 def memory_allocated(device: Any = None) -> int:
     return _device(device).stats().bytes_in_use
+
+
+def _pool(device: Any) -> Pool | None:
+    """NumPy has none."""
+    return found.open().stream.pool if isinstance(found := _device(device), OpenCLDevice) else None
+
+
+def memory_reserved(device: Any = None) -> int:
+    return pool.bytes_held if (pool := _pool(device)) else 0
+
+
+def max_memory_reserved(device: Any = None) -> int:
+    return pool.most_bytes_held if (pool := _pool(device)) else 0
+
+
+# An upper bound. To count the bytes in use at each allocation would slow every operator.
+max_memory_allocated = max_memory_reserved
+
+
+def reset_peak_memory_stats(device: Any = None) -> None:
+    if pool := _pool(device):
+        pool.trim(0)  # or the free blocks would count towards the next peak
+        pool.most_bytes_held = pool.bytes_held
+
+
+def empty_cache() -> None:
+    for target in memory.targets_in_use():
+        if pool := _pool(target.index):
+            pool.trim(0)
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    """The bytes that this process has left, and the total. OpenCL does not tell what others have taken."""
+    found = _device(device)
+    # A library spreads a model over every device that answers, and a CPU would hold back a GPU.
+    if found.kind != "gpu" and found is not _device(0):
+        raise DeviceError(f"{found.name} has no memory of its own: it uses the host's")
+    total = found.capabilities.global_memory
+    return total - memory_allocated(device), total
 
 
 def manual_seed_all(seed: int) -> None:

@@ -12,7 +12,7 @@ from anycl.aten import memory
 from anycl.aten.memory import CPU_KEY, DEVICE_TYPE
 from anycl.aten.registry import named_function, operator_named
 from anycl.errors import DeviceError
-from anycl.torch import autocast, collectives, copies, device_module, dispatch, lists, optimizers
+from anycl.torch import accelerator, autocast, collectives, copies, device_module, dispatch, lists, optimizers
 
 aten, eval_frame = torch.ops.aten, torch._C._dynamo.eval_frame
 _KEY, _AUTOCAST_KEY = "PrivateUse1", "AutocastPrivateUse1"
@@ -123,6 +123,7 @@ def register() -> None:
     if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
         raise DeviceError(f"PyTorch has room for one device from outside, and {taken!r} has taken it")
     _setup_privateuseone_for_python_backend(DEVICE_TYPE, device_module)
+    accelerator.install()
     library, everything, c10d = (torch.library.Library(name, "IMPL") for name in ("aten", "_", "c10d"))
     _libraries.extend([library, everything, c10d])
     known = torch._C._dispatch_get_all_op_names()
