@@ -5,9 +5,10 @@ import math
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.onnx.drawing import Draw
 from tests.onnx.graphs import declared, model_of
 from tests.onnx.networks import Builder
-from tests.onnx.random_nodes import HUGE, Draw
+from tests.onnx.random_nodes import HUGE
 
 FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 _OPSET_OF_AXES_AS_INPUT = {"ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}  # 18 for the other reductions

@@ -6,7 +6,8 @@ Each function gives a model, and the inputs of its runs.
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tests.onnx.random_nodes import GENERATORS, HUGE, Draw, Fixed
+from tests.onnx.drawing import Draw, Fixed
+from tests.onnx.random_nodes import GENERATORS, HUGE
 from tests.onnx.respelling import BOOL, FLOAT, Speller, without_repeats
 
 WIDTH, HEADS, HEAD_WIDTH, VOCABULARY, LONGEST = 32, 4, 8, 50, 128

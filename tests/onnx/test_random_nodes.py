@@ -11,8 +11,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as peer_errors
 
 import anycl
 from tests.conftest import missing
+from tests.onnx.drawing import Draw, Fixed
 from tests.onnx.graphs import assert_same, declared, model_of, peer
-from tests.onnx.random_nodes import GENERATORS, Draw, Fixed
+from tests.onnx.random_nodes import GENERATORS
 
 EVERYTHING = bool(os.environ.get("ANYCL_TEST_ALL"))
 # One or two of each family of kernels.
