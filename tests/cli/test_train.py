@@ -281,10 +281,11 @@ def test_a_killed_run_ends_as_an_unbroken_one(train, refusal):
     assert_same_run("whole", "solver")
 
 
-def test_ctrl_c_writes_a_snapshot(train, monkeypatch):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupt_writes_a_snapshot(train, monkeypatch, name):
     def interrupted(run, step=Run.step):
         if run.iteration == 6:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.Signals[name])
         return step(run)
 
     train(net := with_source("npz"), LONG, "-o", "whole")

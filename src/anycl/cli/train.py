@@ -114,21 +114,22 @@ def _files(solver: Solver, output: Path | None) -> Files:
 
 @contextmanager
 def _noting_interrupts() -> Iterator[threading.Event]:
-    """The first Ctrl-C lets the iteration end, so that a snapshot can be written."""
+    """The first Ctrl-C or SIGTERM lets the iteration end, so that a snapshot can be written."""
     interrupted = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield interrupted
         return
 
-    def note(*_: object) -> None:
+    def note(number: int, _: object) -> None:
         interrupted.set()
-        signal.signal(signal.SIGINT, before)
+        signal.signal(number, before[number])
 
-    before = signal.signal(signal.SIGINT, note)
+    before = {int(number): signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield interrupted
     finally:
-        signal.signal(signal.SIGINT, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _listed(values: dict[str, float]) -> str:
