@@ -295,6 +295,17 @@ def test_an_interrupt_writes_a_snapshot(train, monkeypatch, name):
     assert_same_run("whole", "solver")
 
 
+def test_a_second_interrupt_of_another_kind_stops_at_once(train, monkeypatch):
+    def interrupted(run, step=Run.step):
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGINT)
+        return step(run)
+
+    monkeypatch.setattr(Run, "step", interrupted)
+    train(LINEAR, "base_lr: 0.1 max_iter: 6", "--data", "data.npz", status=130)
+    assert not list(Path().glob("*.solverstate"))
+
+
 def test_a_snapshot_of_version_1_is_taken_up(train):
     settings = 'type: "Adam" momentum: 0.9 base_lr: 0.1 max_iter: 6 snapshot: 3'
     train(LINEAR, settings, "--data", "data.npz", "-o", "whole")

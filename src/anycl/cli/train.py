@@ -120,16 +120,22 @@ def _noting_interrupts() -> Iterator[threading.Event]:
         yield interrupted
         return
 
-    def note(number: int, _: object) -> None:
-        interrupted.set()
-        signal.signal(number, before[number])
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
-    before = {int(number): signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def note(*_: object) -> None:
+        interrupted.set()
+        restore()
+
+    for number in before:
+        signal.signal(number, note)
     try:
         yield interrupted
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        restore()
 
 
 def _listed(values: dict[str, float]) -> str:
