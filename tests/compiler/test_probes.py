@@ -1,5 +1,6 @@
 """The probes of matrix units, with emulated units and given timings."""
 
+import itertools
 import os
 import time
 import uuid
@@ -139,14 +140,16 @@ def test_a_unit_that_ends_the_process_is_not_used(gpu, offer, caplog):
 
 @pytest.mark.slow
 def test_the_units_after_one_that_hangs_are_still_probed(gpu, offer, monkeypatch):
-    offer(Plain("sound", proven=True))
-    assert chosen(gpu).name == "sound"  # which leaves its kernel built, so that the limit can be short
-    children = offer(
-        Plain("stuck", hang), Plain("built on", proven=True, builds_on=("stuck",)), UNITS["sound"]
+    wait, waits = probes.Child.next_message, itertools.count()
+    # The second wait is for the stuck unit. Only that one is cut short, since the others must not run out.
+    monkeypatch.setattr(
+        probes.Child, "next_message", lambda child, seconds: wait(child, 1 if next(waits) == 1 else seconds)
     )
-    monkeypatch.setattr(probes, "_TIME_LIMIT", 15)
+    built_on = Plain("built on", proven=True, builds_on=("stuck",))
+    children = offer(Plain("stuck", hang), built_on, Plain("sound", proven=True))
     faults = [verdict.fault for verdict in probes.unit_verdicts(gpu)]
-    assert faults == ["it hung for 15 seconds", "it builds on stuck", None] and len(children) == 2
+    assert faults == [f"it hung for {probes._TIME_LIMIT:g} seconds", "it builds on stuck", None]
+    assert len(children) == 2
 
 
 def test_work_that_assumed_a_proven_unit_is_done_again_if_it_fails(gpu, offer, monkeypatch):
