@@ -90,7 +90,7 @@ def empty_cache() -> None:
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     """The bytes that this process has left, and the total. OpenCL does not tell what others have taken."""
     found = _device(device)
-    # A library spreads a model over every device that answers, and a CPU would hold back a GPU.
+    # accelerate spreads a model over every device for which this does not raise, and a CPU would slow a GPU.
     if found.kind != "gpu" and found is not _device(0):
         raise DeviceError(f"{found.name} has no memory of its own: it uses the host's")
     total = found.capabilities.global_memory
